@@ -1,0 +1,187 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+)
+
+// A Txn is a set of writes that happen together, if its guards hold.
+//
+// A key may be put once, and not inside a range that the same Txn deletes.
+// Deleted ranges may overlap.
+type Txn struct {
+	Guards  []Guard
+	Deletes []Range
+	Puts    []Put
+	// Stats names keys to describe in [Result.Stats], as the writes leave them.
+	Stats []string
+}
+
+// A Condition is what a [Guard] requires of its key.
+type Condition int
+
+const (
+	// Absent requires that the key does not exist.
+	Absent Condition = iota + 1
+	// Present requires that the key exists.
+	Present
+	// CreatedAt requires that the key exists and was created at the revision.
+	CreatedAt
+	// ModifiedAt requires that the key exists and was last written at the revision.
+	ModifiedAt
+)
+
+// A Guard is a condition on one key, checked atomically with a commit.
+type Guard struct {
+	Key       string
+	Condition Condition
+	Revision  Revision // for CreatedAt and ModifiedAt; positive
+}
+
+// Holds reports whether g is met by kv, the current version of its key. The
+// zero KeyValue stands for an absent key.
+func (g Guard) Holds(kv KeyValue) bool {
+	present := kv.Modified != 0
+	switch g.Condition {
+	case Absent:
+		return !present
+	case Present:
+		return present
+	case CreatedAt:
+		return present && kv.Created == g.Revision
+	case ModifiedAt:
+		return present && kv.Modified == g.Revision
+	}
+	return false
+}
+
+// String says what g requires, such as `"a" is absent`.
+func (g Guard) String() string {
+	switch g.Condition {
+	case Absent:
+		return fmt.Sprintf("%q is absent", g.Key)
+	case Present:
+		return fmt.Sprintf("%q is present", g.Key)
+	case CreatedAt:
+		return fmt.Sprintf("%q is the incarnation created at revision %d", g.Key, g.Revision)
+	case ModifiedAt:
+		return fmt.Sprintf("%q is unchanged since revision %d", g.Key, g.Revision)
+	}
+	return fmt.Sprintf("%q meets unknown condition %d", g.Key, g.Condition)
+}
+
+func (g Guard) validate() error {
+	switch {
+	case g.Key == "":
+		return errors.New("store: guard on an empty key")
+	case g.Condition < Absent || g.Condition > ModifiedAt:
+		return fmt.Errorf("store: guard on %q has unknown condition %d", g.Key, g.Condition)
+	case g.Condition >= CreatedAt && g.Revision <= 0:
+		return fmt.Errorf("store: guard on %q has revision %d, which is not positive", g.Key, g.Revision)
+	}
+	return nil
+}
+
+// A Put writes one key. Writing the bytes that it already holds is a change.
+type Put struct {
+	Key   string
+	Value []byte
+	// Lease binds the key to a lease; zero frees it from any. The commit fails
+	// with ErrLeaseNotFound if the lease is gone.
+	Lease LeaseID
+}
+
+// A Result describes a commit whose guards held.
+type Result struct {
+	// Revision is the commit's revision. If the commit changed nothing, it is
+	// the revision at which the guards held.
+	Revision Revision
+	// Deleted counts the keys that were deleted.
+	Deleted int64
+	// Stats has an element for each of [Txn.Stats], with Key, Created and
+	// Modified set. For an absent key it is the zero KeyValue.
+	Stats []KeyValue
+}
+
+// Limits bound one [Txn].
+type Limits struct {
+	// MaxOps bounds the number of guards and, separately, the number of
+	// deletes, puts and stats together.
+	MaxOps int
+	// MaxBytes bounds [Txn.Size].
+	MaxBytes int
+}
+
+// opOverhead is what Size allows for the framing of one operation.
+const opOverhead = 48
+
+// Size is the number of bytes that t counts against [Limits.MaxBytes]: its
+// values, its keys, and an allowance for each operation. The keys of guards and
+// deletes count twice, since a store may have to send them twice.
+func (t Txn) Size() int {
+	n := 0
+	for _, g := range t.Guards {
+		n += 2*len(g.Key) + opOverhead
+	}
+	for _, d := range t.Deletes {
+		n += 2*len(d.Key) + opOverhead
+	}
+	for _, p := range t.Puts {
+		n += len(p.Key) + len(p.Value) + opOverhead
+	}
+	for _, key := range t.Stats {
+		n += len(key) + opOverhead
+	}
+	return n
+}
+
+// Validate returns the error with which a store that has these limits must
+// refuse t, or nil. The error matches [ErrTooLarge] if t exceeds them.
+func (t Txn) Validate(limits Limits) error {
+	ops := len(t.Deletes) + len(t.Puts) + len(t.Stats)
+	switch {
+	case ops == 0 && len(t.Guards) == 0:
+		return errors.New("store: empty transaction")
+	case ops > limits.MaxOps:
+		return fmt.Errorf("%w: %d operations, and the store's limit is %d", ErrTooLarge, ops, limits.MaxOps)
+	case len(t.Guards) > limits.MaxOps:
+		return fmt.Errorf("%w: %d guards, and the store's limit is %d", ErrTooLarge, len(t.Guards), limits.MaxOps)
+	case t.Size() > limits.MaxBytes:
+		return fmt.Errorf("%w: %d bytes, and the store's limit is %d", ErrTooLarge, t.Size(), limits.MaxBytes)
+	}
+	for _, g := range t.Guards {
+		if err := g.validate(); err != nil {
+			return err
+		}
+	}
+	for _, d := range t.Deletes {
+		if d.Key == "" && !d.Prefix {
+			return errors.New("store: delete of an empty key")
+		}
+	}
+	for _, key := range t.Stats {
+		if key == "" {
+			return errors.New("store: stat of an empty key")
+		}
+	}
+	return t.validatePuts()
+}
+
+func (t Txn) validatePuts() error {
+	seen := make(map[string]bool, len(t.Puts))
+	for _, p := range t.Puts {
+		if p.Key == "" {
+			return errors.New("store: put of an empty key")
+		}
+		if seen[p.Key] {
+			return fmt.Errorf("store: %q is put twice in one transaction", p.Key)
+		}
+		seen[p.Key] = true
+		for _, d := range t.Deletes {
+			if d.Contains(p.Key) {
+				return fmt.Errorf("store: %q is both put and deleted in one transaction", p.Key)
+			}
+		}
+	}
+	return nil
+}
