@@ -1,0 +1,67 @@
+package cache
+
+import (
+	"bytes"
+
+	"github.com/metacache/metacache/internal/jsoncodec"
+)
+
+// A Codec converts between a collection's values and the bytes in the store.
+//
+// Its methods must be safe for concurrent use. They may run on the cache's own
+// goroutine, so they must not block or call the cache.
+type Codec[T any] interface {
+	// Decode returns the value that data holds. It may keep data, but must not
+	// change it. Empty data is a value, not absence.
+	Decode(key string, data []byte) (T, error)
+
+	// Encode returns the bytes to store for v. prev holds the bytes that v was
+	// derived from, or is nil, so that a codec can carry over what T has no
+	// room for. Encode must not change prev, but may return it: the cache takes
+	// a result equal to prev to mean that nothing changed.
+	Encode(key string, v T, prev []byte) ([]byte, error)
+}
+
+// JSON returns a codec that maps values as [encoding/json] does, and is safe to
+// use on values that operators and newer programs also write.
+//
+// It reads what editors save: UTF-8, or UTF-16 with a byte-order mark, with any
+// line endings, and with field names in any letter case. Empty input, invalid
+// text and anything after the value are errors. A number in an interface is
+// decoded as a [encoding/json.Number], so it is never rounded. A string that is
+// not valid UTF-8 is refused rather than altered; use []byte for binary data.
+//
+// An update rewrites only what changed. The rest keeps its bytes, and fields
+// that T does not know survive at any depth, unless the caller removed the
+// object that holds them. In an array they follow their element, which is taken
+// to be the first of these that exists:
+//
+//  1. an old element that is equal to the new one;
+//  2. the old element with which it shares the most non-zero members that no
+//     other old element has, such as a name or an ID;
+//  3. the old element in its place, if the array kept its length or most of
+//     their members are equal.
+//
+// So replacing an element in place counts as editing it. Where that matters,
+// use a map.
+func JSON[T any]() Codec[T] { return jsoncodec.New[T]() }
+
+// String returns a codec that stores a string's bytes as they are.
+func String() Codec[string] { return stringCodec{} }
+
+type stringCodec struct{}
+
+func (stringCodec) Decode(_ string, data []byte) (string, error) { return string(data), nil }
+
+func (stringCodec) Encode(_, v string, _ []byte) ([]byte, error) { return []byte(v), nil }
+
+// Bytes returns a codec that stores bytes as they are. It copies them in both
+// directions, so callers may reuse what they write and change what an update
+// gives them.
+func Bytes() Codec[[]byte] { return bytesCodec{} }
+
+type bytesCodec struct{}
+
+func (bytesCodec) Decode(_ string, data []byte) ([]byte, error) { return bytes.Clone(data), nil }
+
+func (bytesCodec) Encode(_ string, v, _ []byte) ([]byte, error) { return bytes.Clone(v), nil }

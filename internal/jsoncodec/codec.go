@@ -1,0 +1,145 @@
+// Package jsoncodec reads JSON as people save it, and rewrites it without
+// losing what the program's type does not know.
+//
+// A rewrite is a three-way merge of prev, the stored text; base, what the type
+// makes of that text; and fresh, the new value. The merge sees only text, so it
+// works with any custom marshaler. What it keeps of prev is a guess, which is
+// checked by decoding the result.
+package jsoncodec
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"reflect"
+)
+
+// A Codec converts between T and JSON. It is safe for concurrent use.
+type Codec[T any] struct {
+	// useNumber selects the slower decoder that does not round numbers.
+	useNumber bool
+}
+
+// New returns a codec for T.
+func New[T any]() Codec[T] {
+	return Codec[T]{useNumber: holdsInterface(reflect.TypeFor[T](), map[reflect.Type]bool{})}
+}
+
+// Decode returns the value in data, or the zero value and an error.
+func (c Codec[T]) Decode(_ string, data []byte) (T, error) {
+	text, err := toUTF8(data)
+	if err != nil {
+		var zero T
+		return zero, err
+	}
+	return c.unmarshal(text)
+}
+
+// Encode returns v as JSON, merged into prev. It returns prev itself if that
+// holds v already, and ignores a prev that does not decode.
+func (c Codec[T]) Encode(_ string, v T, prev []byte) ([]byte, error) {
+	fresh, err := marshal(v)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkStrings(reflect.ValueOf(&v), fresh); err != nil {
+		return nil, err
+	}
+	want, err := c.read(fresh)
+	if err != nil {
+		return nil, fmt.Errorf("value could not be read back from its JSON: %w", err)
+	}
+	if len(prev) == 0 {
+		return fresh, nil
+	}
+	text, err := toUTF8(prev)
+	if err != nil {
+		return fresh, nil
+	}
+	base, err := c.read(text)
+	if err != nil {
+		return fresh, nil
+	}
+	if base.same(want) {
+		return prev, nil
+	}
+	return rewrite(text, base.text, fresh, func(merged []byte) bool {
+		got, err := c.read(merged)
+		return err == nil && got.same(want)
+	})
+}
+
+// A reading is what T makes of some JSON.
+type reading[T any] struct {
+	value T
+	text  []byte // value, marshaled
+}
+
+func (c Codec[T]) read(text []byte) (r reading[T], err error) {
+	if r.value, err = c.unmarshal(text); err == nil {
+		r.text, err = marshal(r.value)
+	}
+	return r, err
+}
+
+// same needs both tests: values differ in ways that JSON does not record, such
+// as nil and empty under omitempty, and a marshaler may vary its order.
+func (r reading[T]) same(other reading[T]) bool {
+	return bytes.Equal(r.text, other.text) || reflect.DeepEqual(r.value, other.value)
+}
+
+func (c Codec[T]) unmarshal(text []byte) (T, error) {
+	var v T
+	var err error
+	// A Decoder stops at the end of the first value, so Unmarshal is left to
+	// report invalid text.
+	if c.useNumber && json.Valid(text) {
+		dec := json.NewDecoder(bytes.NewReader(text))
+		dec.UseNumber()
+		err = dec.Decode(&v)
+	} else {
+		err = json.Unmarshal(text, &v)
+	}
+	if err != nil {
+		var zero T
+		return zero, explain(text, err)
+	}
+	return v, nil
+}
+
+// marshal leaves <, > and & legible, and passes a pointer so that marshalers
+// with pointer receivers are used, as their unmarshalers are.
+func marshal[T any](v T) ([]byte, error) {
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(&v); err != nil {
+		return nil, err
+	}
+	return bytes.TrimSuffix(buf.Bytes(), []byte("\n")), nil
+}
+
+func holdsInterface(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
+		return false
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Interface:
+		return true
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return holdsInterface(t.Elem(), seen)
+	case reflect.Struct:
+		for f := range t.Fields() {
+			if encoded(f) && holdsInterface(f.Type, seen) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// encoded reports whether encoding/json may look at f.
+func encoded(f reflect.StructField) bool {
+	return (f.IsExported() || f.Anonymous) && f.Tag.Get("json") != "-"
+}
