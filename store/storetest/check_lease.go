@@ -1,0 +1,131 @@
+package storetest
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/metacache/metacache/store"
+)
+
+var leaseChecks = []check{
+	{"Lease/Revoke", leaseRevoke},
+	{"Lease/Rebind", leaseRebind},
+	{"Lease/ExpiryAndRenewal", leaseExpiry},
+}
+
+func (s *suite) lease(req store.LeaseRequest) store.Lease {
+	s.Helper()
+	l, err := s.st.Lease(s.ctx, req)
+	s.ok("Lease", err)
+	return l
+}
+
+func (s *suite) grant(ttl time.Duration) store.Lease {
+	s.Helper()
+	l := s.lease(store.LeaseRequest{Op: store.Grant, TTL: ttl})
+	if l.ID == 0 || l.TTL < ttl {
+		s.Fatalf("grant for %v: got %+v", ttl, l)
+	}
+	s.Cleanup(func() {
+		_, err := s.st.Lease(context.Background(), store.LeaseRequest{Op: store.Revoke, ID: l.ID})
+		if err != nil && !errors.Is(err, store.ErrLeaseNotFound) {
+			s.Errorf("revoking lease %d: %v", l.ID, err)
+		}
+	})
+	return l
+}
+
+// bind creates a key on a lease.
+func (s *suite) bind(name string, id store.LeaseID) store.KeyValue {
+	s.Helper()
+	rev := s.commit(store.Txn{Puts: []store.Put{{Key: s.root + name, Lease: id}}}).Revision
+	return store.KeyValue{Key: s.root + name, Created: rev, Modified: rev, Lease: id}
+}
+
+// leaseIsGone checks that nothing can be done with a lease.
+func (s *suite) leaseIsGone(id store.LeaseID) {
+	s.Helper()
+	for _, op := range []store.LeaseOp{store.Renew, store.Revoke} {
+		_, err := s.st.Lease(s.ctx, store.LeaseRequest{Op: op, ID: id})
+		s.fails("Lease", err, store.ErrLeaseNotFound)
+	}
+	_, err := s.st.Commit(s.ctx, store.Txn{Puts: append(s.puts("v", "free"), store.Put{Key: s.root + "bound", Lease: id})})
+	s.refused("Commit", err)
+	s.fails("Commit", err, store.ErrLeaseNotFound)
+	s.same("keys of the failed commit", s.read(s.key("free"), s.key("bound")))
+}
+
+func leaseRevoke(s *suite) {
+	w := s.watch(s.prefix(""))
+	l, other := s.grant(time.Hour+time.Millisecond), s.grant(time.Hour)
+	a, b, c := s.bind("a", l.ID), s.bind("b", l.ID), s.bind("c", other.ID)
+	s.holds(a, b, c)
+	for _, kv := range []store.KeyValue{a, b, c} {
+		w.expect(kv.Modified, kv)
+	}
+	equal(s, "revoked lease", s.lease(store.LeaseRequest{Op: store.Revoke, ID: l.ID}), store.Lease{ID: l.ID})
+	s.holds(c)
+	s.expectExpiry(w, "a", "b")
+	s.leaseIsGone(l.ID)
+}
+
+// expectExpiry checks that w's next events delete the named keys in one revision.
+func (s *suite) expectExpiry(w *feed, names ...string) {
+	s.Helper()
+	b := w.next()
+	for len(b.Events) == 0 {
+		b = w.next()
+	}
+	var want []store.KeyValue
+	for _, name := range names {
+		want = append(want, s.gone(name, b.Revision))
+	}
+	s.batchIs(b, b.Revision, want...)
+}
+
+func leaseRebind(s *suite) {
+	l, other := s.grant(time.Hour), s.grant(time.Hour)
+	freed, moved := s.bind("freed", l.ID), s.bind("moved", l.ID)
+	s.bind("recreated", l.ID)
+	freed.Modified, freed.Lease = s.put("freed", ""), 0
+	moved.Modified, moved.Lease = s.bind("moved", other.ID).Modified, other.ID
+	s.delete(s.key("recreated"))
+	recreated := s.bind("recreated", 0)
+
+	s.lease(store.LeaseRequest{Op: store.Revoke, ID: l.ID})
+	s.holds(freed, moved, recreated)
+	s.lease(store.LeaseRequest{Op: store.Revoke, ID: other.ID})
+	s.holds(freed, recreated)
+}
+
+func leaseExpiry(s *suite) {
+	const ttl = 3 * time.Second
+	left, kept := s.watch(s.prefix("left/")), s.watch(s.prefix("kept/"))
+	granted := time.Now()
+	l, k := s.grant(ttl), s.grant(ttl)
+	for _, kv := range []store.KeyValue{s.bind("left/a", l.ID), s.bind("left/b", l.ID)} {
+		left.expect(kv.Modified, kv)
+	}
+	kv := s.bind("kept/a", k.ID)
+	kept.expect(kv.Modified, kv)
+
+	// Some of the lease must be used up for a renewal to show.
+	time.Sleep(time.Until(granted.Add(ttl / 3)))
+	renewed := time.Now()
+	again := s.lease(store.LeaseRequest{Op: store.Renew, ID: k.ID})
+	if again.ID != k.ID || again.TTL < ttl {
+		s.Fatalf("renewal of %+v: got %+v", k, again)
+	}
+
+	s.expectExpiry(left, "left/a", "left/b")
+	if lived := time.Since(granted); lived < l.TTL {
+		s.Fatalf("a lease granted for %v expired after %v", l.TTL, lived)
+	}
+	s.expectExpiry(kept, "kept/a")
+	if lived := time.Since(renewed); lived < again.TTL {
+		s.Fatalf("a lease renewed for %v expired after %v", again.TTL, lived)
+	}
+	s.holds()
+	s.leaseIsGone(l.ID)
+}

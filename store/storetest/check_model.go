@@ -1,0 +1,157 @@
+package storetest
+
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+
+	"github.com/metacache/metacache/store"
+)
+
+var modelChecks = []check{
+	{"Model/Seed1", func(s *suite) { compareWithModel(s, 1) }},
+	{"Model/Seed2", func(s *suite) { compareWithModel(s, 2) }},
+}
+
+// modelNames are few, so that operations collide, and are prefixes of each other.
+var modelNames = []string{"a", "a/", "a/1", "a/1/x", "a/2", "a0", "b", "b/1"}
+
+// A state is what the store should hold at a revision.
+type state struct {
+	rev store.Revision
+	kvs map[string]store.KeyValue
+}
+
+func (st state) in(r store.Range) []store.KeyValue {
+	return within(byKey(slices.Collect(maps.Values(st.kvs))), r)
+}
+
+// A model is the simplest store: a copy of everything for each revision.
+type model struct {
+	*suite
+	rand    *rand.Rand
+	states  []state // oldest first; none is compacted
+	watched store.Range
+	feed    *feed
+}
+
+func compareWithModel(s *suite, seed uint64) {
+	m := &model{suite: s, rand: rand.New(rand.NewPCG(seed, 0)), watched: s.prefix("a/")}
+	m.feed = s.watch(m.watched)
+	m.states = []state{{rev: m.feed.last, kvs: map[string]store.KeyValue{}}}
+	for step := range 250 {
+		switch n := m.rand.IntN(25); {
+		case n == 0:
+			m.stepCompact()
+		case n < 9:
+			m.stepRead()
+		default:
+			m.stepCommit(m.randomTxn(strconv.Itoa(step)))
+		}
+	}
+	s.holds(m.now().in(s.prefix(""))...)
+}
+
+func (m *model) now() state { return m.states[len(m.states)-1] }
+
+func (m *model) randomKey() string { return m.root + modelNames[m.rand.IntN(len(modelNames))] }
+
+func (m *model) randomRange() store.Range {
+	return store.Range{Key: m.randomKey(), Prefix: m.rand.IntN(3) == 0}
+}
+
+func (m *model) randomTxn(value string) store.Txn {
+	txn := store.Txn{Stats: []string{m.randomKey()}}
+	for range m.rand.IntN(5) - 2 {
+		key := m.randomKey()
+		kv := m.now().kvs[key]
+		txn.Guards = append(txn.Guards, store.Guard{
+			Key:       key,
+			Condition: store.Absent + store.Condition(m.rand.IntN(4)),
+			Revision:  max(1, []store.Revision{kv.Created, kv.Modified}[m.rand.IntN(2)]),
+		})
+	}
+	for range m.rand.IntN(4) - 1 {
+		txn.Deletes = append(txn.Deletes, m.randomRange())
+	}
+	for range m.rand.IntN(4) {
+		more := txn
+		more.Puts = append(more.Puts, store.Put{Key: m.randomKey(), Value: []byte(value)})
+		if more.Validate(m.st.Limits()) == nil {
+			txn = more
+		}
+	}
+	return txn
+}
+
+func (m *model) stepCommit(txn store.Txn) {
+	old := m.now()
+	var failed []int
+	for i, g := range txn.Guards {
+		if !g.Holds(old.kvs[g.Key]) {
+			failed = append(failed, i)
+		}
+	}
+	if failed != nil {
+		m.conflicts(txn, failed...)
+		return
+	}
+
+	res := m.commit(txn)
+	next := state{rev: res.Revision, kvs: maps.Clone(old.kvs)}
+	var changes []store.KeyValue
+	for _, r := range txn.Deletes {
+		for _, kv := range next.in(r) {
+			delete(next.kvs, kv.Key)
+			changes = append(changes, store.KeyValue{Key: kv.Key, Modified: next.rev})
+		}
+	}
+	equal(m.suite, "keys deleted", res.Deleted, int64(len(changes)))
+	for _, p := range txn.Puts {
+		kv := store.KeyValue{Key: p.Key, Value: p.Value, Created: next.rev, Modified: next.rev}
+		if prev, ok := old.kvs[p.Key]; ok {
+			kv.Created = prev.Created
+		}
+		next.kvs[p.Key] = kv
+		changes = append(changes, kv)
+	}
+	m.sameStats(res.Stats, next.kvs[txn.Stats[0]])
+	if next.rev < old.rev || next.rev == old.rev && len(changes) > 0 {
+		m.Fatalf("a commit of %d changes has revision %d, after %d", len(changes), next.rev, old.rev)
+	}
+	if len(changes) > 0 {
+		m.states = append(m.states, next)
+	}
+	if events := within(byKey(changes), m.watched); len(events) > 0 {
+		m.feed.expect(next.rev, events...)
+	}
+}
+
+func (m *model) stepRead() {
+	st, rev := m.now(), store.Revision(0)
+	if m.rand.IntN(2) == 0 {
+		st = m.states[m.rand.IntN(len(m.states))]
+		rev = st.rev
+	}
+	var ranges []store.Range
+	var want []store.KeyValue
+	for range 1 + m.rand.IntN(3) {
+		r := m.randomRange()
+		ranges, want = append(ranges, r), append(want, st.in(r)...)
+	}
+	m.same("read", m.readAt(rev, ranges...).KVs, want...)
+}
+
+func (m *model) stepCompact() {
+	if len(m.states) == 1 {
+		return
+	}
+	m.feed.Want(m.now().rev)
+	m.feed.quietUntil(m.now().rev)
+	lost := m.states[0].rev
+	m.states = m.states[1+m.rand.IntN(len(m.states)-1):]
+	m.compact(m.states[0].rev)
+	_, err := m.tryRead(m.ctx, store.ReadRequest{Ranges: []store.Range{m.randomRange()}, Revision: lost}, nil)
+	m.fails("Read before the compaction", err, store.ErrCompacted)
+}

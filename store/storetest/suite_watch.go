@@ -1,0 +1,109 @@
+package storetest
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/metacache/metacache/store"
+)
+
+// A feed is a watcher whose every batch is checked for order.
+type feed struct {
+	store.Watcher
+	s    *suite
+	last store.Revision
+}
+
+// watch opens a watcher on r's prefix and takes its first batch. The context
+// that opened it has ended by the time watch returns.
+func (s *suite) watch(r store.Range) *feed {
+	s.Helper()
+	before := s.revision()
+	ctx, cancel := context.WithCancel(s.ctx)
+	w, err := s.st.Watch(ctx, store.WatchRequest{Prefix: r.Key})
+	cancel()
+	s.ok("Watch", err)
+	s.Cleanup(w.Close)
+	context.AfterFunc(s.ctx, w.Close)
+
+	f := &feed{Watcher: w, s: s}
+	first := f.next()
+	equal(s, "events in the first batch", len(first.Events), 0)
+	s.between("first batch", first.Revision, before, s.revision())
+	return f
+}
+
+func (f *feed) tryNext() (store.Batch, error) {
+	f.s.Helper()
+	b, err := f.Next()
+	if f.s.ctx.Err() != nil {
+		f.s.Fatalf("no batch came after revision %d within %v", f.last, patience)
+	}
+	if err != nil {
+		return b, err
+	}
+	if b.Revision <= f.last {
+		f.s.Fatalf("batch at revision %d follows one at %d", b.Revision, f.last)
+	}
+	f.last = b.Revision
+	return b, nil
+}
+
+func (f *feed) next() store.Batch {
+	f.s.Helper()
+	b, err := f.tryNext()
+	f.s.ok("Next", err)
+	return b
+}
+
+// reach skips progress marks before rev, and returns the batch that follows them.
+func (f *feed) reach(rev store.Revision) (store.Batch, error) {
+	f.s.Helper()
+	for {
+		if b, err := f.tryNext(); err != nil || len(b.Events) > 0 || b.Revision >= rev {
+			return b, err
+		}
+	}
+}
+
+// expect checks that the next events are those of the commit at rev, and that
+// no progress mark passed rev before them.
+func (f *feed) expect(rev store.Revision, want ...store.KeyValue) store.Batch {
+	f.s.Helper()
+	b, err := f.reach(rev)
+	f.s.ok("Next", err)
+	f.s.batchIs(b, rev, want...)
+	return b
+}
+
+// quietUntil checks that the watcher reaches rev with no event.
+func (f *feed) quietUntil(rev store.Revision) {
+	f.s.Helper()
+	for f.last < rev {
+		equal(f.s, "events on a quiet prefix", len(f.next().Events), 0)
+	}
+}
+
+// gone is what expect and batchIs take for a deletion.
+func (s *suite) gone(name string, rev store.Revision) store.KeyValue {
+	return store.KeyValue{Key: s.root + name, Modified: rev}
+}
+
+// batchIs compares b's events, which may come in any order, with want, which is
+// in key order.
+func (s *suite) batchIs(b store.Batch, rev store.Revision, want ...store.KeyValue) {
+	s.Helper()
+	equal(s, "revision of the batch", b.Revision, rev)
+	var got []store.KeyValue
+	for _, ev := range b.Events {
+		equal(s, "Deleted of "+describe(ev.KeyValue), ev.Deleted, ev.Created == 0)
+		got = append(got, ev.KeyValue)
+	}
+	s.same("events", byKey(got), want...)
+}
+
+func byKey(kvs []store.KeyValue) []store.KeyValue {
+	slices.SortFunc(kvs, func(a, b store.KeyValue) int { return strings.Compare(a.Key, b.Key) })
+	return kvs
+}
