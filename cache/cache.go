@@ -1,0 +1,122 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/store"
+)
+
+// A Cache follows the keys under one prefix of a store. Read and write them
+// through its collections.
+type Cache struct {
+	st     store.Store
+	prefix string
+	config config
+	state  *core.State
+
+	// life ends when Close begins. Every goroutine and request heeds it.
+	life       context.Context
+	end        context.CancelFunc
+	goroutines sync.WaitGroup
+	closeOnce  sync.Once
+
+	watch    atomic.Pointer[watch]
+	fresh    freshness
+	confirms batcher
+	loads    batcher
+	flights  singleflight.Group
+
+	conflicts, loadErrors atomic.Uint64
+}
+
+// Open starts following prefix, which is empty or ends in a slash. Reads then
+// see every write that was committed before the call. ctx bounds the opening
+// only; the cache lives until it is closed.
+func Open(ctx context.Context, st store.Store, prefix string, opts ...Option) (*Cache, error) {
+	c, err := open(ctx, st, prefix, opts)
+	if err != nil {
+		return nil, fmt.Errorf("cache: open %q: %w", prefix, err)
+	}
+	return c, nil
+}
+
+func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*Cache, error) {
+	if isNil(st) {
+		return nil, errors.New("the store is nil")
+	}
+	if err := checkPrefix(prefix); err != nil {
+		return nil, err
+	}
+	cfg, err := newConfig(opts)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cache{st: st, prefix: prefix, config: cfg, state: core.New(cfg.maxBytes)}
+	c.life, c.end = context.WithCancel(context.Background())
+	c.confirms.init(c, 1)
+	c.loads.init(c, 2)
+	w, err := c.reload(ctx)
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	c.goroutines.Go(func() { c.follow(w) })
+	c.goroutines.Go(c.keepConfirmed)
+	return c, nil
+}
+
+// Revision returns how far the cache has followed the store: reads see every
+// write up to it.
+func (c *Cache) Revision() store.Revision { return c.state.Head().Revision }
+
+// Close stops the cache and frees its collections. It returns once all of the
+// cache's goroutines have ended, and leaves the store open. Later calls fail
+// with [ErrClosed]; a write already sent returns its outcome or
+// [ErrUnknownOutcome]. Close may be called more than once.
+func (c *Cache) Close() error {
+	c.closeOnce.Do(func() {
+		c.state.Shut()
+		c.end()
+		if w := c.watch.Load(); w != nil {
+			w.Close()
+		}
+		c.goroutines.Wait()
+		c.fresh.stop()
+		c.state.Release()
+	})
+	return nil
+}
+
+// bind returns a context that also ends when the cache is closed.
+func (c *Cache) bind(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(c.life, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+// patience is how long the cache waits for an answer that is due, from the
+// store or the watch, when no caller's context ends the wait first.
+func (c *Cache) patience() time.Duration { return max(c.config.maxStaleness, defaultMaxStaleness) }
+
+func checkPrefix(prefix string) error {
+	if prefix != "" && !strings.HasSuffix(prefix, "/") {
+		return fmt.Errorf("prefix %q must be empty or end in \"/\"", prefix)
+	}
+	return nil
+}
+
+// isNil reports whether v is a nil interface or holds a nil pointer.
+func isNil[T any](v T) bool {
+	rv := reflect.ValueOf(v)
+	return !rv.IsValid() || rv.Kind() == reflect.Pointer && rv.IsNil()
+}

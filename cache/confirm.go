@@ -1,0 +1,155 @@
+package cache
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/metacache/metacache/internal/backoff"
+)
+
+// confirmsPerBound is how many confirmations an idle cache makes within the
+// staleness bound, so that a few may fail.
+const confirmsPerBound = 4
+
+// Sync returns once reads see every write that anyone committed before the
+// call. Concurrent calls share one small read of the store. It works while the
+// cache is stale, and makes it fresh.
+func (c *Cache) Sync(ctx context.Context) error {
+	if err := c.confirm(ctx); err != nil {
+		return fmt.Errorf("cache: sync: %w", err)
+	}
+	return nil
+}
+
+// confirm reads the store's revision, linearizably, and waits until the cache
+// has reached it. The cache is then fresh as of when that read began. The
+// watch's own progress marks prove nothing: a member that is cut off from its
+// peers goes on sending them.
+func (c *Cache) confirm(ctx context.Context) error {
+	for {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		b, err := c.confirms.join()
+		if err != nil {
+			return err
+		}
+		select {
+		case <-b.done:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if b.err != nil {
+			return b.err
+		}
+		if err = c.await(ctx, b.at, waitProgress); err == nil {
+			c.confirmed(b.began)
+		}
+		if !restored(err) {
+			return err
+		}
+	}
+}
+
+// keepConfirmed confirms the cache whenever nobody else has for a while.
+func (c *Cache) keepConfirmed() {
+	period := c.config.maxStaleness / confirmsPerBound
+	retry := backoff.Backoff{Min: min(period, 20*time.Millisecond), Max: min(period, time.Second)}
+	timer := time.NewTimer(period)
+	defer timer.Stop()
+	for {
+		select {
+		case <-timer.C:
+		case <-c.life.Done():
+			return
+		}
+		if time.Since(c.fresh.last()) >= period {
+			if err := c.confirm(c.life); err != nil {
+				c.fresh.blame(err)
+				timer.Reset(retry.Next())
+				continue
+			}
+		}
+		retry.Reset()
+		timer.Reset(period - time.Since(c.fresh.last()))
+	}
+}
+
+// freshness turns the time of the last confirmation into the head's Stale flag,
+// so that a hit reads no clock. Its lock is taken before the state's.
+type freshness struct {
+	mu        sync.Mutex
+	confirmed time.Time
+	cause     error // the last failure since then
+	expiry    *time.Timer
+	stopped   bool
+}
+
+// confirmed records that the cache reflects every write made before a time.
+func (c *Cache) confirmed(asOf time.Time) {
+	f := &c.fresh
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if asOf.After(f.confirmed) {
+		f.confirmed, f.cause = asOf, nil
+		c.judgeLocked()
+	}
+}
+
+// judgeLocked sets the Stale flag, and arranges to look again when it is due.
+func (c *Cache) judgeLocked() {
+	f := &c.fresh
+	if f.stopped {
+		return
+	}
+	left := c.config.maxStaleness - time.Since(f.confirmed)
+	if stale := left <= 0; stale != c.state.Head().Stale {
+		c.state.SetStale(stale)
+	}
+	switch {
+	case left <= 0:
+	case f.expiry != nil:
+		f.expiry.Reset(left)
+	default:
+		f.expiry = time.AfterFunc(left, func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			c.judgeLocked()
+		})
+	}
+}
+
+// staleError returns ErrStale, with its cause if one is known.
+func (c *Cache) staleError() error {
+	f := &c.fresh
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	age := time.Since(f.confirmed).Round(time.Millisecond)
+	if f.cause == nil {
+		return fmt.Errorf("%w: last confirmed %v ago", ErrStale, age)
+	}
+	return fmt.Errorf("%w: last confirmed %v ago: %w", ErrStale, age, f.cause)
+}
+
+func (f *freshness) last() time.Time {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.confirmed
+}
+
+func (f *freshness) blame(err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.cause = err
+}
+
+func (f *freshness) stop() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.stopped = true
+	if f.expiry != nil {
+		f.expiry.Stop()
+	}
+}

@@ -1,0 +1,130 @@
+package cache
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/store"
+)
+
+// A Guard is a [WriteOption] that makes a write depend on the state of a key,
+// which may be in any collection on the same store. The store checks it
+// atomically with the write. A write whose guard fails is never retried: it
+// fails with a [*GuardError].
+//
+// Guards can be compared with ==. The zero Guard is not valid.
+type Guard struct {
+	cond store.Guard
+	// A guard made from an entry dies with the history that the entry is from.
+	state *core.State
+	epoch core.Epoch
+	cause *error // behind a pointer, since not every error can be compared
+	bad   *error // why the guard cannot be used
+}
+
+// IfUnchanged requires that e is still its key's current version. On a write to
+// that same key it makes a compare-and-swap.
+func IfUnchanged[T any](e *Entry[T]) Guard { return entryGuard(e, store.ModifiedAt) }
+
+// IfAlive requires that e's key has not been deleted since e was read, though
+// it may have been updated. A key that was deleted and created again fails it.
+func IfAlive[T any](e *Entry[T]) Guard { return entryGuard(e, store.CreatedAt) }
+
+func entryGuard[T any](e *Entry[T], cond store.Condition) Guard {
+	if e == nil || e.core.Origin == nil {
+		return Guard{bad: new(errors.New("a guard was made from a nil or zero entry"))}
+	}
+	rev := e.core.Modified
+	if cond == store.CreatedAt {
+		rev = e.core.Created
+	}
+	return Guard{
+		cond:  store.Guard{Key: e.core.Prefix + e.core.Key, Condition: cond, Revision: rev},
+		state: e.core.State, epoch: e.core.Epoch,
+	}
+}
+
+// IfModifiedAt is [IfUnchanged] for a version that came from elsewhere, such as
+// in a request.
+func (col *collection[T]) IfModifiedAt(key string, modified store.Revision) Guard {
+	return col.guard(key, store.ModifiedAt, modified)
+}
+
+// IfCreatedAt is [IfAlive] for an incarnation that came from elsewhere, such as
+// in a request.
+func (col *collection[T]) IfCreatedAt(key string, created store.Revision) Guard {
+	return col.guard(key, store.CreatedAt, created)
+}
+
+// IfAbsent returns a guard that requires that key does not exist.
+func (col *collection[T]) IfAbsent(key string) Guard { return col.guard(key, store.Absent, 0) }
+
+// IfPresent returns a guard that requires that key exists.
+func (col *collection[T]) IfPresent(key string) Guard { return col.guard(key, store.Present, 0) }
+
+func (col *collection[T]) guard(key string, cond store.Condition, rev store.Revision) Guard {
+	if err := col.check(key); err != nil {
+		return Guard{bad: new(keyError("guard", key, err))}
+	}
+	return Guard{cond: store.Guard{Key: col.decoder.Prefix() + key, Condition: cond, Revision: rev}}
+}
+
+// WithCause returns a guard like g whose failure also matches cause, so that
+// callers can tell, say, "table dropped" from "deposed" with [errors.Is].
+func (g Guard) WithCause(cause error) Guard {
+	if g.cause = nil; cause != nil {
+		g.cause = &cause
+	}
+	return g
+}
+
+// Key returns the guarded key as the store knows it, with all prefixes.
+func (g Guard) Key() string { return g.cond.Key }
+
+// String says what g requires.
+func (g Guard) String() string { return g.cond.String() }
+
+func (g Guard) applyWrite(cfg *writeConfig) error {
+	switch {
+	case g.bad != nil:
+		return *g.bad
+	case g.cond.Key == "":
+		return errors.New("a guard is the zero Guard")
+	}
+	cfg.guards = append(cfg.guards, g)
+	return nil
+}
+
+// outdated reports whether the store was restored since g's entry was read. Its
+// revision may have been given to another write since.
+func (g Guard) outdated() bool { return g.state != nil && g.state.Head().Epoch != g.epoch }
+
+// A GuardError says that a write was refused because a [Guard] failed. It
+// matches [ErrConflict], the cause of every failed guard that has one, and
+// [ErrRestored] if the guard's entry is from before a restore.
+type GuardError struct {
+	// Guard is the first of the write's guards that failed.
+	Guard  Guard
+	causes []error
+}
+
+func newGuardError(failed []Guard, causes ...error) *GuardError {
+	for _, g := range failed {
+		if g.cause != nil {
+			causes = append(causes, *g.cause)
+		}
+	}
+	return &GuardError{Guard: failed[0], causes: causes}
+}
+
+func (e *GuardError) Error() string {
+	msg := fmt.Sprintf("conflict: required that %v", e.Guard)
+	for _, cause := range e.causes {
+		msg += ": " + cause.Error()
+	}
+	return msg
+}
+
+// Unwrap returns the errors that e matches.
+func (e *GuardError) Unwrap() []error { return append([]error{ErrConflict}, e.causes...) }

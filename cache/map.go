@@ -1,0 +1,106 @@
+package cache
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/metacache/metacache/internal/core"
+)
+
+// A Map is a collection that loads keys on demand, keeps them current, and
+// evicts them under the cache's budget. It remembers absences too.
+type Map[T any] struct {
+	state *core.State
+	core  *core.Map[T]
+	collection[T]
+}
+
+// NewMap returns a map of the keys under prefix, which is relative to the
+// cache's and is empty or ends in a slash. Collections may overlap. NewMap does
+// no I/O.
+func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOption) (*Map[T], error) {
+	schema, _, err := newSchema(c, prefix, codec, opts)
+	if err != nil {
+		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
+	}
+	m := &Map[T]{state: c.state}
+	if m.core, err = core.NewMap(c.state, schema); err != nil {
+		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
+	}
+	m.collection = collection[T]{c: c, decoder: &m.core.Decoder, source: m}
+	return m, nil
+}
+
+// Get returns key's entry, from memory if it can. A hit takes no lock and
+// allocates nothing. Concurrent misses of a key share one read of the store.
+//
+// It fails with [ErrNotFound] if the key is absent, with a [*DecodeError] if
+// its value is broken, and at once with [ErrStale] if the cache is stale.
+func (m *Map[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
+	if it := m.core.Lookup(key); it != nil && it.Stamp < m.state.Head().Gate {
+		it.Use()
+		m.core.Hits.Inc()
+		return answer(&it.Entry)
+	}
+	return m.get(ctx, "get", key)
+}
+
+// Peek is Get without I/O: it fails with [ErrNotCached] if the map does not
+// know the key. It keeps answering while the cache is stale.
+func (m *Map[T]) Peek(key string) (*Entry[T], error) {
+	if e, h := m.core.Peek(key); e != nil && !h.Closed {
+		m.core.Hits.Inc()
+		return answer(e)
+	}
+	if err := m.check(key); err != nil {
+		return nil, keyError("peek", key, err)
+	}
+	m.core.Misses.Add(1)
+	return nil, ErrNotCached
+}
+
+// Invalidate frees the memory that key takes. It is never needed for
+// freshness: the cache follows every change by itself.
+func (m *Map[T]) Invalidate(key string) { m.core.Invalidate(key) }
+
+// Close frees the map. Later calls on it fail with [ErrClosed].
+func (m *Map[T]) Close() error {
+	m.core.Close()
+	return nil
+}
+
+func (m *Map[T]) usable() error {
+	if m.core.Closed() {
+		return ErrClosed
+	}
+	return nil
+}
+
+func (m *Map[T]) current(ctx context.Context, key string) (*core.Entry[T], error) {
+	if e, _ := m.core.Peek(key); e != nil {
+		m.core.Hits.Inc()
+		return e, nil
+	}
+	m.core.Misses.Add(1)
+	entries, err := m.entries(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return entries[0], nil
+}
+
+func (m *Map[T]) currentMany(ctx context.Context, keys []string) ([]*core.Entry[T], error) {
+	for _, key := range keys {
+		if e, _ := m.core.Peek(key); e != nil {
+			m.core.Hits.Inc()
+		} else {
+			m.core.Misses.Add(1)
+		}
+	}
+	return m.entries(ctx, keys...)
+}
+
+func (m *Map[T]) expect(key string) func() {
+	_, release := m.register(key)
+	return release
+}

@@ -1,0 +1,63 @@
+package cache
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/metacache/metacache/store"
+)
+
+// Stats describe a cache at one moment. Counters run from [Open], and include
+// collections that have been closed.
+type Stats struct {
+	Prefix    string
+	Revision  store.Revision
+	Confirmed time.Time // reads see every write that was committed before this
+	Stale     bool      // whether Get fails with ErrStale
+
+	Bytes    int64 // accounted to maps; never above MaxBytes
+	MaxBytes int64
+
+	Hits         uint64 // keys answered from memory, known absences too
+	Misses       uint64 // keys that were not in memory
+	Loads        uint64 // keys read from the store; concurrent misses share one
+	LoadErrors   uint64 // loads that failed
+	Evictions    uint64 // entries dropped to stay within MaxBytes
+	DecodeErrors uint64 // values that were broken when they arrived
+	Conflicts    uint64 // commits that lost to a guard, retried or not
+	Reloads      uint64 // times that the history broke and all state was replaced
+	Restores     uint64 // restores of the store that the cache could prove
+
+	Collections []CollectionStats // the open ones, by prefix
+}
+
+// CollectionStats describe one collection. The counters are as in [Stats].
+type CollectionStats struct {
+	Prefix  string // relative to the cache's
+	Entries int    // in memory; a map's known absences too
+	Bytes   int64
+
+	Hits, Misses, Loads, Evictions, DecodeErrors uint64
+}
+
+// Stats returns the cache's figures. It does no I/O.
+func (c *Cache) Stats() Stats {
+	s := c.state.Stats()
+	stats := Stats{
+		Prefix: c.prefix, Revision: s.Head.Revision, Confirmed: c.fresh.last(), Stale: s.Head.Stale,
+		Bytes: s.Bytes, MaxBytes: c.config.maxBytes,
+		Hits: s.Hits, Misses: s.Misses, Loads: s.Loads, LoadErrors: c.loadErrors.Load(),
+		Evictions: s.Evictions, DecodeErrors: s.DecodeErrors, Conflicts: c.conflicts.Load(),
+		Reloads: s.Head.Reloads - 1, Restores: uint64(s.Head.Epoch),
+	}
+	for _, col := range s.Collections {
+		stats.Collections = append(stats.Collections, CollectionStats{
+			Prefix: strings.TrimPrefix(col.Prefix, c.prefix), Entries: col.Entries, Bytes: col.Bytes,
+			Hits: col.Hits, Misses: col.Misses, Loads: col.Loads, Evictions: col.Evictions, DecodeErrors: col.DecodeErrors,
+		})
+	}
+	slices.SortStableFunc(stats.Collections, func(a, b CollectionStats) int { return cmp.Compare(a.Prefix, b.Prefix) })
+	return stats
+}

@@ -1,0 +1,129 @@
+// Package budget decides which entries stay in memory. It never decides what is
+// true: it knows entries only by key and size.
+package budget
+
+import "container/list"
+
+// An Owner holds entries that a Budget pays for. Its methods are called from
+// within the Budget's, and must not call back.
+type Owner interface {
+	// Evict drops key. Its Ticket is already void.
+	Evict(key string)
+	// TakeUses returns how often key was read since the last call, up to a cap.
+	TakeUses(key string) int
+}
+
+// A Ticket is one entry's place in a Budget.
+type Ticket struct {
+	owner  Owner
+	key    string
+	hash   uint64
+	charge int64
+	recent *list.Element // nil once ristretto has admitted it
+}
+
+const (
+	// windowShare is the part of the budget, as a divisor, for recent entries.
+	windowShare = 10
+	// maxReprieves bounds the work of one call.
+	maxReprieves = 16
+)
+
+// A Budget keeps the sum of its entries' sizes at or below a limit. It is not
+// safe for concurrent use.
+//
+// New entries queue in a window, since a warm ristretto turns away nearly every
+// key that it has not seen, a key just loaded or written included. Those that
+// leave the window are offered to ristretto, which has the rest of the budget.
+//
+// Readers never call ristretto, whose Get costs more than a whole hit. They
+// count uses on the entry, and the count is passed on when it matters: when the
+// entry is offered, and when ristretto picks it as a victim. A victim that
+// turns out to have been used goes back to the window instead.
+type Budget struct {
+	limit       int64
+	bytes       int64 // windowBytes <= bytes <= limit, between calls
+	windowBytes int64
+	window      list.List // of *Ticket, oldest first
+	main        *policy   // nil until the window first overflows
+}
+
+// New returns a budget of limit bytes.
+func New(limit int64) *Budget { return &Budget{limit: limit} }
+
+// Bytes returns the sum of what the entries are charged.
+func (b *Budget) Bytes() int64 { return b.bytes }
+
+// Add charges size bytes for a new entry; hash identifies it among all owners'
+// keys. The budget may be exceeded until Trim is called.
+func (b *Budget) Add(owner Owner, key string, hash uint64, size int64) *Ticket {
+	t := &Ticket{owner: owner, key: key, hash: hash, charge: size}
+	b.bytes += size
+	b.enqueue(t)
+	return t
+}
+
+// Resize records that t's entry now takes size bytes. The budget may be
+// exceeded until Trim is called.
+func (b *Budget) Resize(t *Ticket, size int64) {
+	if size <= t.charge && size >= t.charge-t.charge/8 {
+		return // not worth the entry's place
+	}
+	// Raising a cost in ristretto evicts nothing, so the entry applies afresh.
+	b.Remove(t)
+	t.charge = size
+	b.bytes += size
+	b.enqueue(t)
+}
+
+// Remove voids t, whose owner has dropped the entry.
+func (b *Budget) Remove(t *Ticket) {
+	b.bytes -= t.charge
+	if t.recent != nil {
+		b.dequeue(t)
+	} else {
+		b.main.remove(t)
+	}
+}
+
+// Trim evicts entries until the rest fit.
+func (b *Budget) Trim() {
+	reprieves := 0
+	for b.windowBytes > b.limit/windowShare {
+		if b.main == nil {
+			b.main = newPolicy(b.limit-b.limit/windowShare, b.window.Len()*windowShare)
+		}
+		t := b.window.Front().Value.(*Ticket)
+		b.dequeue(t)
+		b.main.record(t, t.owner.TakeUses(t.key))
+		for _, loser := range b.main.offer(t) {
+			if uses := loser.owner.TakeUses(loser.key); uses > 0 && reprieves < maxReprieves {
+				reprieves++
+				b.main.record(loser, uses)
+				b.enqueue(loser)
+				continue
+			}
+			b.bytes -= loser.charge
+			loser.owner.Evict(loser.key)
+		}
+	}
+}
+
+// Close stops the budget's goroutines. All tickets must have been removed.
+func (b *Budget) Close() {
+	if b.main != nil {
+		b.main.close()
+		b.main = nil
+	}
+}
+
+func (b *Budget) enqueue(t *Ticket) {
+	t.recent = b.window.PushBack(t)
+	b.windowBytes += t.charge
+}
+
+func (b *Budget) dequeue(t *Ticket) {
+	b.window.Remove(t.recent)
+	t.recent = nil
+	b.windowBytes -= t.charge
+}

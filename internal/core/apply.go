@@ -1,0 +1,87 @@
+package core
+
+import "github.com/metacache/metacache/store"
+
+// An update is one collection's share of one step forward.
+type update interface {
+	// readyLocked reports whether all that installLocked needs is decoded.
+	readyLocked() bool
+	// decode decodes what readyLocked found missing. It runs without Mu.
+	decode()
+	// installLocked puts the entries in place, stamped for next.
+	installLocked(next *Head)
+	// settleLocked tidies up once next is published.
+	settleLocked()
+}
+
+// Apply advances by one batch from a watch that began in epoch. One goroutine
+// at a time calls Apply and Reload.
+func (s *State) Apply(epoch Epoch, b store.Batch) {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	updates := s.route(epoch, b.Events)
+	s.lockReady(updates)
+	defer s.Mu.Unlock()
+	next := *s.Head()
+	if next.Epoch != epoch {
+		return
+	}
+	next.Revision = b.Revision
+	s.advanceLocked(next, updates)
+}
+
+// Reload replaces all state by that of the store at a point, from which a new
+// watch continues. It does nothing, and returns false, if that epoch has ended.
+func (s *State) Reload(at Mark) bool {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	s.Mu.Lock()
+	defer s.Mu.Unlock()
+	next := *s.Head()
+	if next.Epoch != at.Epoch {
+		return false
+	}
+	for _, c := range s.collectionsLocked() {
+		c.resetLocked()
+		s.step()
+	}
+	next.Revision, next.Lost = at.Revision, false
+	next.Reloads++
+	s.advanceLocked(next, nil)
+	return true
+}
+
+// lockReady takes Mu at a moment when every update is ready. Codecs must run
+// without it, and meanwhile a key may be registered whose event had seemed to
+// be of no interest; so it looks again. Each round decodes at least one more
+// event, so the rounds end.
+func (s *State) lockReady(updates []update) {
+	for {
+		s.Mu.Lock()
+		ready := true
+		for _, u := range updates {
+			ready = u.readyLocked() && ready
+		}
+		if ready {
+			return
+		}
+		s.Mu.Unlock()
+		for _, u := range updates {
+			u.decode()
+		}
+	}
+}
+
+// advanceLocked installs every update and only then publishes them.
+func (s *State) advanceLocked(next Head, updates []update) {
+	next.Stamp++
+	for _, u := range updates {
+		u.installLocked(&next)
+	}
+	s.high = max(s.high, next.Revision)
+	s.publishLocked(next)
+	for _, u := range updates {
+		u.settleLocked()
+	}
+	s.budget.Trim()
+}

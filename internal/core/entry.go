@@ -1,0 +1,61 @@
+package core
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"github.com/metacache/metacache/store"
+)
+
+// An Entry is one version of a key, or its absence. Only prev ever changes.
+type Entry[T any] struct {
+	Stamp Stamp
+	*Origin
+	Key string // relative to Origin.Prefix
+	// prev is the published entry that this one replaces, for as long as this
+	// one is not published itself.
+	prev atomic.Pointer[Entry[T]]
+
+	Created  store.Revision
+	Modified store.Revision
+	Lease    store.LeaseID
+	Raw      []byte
+	Value    T
+}
+
+// An Origin is what many entries have in common.
+type Origin struct {
+	// Err is nil for a value, store.ErrNotFound for an absence, and otherwise
+	// says why the bytes do not decode.
+	Err    error
+	State  *State
+	Epoch  Epoch
+	Prefix string
+}
+
+// Absent reports whether e says that its key does not exist.
+func (e *Entry[T]) Absent() bool { return e.Modified == 0 }
+
+// Published returns e if it is published, and otherwise the entry that it
+// replaces, which may be nil. The head that it judged by comes with it.
+func (e *Entry[T]) Published(s *State) (*Entry[T], *Head) {
+	// prev is cleared after e is published, so it must be loaded first: a nil
+	// loaded after the head could be from either side of that.
+	prev := e.prev.Load()
+	s.step()
+	h := s.Head()
+	if e.Stamp <= h.Stamp {
+		return e, h
+	}
+	return prev, h
+}
+
+// protect calls user code, and turns its panic into an error.
+func protect[T any](what string, fn func() (T, error)) (v T, err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("%s panicked: %v", what, r)
+		}
+	}()
+	return fn()
+}

@@ -1,0 +1,163 @@
+package core
+
+import (
+	"hash/maphash"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/puzpuzpuz/xsync/v4"
+
+	"github.com/metacache/metacache/internal/budget"
+	"github.com/metacache/metacache/internal/counter"
+)
+
+// A Map holds some of the keys under a prefix. Every entry in it is the truth
+// as of the head: an event replaces it, or it is dropped.
+type Map[T any] struct {
+	index *xsync.Map[string, *Item[T]] // written under State.Mu
+	Hits  counter.Counter
+	Decoder[T]
+	Misses atomic.Uint64
+	closed atomic.Bool
+	seed   maphash.Seed
+
+	// Guarded by State.Mu.
+	slots            map[string]*Slot[T]
+	bytes            int64
+	loads, evictions uint64
+}
+
+// An Item is a Map's entry, with what the budget needs to know of it.
+type Item[T any] struct {
+	uses   atomic.Uint32
+	ticket *budget.Ticket // guarded by State.Mu; nil outside the index
+	Entry[T]
+}
+
+// maxUses caps Item.uses, so that reading a popular key writes no memory.
+const maxUses = 7
+
+// Use counts a read. Racing reads may count as one.
+func (it *Item[T]) Use() {
+	if n := it.uses.Load(); n < maxUses {
+		it.uses.Store(n + 1)
+	}
+}
+
+// bookkeeping is the memory that an item takes in the index, the budget and
+// ristretto, with the slack of their hash tables.
+const bookkeeping = 300
+
+// size is what an item is charged. The decoded value is taken to be as large
+// as the bytes that it came from, which are kept too.
+func (it *Item[T]) size() int64 {
+	return bookkeeping + int64(unsafe.Sizeof(*it)) + int64(len(it.Prefix)+len(it.Key)+2*len(it.Raw))
+}
+
+// NewMap adds an empty map to s.
+func NewMap[T any](s *State, schema Schema[T]) (*Map[T], error) {
+	m := &Map[T]{
+		index:   xsync.NewMap[string, *Item[T]](),
+		Hits:    counter.New(),
+		Decoder: Decoder[T]{schema: schema, state: s},
+		seed:    maphash.MakeSeed(),
+		slots:   map[string]*Slot[T]{},
+	}
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	s.Mu.Lock()
+	defer s.Mu.Unlock()
+	return m, s.attachLocked(m)
+}
+
+// Lookup returns key's newest item, which may not be published yet, or nil.
+func (m *Map[T]) Lookup(key string) *Item[T] {
+	it, _ := m.index.Load(key)
+	return it
+}
+
+// Peek returns key's published entry, or nil if the map has none.
+func (m *Map[T]) Peek(key string) (*Entry[T], *Head) {
+	it := m.Lookup(key)
+	if it == nil {
+		return nil, m.state.Head()
+	}
+	it.Use()
+	return it.Published(m.state)
+}
+
+// Invalidate drops key from the index. Its slot, if it has one, carries on.
+func (m *Map[T]) Invalidate(key string) {
+	m.state.Mu.Lock()
+	defer m.state.Mu.Unlock()
+	if it := m.Lookup(key); it != nil {
+		m.state.budget.Remove(it.ticket)
+		m.dropLocked(it)
+	}
+}
+
+// Evict implements budget.Owner.
+func (m *Map[T]) Evict(key string) {
+	m.evictions++
+	m.dropLocked(m.Lookup(key))
+}
+
+// TakeUses implements budget.Owner.
+func (m *Map[T]) TakeUses(key string) int { return int(m.Lookup(key).uses.Swap(0)) }
+
+// Close empties the map and stops its events.
+func (m *Map[T]) Close() { m.state.detach(m) }
+
+// Closed reports whether the map, or its state, is closed.
+func (m *Map[T]) Closed() bool { return m.closed.Load() || m.state.Head().Closed }
+
+// storeLocked makes it the newest item of its key. The caller trims the budget.
+func (m *Map[T]) storeLocked(it *Item[T]) {
+	if slot := m.slots[it.Key]; slot != nil {
+		slot.entry = &it.Entry
+	}
+	if old := m.Lookup(it.Key); old != nil {
+		it.ticket, old.ticket = old.ticket, nil
+		it.uses.Store(old.uses.Load())
+		m.bytes -= old.size()
+		m.state.budget.Resize(it.ticket, it.size())
+	} else {
+		it.ticket = m.state.budget.Add(m, it.Key, maphash.String(m.seed, it.Key), it.size())
+	}
+	m.bytes += it.size()
+	m.index.Store(it.Key, it)
+}
+
+func (m *Map[T]) dropLocked(it *Item[T]) {
+	it.ticket = nil
+	m.bytes -= it.size()
+	m.index.Delete(it.Key)
+}
+
+func (m *Map[T]) resetLocked() {
+	for _, it := range m.index.All() {
+		m.state.budget.Remove(it.ticket)
+		it.ticket = nil
+	}
+	m.index.Clear()
+	m.bytes = 0
+	// A load in flight may have read a value that an event, now lost, replaced.
+	for _, slot := range m.slots {
+		slot.entry, slot.flight = nil, 0
+	}
+}
+
+func (m *Map[T]) closeLocked() {
+	m.closed.Store(true)
+	m.resetLocked()
+}
+
+func (m *Map[T]) statsLocked() CollectionStats {
+	return CollectionStats{
+		Counts: Counts{
+			Hits: m.Hits.Value(), Misses: m.Misses.Load(),
+			Loads: m.loads, Evictions: m.evictions, DecodeErrors: m.errors.Load(),
+		},
+		Prefix: m.Prefix(), Entries: m.index.Size(), Bytes: m.bytes,
+	}
+}

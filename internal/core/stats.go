@@ -1,0 +1,43 @@
+package core
+
+// Counts are a collection's counters.
+type Counts struct {
+	Hits, Misses, Loads, Evictions, DecodeErrors uint64
+}
+
+func (c *Counts) add(d Counts) {
+	c.Hits += d.Hits
+	c.Misses += d.Misses
+	c.Loads += d.Loads
+	c.Evictions += d.Evictions
+	c.DecodeErrors += d.DecodeErrors
+}
+
+// CollectionStats describe one open collection.
+type CollectionStats struct {
+	Counts
+	Prefix  string
+	Entries int
+	Bytes   int64
+}
+
+// Stats describe a state at one moment.
+type Stats struct {
+	Counts      // of all collections, closed ones too
+	Head        *Head
+	Bytes       int64 // charged to the budget
+	Collections []CollectionStats
+}
+
+// Stats returns the state's figures.
+func (s *State) Stats() Stats {
+	s.Mu.Lock()
+	defer s.Mu.Unlock()
+	st := Stats{Counts: s.retired, Head: s.Head(), Bytes: s.budget.Bytes()}
+	for _, c := range s.collectionsLocked() {
+		cs := c.statsLocked()
+		st.add(cs.Counts)
+		st.Collections = append(st.Collections, cs)
+	}
+	return st
+}
