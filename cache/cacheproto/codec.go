@@ -1,0 +1,61 @@
+// Package cacheproto stores Protocol Buffers messages in a cache's collections.
+// It is apart from package cache so that only programs that use it link protobuf.
+package cacheproto
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/dynamicpb"
+
+	"github.com/metacache/metacache/cache"
+)
+
+// Codec returns a codec for the binary wire format. T is a pointer to a
+// generated message type. Zero bytes are an empty message; a nil one is an error.
+//
+// Within one build of a program, equal messages encode to equal bytes, and an
+// unchanged message keeps the bytes that it had, whoever wrote them.
+//
+// Fields that T does not know survive an update at any depth, even if the caller
+// builds a new message instead of changing the one that it was given. In a
+// repeated field, a new element takes them from an old one whose known fields
+// are equal or else, if the list kept its length, from the one in its place.
+func Codec[T proto.Message]() cache.Codec[T] { return codec[T]{} }
+
+type codec[T proto.Message] struct{}
+
+var deterministic = proto.MarshalOptions{Deterministic: true}
+
+func (codec[T]) Decode(_ string, data []byte) (T, error) {
+	var zero T
+	switch proto.Message(zero).(type) {
+	case nil, *dynamicpb.Message:
+		return zero, fmt.Errorf("cacheproto: %v is not a generated message type", reflect.TypeFor[T]())
+	}
+	m := zero.ProtoReflect().Type().New().Interface()
+	if err := proto.Unmarshal(data, m); err != nil {
+		return zero, err
+	}
+	return m.(T), nil
+}
+
+func (c codec[T]) Encode(key string, v T, prev []byte) ([]byte, error) {
+	var m proto.Message = v
+	if m == nil || !m.ProtoReflect().IsValid() {
+		return nil, errors.New("cacheproto: nil message")
+	}
+	if len(prev) > 0 {
+		// A prev that does not decode has nothing to keep.
+		if old, err := c.Decode(key, prev); err == nil {
+			m = proto.Clone(m)
+			keepUnknown(old.ProtoReflect(), m.ProtoReflect())
+			if proto.Equal(old, m) {
+				return prev, nil
+			}
+		}
+	}
+	return deterministic.Marshal(m)
+}

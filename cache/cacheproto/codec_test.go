@@ -1,0 +1,128 @@
+package cacheproto_test
+
+import (
+	"slices"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/dynamicpb"
+	"google.golang.org/protobuf/types/known/apipb"
+	"google.golang.org/protobuf/types/known/sourcecontextpb"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/metacache/metacache/cache/cacheproto"
+)
+
+// newer gives m a field that its type does not know.
+func newer[T proto.Message](m T, value string) T {
+	tag := protowire.AppendTag(nil, 1000, protowire.BytesType)
+	m.ProtoReflect().SetUnknown(protowire.AppendString(tag, value))
+	return m
+}
+
+func method(name string) *apipb.Method { return &apipb.Method{Name: name} }
+
+func api(methods ...*apipb.Method) *apipb.Api { return &apipb.Api{Methods: methods} }
+
+func requireUpdate[T proto.Message](t *testing.T, old, v, want T) {
+	t.Helper()
+	codec := cacheproto.Codec[T]()
+	prev, err := codec.Encode("k", old, nil)
+	require.NoError(t, err)
+	given := proto.Clone(v)
+	data, err := codec.Encode("k", v, prev)
+	require.NoError(t, err)
+	got, err := codec.Decode("k", data)
+	require.NoError(t, err)
+	require.True(t, proto.Equal(want, got), "want %v\ngot  %v", want, got)
+	require.True(t, proto.Equal(given, v), "Encode changed the caller's message")
+}
+
+func TestR4_UnknownFieldsSurvive(t *testing.T) {
+	source := func(name string) *sourcecontextpb.SourceContext {
+		return &sourcecontextpb.SourceContext{FileName: name}
+	}
+	a, b := newer(method("a"), "of a"), newer(method("b"), "of b")
+	for name, tc := range map[string]struct{ old, v, want *apipb.Api }{
+		"new message": {newer(&apipb.Api{Name: "1"}, "x"), &apipb.Api{Name: "2"}, newer(&apipb.Api{Name: "2"}, "x")},
+		"not doubled": {newer(&apipb.Api{Name: "1"}, "x"), newer(&apipb.Api{}, "x"), newer(&apipb.Api{}, "x")},
+		"own wins":    {newer(api(), "x"), newer(api(), "y"), newer(api(), "y")},
+		"nested": {
+			&apipb.Api{SourceContext: newer(source("1"), "x")},
+			&apipb.Api{SourceContext: source("2")},
+			&apipb.Api{SourceContext: newer(source("2"), "x")},
+		},
+		"holder removed":   {&apipb.Api{SourceContext: newer(source("1"), "x")}, api(), api()},
+		"elements moved":   {api(a, b), api(method("c"), method("b"), method("a")), api(method("c"), b, a)},
+		"element edited":   {api(a, b), api(a, method("c")), api(a, newer(method("c"), "of b"))},
+		"element replaced": {api(a, b), api(b, method("c")), api(b, method("c"))},
+		"edited and moved": {
+			api(a, b),
+			api(newer(method("b2"), "of b"), method("c")),
+			api(newer(method("b2"), "of b"), method("c")),
+		},
+	} {
+		t.Run(name, func(t *testing.T) { requireUpdate(t, tc.old, tc.v, tc.want) })
+	}
+	t.Run("map value", func(t *testing.T) {
+		type values = map[string]*structpb.Value
+		number := structpb.NewNumberValue
+		requireUpdate(t,
+			&structpb.Struct{Fields: values{"a": newer(number(1), "x"), "gone": newer(number(1), "y")}},
+			&structpb.Struct{Fields: values{"a": number(2), "new": number(3)}},
+			&structpb.Struct{Fields: values{"a": newer(number(2), "x"), "new": number(3)}})
+	})
+}
+
+func TestUnchangedMessageKeepsItsBytes(t *testing.T) {
+	version, err := proto.Marshal(newer(&apipb.Api{Version: "v"}, "x"))
+	require.NoError(t, err)
+	name, err := proto.Marshal(&apipb.Api{Name: "n"})
+	require.NoError(t, err)
+	prev := slices.Concat(version, name) // not the order that Marshal writes
+
+	data, err := cacheproto.Codec[*apipb.Api]().Encode("k", &apipb.Api{Name: "n", Version: "v"}, prev)
+	require.NoError(t, err)
+	require.Equal(t, prev, data)
+}
+
+func TestDeterministic(t *testing.T) {
+	m := &structpb.Struct{Fields: map[string]*structpb.Value{}}
+	for i := range 100 {
+		m.Fields[strconv.Itoa(i)] = structpb.NewBoolValue(true)
+	}
+	codec := cacheproto.Codec[*structpb.Struct]()
+	first, err := codec.Encode("k", m, nil)
+	require.NoError(t, err)
+	second, err := codec.Encode("k", proto.CloneOf(m), nil)
+	require.NoError(t, err)
+	require.Equal(t, first, second)
+}
+
+func TestZeroBytesAreAnEmptyMessage(t *testing.T) {
+	m, err := cacheproto.Codec[*apipb.Api]().Decode("k", nil)
+	require.NoError(t, err)
+	require.True(t, proto.Equal(api(), m))
+}
+
+func TestBadInput(t *testing.T) {
+	codec := cacheproto.Codec[*apipb.Api]()
+	_, err := codec.Decode("k", []byte{0xff})
+	require.ErrorIs(t, err, proto.Error)
+	_, err = codec.Encode("k", nil, nil)
+	require.ErrorContains(t, err, "nil message")
+	_, err = codec.Encode("k", &apipb.Api{Name: "\xff"}, nil)
+	require.ErrorContains(t, err, "UTF-8")
+
+	data, err := codec.Encode("k", &apipb.Api{Name: "n"}, []byte{0xff})
+	require.NoError(t, err, "a prev that does not decode can be overwritten")
+	require.Equal(t, "\n\x01n", string(data))
+
+	_, err = cacheproto.Codec[proto.Message]().Decode("k", nil)
+	require.ErrorContains(t, err, "not a generated message type")
+	_, err = cacheproto.Codec[*dynamicpb.Message]().Decode("k", nil)
+	require.ErrorContains(t, err, "not a generated message type")
+}
