@@ -1,0 +1,212 @@
+package etcd
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/metacache/metacache/internal/backoff"
+)
+
+// maxExtension bounds, in timeouts, how long a probe can keep a call waiting.
+const maxExtension = 24
+
+// A request is something to ask of the cluster.
+type request[T any] struct {
+	// try makes one attempt, and is called again after a transient error.
+	try func(context.Context, *attempt) (T, error)
+	// hedge lets attempts on different members overlap. The first answer wins.
+	hedge bool
+	// discard, if set, releases an answer that came second.
+	discard func(T)
+	// probe, if set, is a key that the caller may read. While a read of it
+	// succeeds, the request is slow rather than lost, and does not time out.
+	probe []byte
+	// prefer, if set, is the address of the member to try first.
+	prefer string
+}
+
+// A call is a request under way. Its first attempt runs on the caller's
+// goroutine, and it starts no other unless that is slow.
+type call[T any] struct {
+	request[T]
+	store   *Store
+	route   route
+	ctx     context.Context // ends with the call
+	end     context.CancelFunc
+	helpers sync.WaitGroup
+
+	mu       sync.Mutex
+	answered bool
+	value    T
+	err      error // the answer's, or else the last failure
+}
+
+// ask makes attempts at req until one is answered, ctx ends, or the store's
+// timeout passes. Its errors are those of the contract.
+func ask[T any](ctx context.Context, s *Store, req request[T]) (T, error) {
+	c := &call[T]{request: req, store: s, route: route{health: &s.health}}
+	// A member with no leader then refuses at once, and does not hold the request.
+	c.ctx, c.end = context.WithCancel(clientv3.WithRequireLeader(ctx))
+	start := time.Now()
+
+	c.helpers.Add(1)
+	slow := time.AfterFunc(min(s.health.patience(), s.timeout/2), func() {
+		defer c.helpers.Done()
+		c.supervise(start)
+	})
+	c.persist(req.prefer)
+	c.end()
+	if !slow.Stop() {
+		c.helpers.Wait()
+	}
+
+	switch {
+	case !c.answered:
+		return c.value, s.unanswered(ctx, c.err)
+	case c.err != nil:
+		return c.value, refusal(c.err)
+	}
+	return c.value, nil
+}
+
+// persist makes one attempt after another, until the call ends.
+func (c *call[T]) persist(prefer string) {
+	s := c.store
+	pause := backoff.Backoff{Min: 5 * time.Millisecond, Max: 250 * time.Millisecond}
+	for detours := 0; c.ctx.Err() == nil; {
+		a := &attempt{route: &c.route, choosy: detours < maxDetours, prefer: prefer}
+		start := time.Now()
+		value, err := c.try(c.ctx, a)
+		overtaken := a.leave()
+		switch {
+		case err == nil:
+			s.health.observe(time.Since(start))
+			s.health.suspects.Delete(a.addr)
+			for _, addr := range overtaken {
+				s.suspect(addr)
+			}
+			c.answer(value, nil)
+			return
+		case s.client.Ctx().Err() != nil:
+			c.end()
+			return
+		case c.ctx.Err() != nil:
+			if strings.Contains(err.Error(), "balancer error") { // says why gRPC cannot connect
+				c.note(err)
+			}
+			return
+		case a.declined:
+			if detours++; detours <= maxDetours {
+				continue
+			}
+		case !s.transient(err):
+			c.answer(value, err)
+			return
+		default:
+			c.note(err)
+			s.suspect(a.addr)
+			detours, prefer = 0, ""
+		}
+		_ = pause.Wait(c.ctx) // the loop's condition sees the error
+	}
+}
+
+func (c *call[T]) answer(value T, err error) {
+	c.mu.Lock()
+	first := !c.answered
+	if first {
+		c.answered, c.value, c.err = true, value, err
+	}
+	c.mu.Unlock()
+	c.end()
+	if !first && err == nil && c.discard != nil {
+		c.discard(value)
+	}
+}
+
+func (c *call[T]) note(failure error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.answered {
+		c.err = failure
+	}
+}
+
+// supervise helps a slow call along, and ends it when its time is up.
+func (c *call[T]) supervise(start time.Time) {
+	s := c.store
+	deadline := time.NewTimer(s.timeout - time.Since(start))
+	redial := time.NewTicker(redialEvery / 2)
+	defer redial.Stop()
+	var hedge <-chan time.Time
+	if c.hedge {
+		hedge = time.After(0)
+	}
+	alive := make(chan struct{})
+	if c.probe != nil {
+		c.helpers.Go(func() { c.keepAlive(start, alive) })
+	}
+	for gap := s.health.patience(); ; {
+		s.redial()
+		select {
+		case <-c.ctx.Done():
+			return
+		case <-redial.C:
+		case <-alive:
+			deadline.Reset(s.timeout)
+		case <-hedge:
+			if n := len(s.client.Endpoints()); n > 1 && len(c.route.members()) < n {
+				c.helpers.Go(func() { c.persist("") })
+			}
+			hedge = time.After(gap)
+			gap *= 2
+		case <-deadline.C:
+			for _, addr := range c.route.members() {
+				s.suspect(addr)
+			}
+			c.end()
+			return
+		}
+	}
+}
+
+// keepAlive signals alive each time that the cluster answers a probe while a
+// member is working on the call.
+func (c *call[T]) keepAlive(start time.Time, alive chan<- struct{}) {
+	s := c.store
+	for time.Since(start)/maxExtension < s.timeout {
+		select {
+		case <-time.After(s.timeout / 4):
+		case <-c.ctx.Done():
+			return
+		}
+		if len(c.route.members()) == 0 {
+			continue
+		}
+		if _, err := s.ping(c.ctx, c.probe, ""); err != nil {
+			continue
+		}
+		select {
+		case alive <- struct{}{}:
+		case <-c.ctx.Done():
+		}
+	}
+}
+
+// outlast runs step, which starts or reads a stream that outlives the attempt
+// whose context is ctx. If ctx ends first or step fails, it ends the stream.
+func outlast(ctx context.Context, endStream context.CancelFunc, step func() error) error {
+	stop := context.AfterFunc(ctx, endStream)
+	err := step()
+	if !stop() && err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		endStream()
+	}
+	return err
+}

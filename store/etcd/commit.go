@@ -1,0 +1,98 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
+
+	"github.com/metacache/metacache/store"
+)
+
+// Commit implements [store.Store].
+func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Result, error) {
+	if s.invalid != nil {
+		return store.Result{}, s.invalid
+	}
+	if err := txn.Validate(s.limits); err != nil {
+		return store.Result{}, err
+	}
+	req := encodeTxn(txn)
+	var resp *pb.TxnResponse
+	var err error
+	if len(txn.Puts)+len(txn.Deletes) == 0 {
+		resp, err = s.readTxn(ctx, req, nil)
+	} else {
+		resp, err = s.writeTxn(ctx, req)
+	}
+	if err != nil {
+		return store.Result{}, fmt.Errorf("etcd: commit: %w", err)
+	}
+	return decodeTxn(txn, resp)
+}
+
+// errInDoubt ends the call of a write that may have been applied.
+var errInDoubt = errors.New("write is in doubt")
+
+// writeTxn sends req until etcd may have applied it, and then never again.
+func (s *Store) writeTxn(ctx context.Context, req *pb.TxnRequest) (*pb.TxnResponse, error) {
+	var doubt error
+	resp, err := ask(ctx, s, request[*pb.TxnResponse]{try: func(ctx context.Context, a *attempt) (*pb.TxnResponse, error) {
+		resp, inDoubt, err := s.sendOnce(ctx, a, req)
+		if !inDoubt {
+			return resp, err
+		}
+		doubt = err
+		return nil, errInDoubt
+	}})
+	switch {
+	case doubt == nil:
+		return resp, err
+	case errors.Is(err, errInDoubt):
+		return nil, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, rpctypes.Error(doubt))
+	case errors.Is(err, store.ErrUnavailable):
+		return nil, fmt.Errorf("%w: no reply within %v", store.ErrUnknownOutcome, s.timeout)
+	case errors.Is(err, store.ErrClosed): // which callers take to mean that nothing was sent
+		return nil, fmt.Errorf("%w: the client was closed", store.ErrUnknownOutcome)
+	}
+	return nil, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, err)
+}
+
+// sendOnce makes one attempt at req. If that fails, inDoubt reports whether
+// req may have been applied.
+//
+// The connection's interceptor, which cannot be bypassed, sends a request again
+// if the server answers DeadlineExceeded or Canceled, unless the context has
+// ended. gRPC reports the end of each transmission before the interceptor sees
+// it, so that is where the context is ended. A transmission that was refused
+// for its token is left to the interceptor, which logs in and resends.
+func (s *Store) sendOnce(ctx context.Context, a *attempt, req *pb.TxnRequest) (resp *pb.TxnResponse, inDoubt bool, err error) {
+	ctx, forbidResend := context.WithCancel(ctx)
+	defer forbidResend()
+	var to peer.Peer // set only if the transmission got a stream to travel on
+	var doubt error
+	finished := func(err error) {
+		sent := to.Addr != nil
+		to = peer.Peer{}
+		switch {
+		case !sent || inDoubt:
+		case err == nil:
+			inDoubt = true // should an interceptor lose the reply
+		case !definite(err):
+			inDoubt, doubt = true, err
+			forbidResend()
+		}
+	}
+	resp, err = s.kv.Txn(ctx, req, a.options(grpc.Peer(&to), grpc.OnFinish(finished))...)
+	switch {
+	case err == nil:
+		return resp, false, nil
+	case doubt != nil:
+		return nil, true, doubt
+	}
+	return nil, inDoubt, err
+}

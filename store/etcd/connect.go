@@ -1,0 +1,180 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/store"
+)
+
+var errNoProgress = errors.New("the server does not answer progress requests, which etcd's gRPC proxy does not forward: " +
+	"connect to the members directly")
+
+func reconnectBackoff() backoff.Backoff {
+	return backoff.Backoff{Min: 10 * time.Millisecond, Max: 250 * time.Millisecond}
+}
+
+// open starts the watch, trying again for as long as the store's timeout.
+func (w *watcher) open(ctx context.Context) error {
+	s := w.store
+	pause := reconnectBackoff()
+	for start := time.Now(); ; {
+		err := w.begin(ctx)
+		if err == nil {
+			w.ready = []store.Batch{{Revision: w.rev}}
+			w.attend()
+			return nil
+		}
+		w.disconnect()
+		// A new watch needs no history, so these mean only that it was unlucky.
+		unlucky := errors.Is(refusal(err), store.ErrCompacted) || errors.Is(err, store.ErrFutureRevision)
+		switch {
+		case ctx.Err() != nil && errors.Is(err, ctx.Err()):
+			return err
+		case ctx.Err() != nil, s.client.Ctx().Err() != nil:
+			return s.unanswered(ctx, nil)
+		case !unlucky && !w.recoverable(err):
+			return err
+		case time.Since(start) < s.timeout && pause.Wait(ctx) == nil:
+		case errors.Is(err, store.ErrUnavailable) && ctx.Err() == nil:
+			return err
+		default:
+			return s.unanswered(ctx, err)
+		}
+	}
+}
+
+// begin makes one attempt to start the watch.
+//
+// The stream starts at its member's current revision, which spares it the wait
+// for etcd's catch-up loop. The survey is linearizable and comes later, so the
+// stream carries everything after the survey's revision.
+func (w *watcher) begin(ctx context.Context) (err error) {
+	if w.stream, err = w.connect(ctx, 0); err != nil {
+		return err
+	}
+	if err := w.store.checkVersion(ctx, w.stream.created.GetMemberId()); err != nil {
+		return err
+	}
+	if w.evidence, w.rev, err = w.store.gather(ctx, w.prefix); err != nil {
+		return err
+	}
+	if w.rev < revision(w.stream.created) {
+		return fmt.Errorf("%w: its revision went back", store.ErrUnavailable)
+	}
+	return w.awaitProgress(ctx)
+}
+
+// awaitProgress checks that the stream answers progress requests. The events
+// that come meanwhile only move the start of the watch.
+//
+// Silence alone could be a slow link or a frozen member. So the verdict rests
+// on the server going on to refuse watches, asked for in between the progress
+// requests, without answering any of those.
+func (w *watcher) awaitProgress(ctx context.Context) error {
+	const rounds = 8 // about a second
+	st := w.stream
+	timeout := time.AfterFunc(w.store.timeout, func() { w.abandon(st, "does not answer") })
+	defer timeout.Stop()
+	defer context.AfterFunc(ctx, func() { st.abort(nil) })()
+
+	// etcd refuses a range that ends before it starts.
+	refused := &pb.WatchCreateRequest{Key: []byte(w.prefix.Key + "\x02"), RangeEnd: []byte(w.prefix.Key + "\x01")}
+	pause := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
+	for round := range rounds {
+		if round > 1 { // the first mark may be just behind the first refusal
+			_ = pause.Wait(st.ctx) // if the stream has ended, the read says why
+		}
+		st.requestProgress()
+		st.create(refused)
+		progress, err := w.readToRefusal()
+		if progress || err != nil {
+			return err
+		}
+		timeout.Reset(w.store.timeout)
+	}
+	return errNoProgress
+}
+
+// readToRefusal reads up to the refusal of a watch, and reports whether a
+// progress mark came before it.
+func (w *watcher) readToRefusal() (progress bool, err error) {
+	for {
+		resp, err := w.stream.receive()
+		if resp.GetCreated() {
+			return progress, nil
+		}
+		if err != nil {
+			return false, err
+		}
+		progress = progress || isProgress(resp)
+		w.accept(resp)
+		w.ready = nil
+	}
+}
+
+// resume replaces the stream, which failed with cause. It returns once a new
+// one is proved to continue the history, or with the watch's final error.
+func (w *watcher) resume(cause error) error {
+	s := w.store
+	w.disconnect()
+	for tries := 0; ; tries++ {
+		switch {
+		case w.ctx.Err() != nil, s.client.Ctx().Err() != nil:
+			return s.unanswered(w.ctx, nil)
+		case !w.recoverable(cause) && tries == 0:
+			return refusal(cause)
+		case !w.recoverable(cause):
+			return cause
+		case tries == 0:
+			s.log.Warn("etcd watch is interrupted", "prefix", w.prefix.Key, "revision", w.rev, "cause", cause)
+		}
+		if w.pause.Wait(w.ctx) != nil {
+			continue
+		}
+		if cause = w.reconnect(); cause == nil {
+			s.log.Info("etcd watch has resumed", "prefix", w.prefix.Key, "revision", w.rev)
+			w.attend()
+			return nil
+		}
+		w.disconnect()
+	}
+}
+
+// reconnect makes one attempt to resume the watch.
+//
+// The stream starts at w.rev, not after it: etcd reports no progress to a watch
+// that starts in the future, and before 3.5.18 it could lose a deletion at the
+// revision of a compaction.
+//
+// The proof comes second. In the other order a restore could fall between the
+// two; in this one it either precedes the proof or breaks the stream.
+func (w *watcher) reconnect() (err error) {
+	if w.stream, err = w.connect(w.ctx, w.rev); err != nil {
+		return err
+	}
+	if err := w.store.checkVersion(w.ctx, w.stream.created.GetMemberId()); err != nil {
+		return err
+	}
+	return w.store.prove(w.ctx, w.prefix, w.rev, &w.evidence)
+}
+
+// attend starts the goroutines that serve Want for as long as the stream lives.
+func (w *watcher) attend() {
+	st := w.stream
+	w.wants.reach(w.rev)
+	st.helpers.Go(func() { w.prompt(st) })
+	st.helpers.Go(func() { w.guard(st) })
+}
+
+func (w *watcher) disconnect() {
+	if w.stream != nil {
+		w.stream.close()
+		w.stream = nil
+	}
+}

@@ -1,0 +1,107 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/metacache/metacache/store"
+)
+
+// is reports whether err is one of etcd's errors, as gRPC or clientv3 gives it.
+func is(err error, targets ...error) bool {
+	err = rpctypes.Error(err)
+	for _, target := range targets {
+		if errors.Is(err, target) {
+			return true
+		}
+	}
+	return false
+}
+
+// oversized reports whether gRPC, at either end, refused a message for its size.
+func oversized(err error) bool {
+	return status.Code(err) == codes.ResourceExhausted && strings.Contains(err.Error(), "larger than max")
+}
+
+// tokenRefused reports whether the request lacked a valid auth token.
+func tokenRefused(err error) bool {
+	return is(err, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision, rpctypes.ErrUserEmpty)
+}
+
+// turnedAway reports whether a member declined to look at a request for now.
+func turnedAway(err error) bool {
+	return is(err, rpctypes.ErrNoLeader, rpctypes.ErrTooManyRequests, rpctypes.ErrNotCapable,
+		rpctypes.Error(rpctypes.ErrGRPCNotSupportedForLearner))
+}
+
+// definite reports whether err proves that a write was not applied. The list
+// is closed: "database space exceeded", for one, can follow an applied write.
+func definite(err error) bool {
+	return tokenRefused(err) || turnedAway(err) || oversized(err) ||
+		is(err, rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrDuplicateKey,
+			rpctypes.ErrLeaseNotFound, rpctypes.ErrPermissionDenied)
+}
+
+// transient reports whether the same request may yet succeed.
+func (s *Store) transient(err error) bool {
+	switch {
+	case errors.Is(err, io.EOF), turnedAway(err):
+		return true
+	case tokenRefused(err):
+		return s.client.Username != "" // the client logs in again
+	}
+	var code codes.Code
+	if e, ok := errors.AsType[rpctypes.EtcdError](err); ok {
+		code = e.Code()
+	} else if st, ok := status.FromError(err); ok {
+		code = st.Code()
+	}
+	switch code {
+	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.Aborted, codes.Internal, codes.Unknown:
+		return true
+	}
+	return false
+}
+
+// refusal makes an answer from etcd match the contract's error for it.
+func refusal(err error) error {
+	var kind error
+	switch {
+	case is(err, rpctypes.ErrCompacted):
+		kind = store.ErrCompacted
+	case is(err, rpctypes.ErrFutureRev):
+		kind = store.ErrFutureRevision
+	case is(err, rpctypes.ErrLeaseNotFound):
+		kind = store.ErrLeaseNotFound
+	case is(err, rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrLeaseTTLTooLarge), oversized(err):
+		kind = store.ErrTooLarge
+	default:
+		return rpctypes.Error(err)
+	}
+	return fmt.Errorf("%w: %w", kind, rpctypes.Error(err))
+}
+
+// unanswered is the error of a call that gave up. cause is the last failure
+// seen, or nil.
+func (s *Store) unanswered(ctx context.Context, cause error) error {
+	kind := ctx.Err()
+	switch {
+	case kind != nil:
+	case s.client.Ctx().Err() != nil:
+		return fmt.Errorf("the client is %w", store.ErrClosed)
+	default:
+		kind = store.ErrUnavailable
+	}
+	endpoints := strings.Join(s.client.Endpoints(), ", ")
+	if cause == nil {
+		return fmt.Errorf("%w: no answer from %s", kind, endpoints)
+	}
+	return fmt.Errorf("%w: no answer from %s: %s", kind, endpoints, rpctypes.ErrorDesc(cause))
+}

@@ -1,0 +1,82 @@
+// Package etcd implements [store.Store] on etcd 3.5.13 or later.
+//
+// A Store speaks etcd's gRPC API over the connection of a [clientv3.Client],
+// so it has that client's endpoints, TLS and credentials. It must reach the
+// members directly or through a TCP proxy: etcd's gRPC proxy does not forward
+// the progress requests that a watch depends on.
+package etcd
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/metacache/metacache/store"
+)
+
+// A Store is a [store.Store] on an etcd cluster. It holds nothing that needs
+// closing. Once its client is closed, its calls fail with [store.ErrClosed].
+type Store struct {
+	client  *clientv3.Client
+	kv      pb.KVClient
+	limits  store.Limits
+	timeout time.Duration
+	log     *slog.Logger
+	invalid error // if set, every call fails with it
+
+	health        health
+	noRangeStream atomic.Bool // a server has said that it cannot stream ranges
+	warnOld       sync.Once
+}
+
+var _ store.Store = (*Store)(nil)
+
+// New returns a store that uses client, which stays the caller's to close. It
+// does no I/O. [Dial] makes a suitable client.
+//
+// If client is nil or an option is invalid, every call fails and says so. The
+// same goes for a client whose KV or Watcher is wrapped, as by etcd's namespace
+// package, since the store would bypass the wrapper. Make the namespace part of
+// the prefix instead.
+func New(client *clientv3.Client, opts ...Option) *Store {
+	s := &Store{client: client, limits: defaultLimits, timeout: defaultTimeout, log: slog.New(slog.DiscardHandler)}
+	err := checkClient(client)
+	for _, opt := range opts {
+		if opt.apply != nil {
+			err = errors.Join(err, opt.apply(s))
+		}
+	}
+	if err != nil {
+		s.invalid = fmt.Errorf("etcd: %w", err)
+		return s
+	}
+	s.kv = pb.NewKVClient(client.ActiveConnection())
+	return s
+}
+
+func checkClient(client *clientv3.Client) error {
+	switch {
+	case client == nil:
+		return errors.New("the client is nil")
+	case client.ActiveConnection() == nil:
+		return errors.New("the client has no connection: make it with Dial or clientv3.New")
+	case !fromClientv3(reflect.TypeOf(client.KV)) || !fromClientv3(reflect.TypeOf(client.Watcher)):
+		return fmt.Errorf("the client's KV (%T) or Watcher (%T) is wrapped, and the store would bypass the wrapper: "+
+			"pass a plain client, and make any namespace part of the prefix", client.KV, client.Watcher)
+	}
+	return nil
+}
+
+func fromClientv3(t reflect.Type) bool {
+	return t != nil && t.Kind() == reflect.Pointer && t.Elem().PkgPath() == reflect.TypeFor[clientv3.Client]().PkgPath()
+}
+
+// Limits implements [store.Store]. See [WithLimits].
+func (s *Store) Limits() store.Limits { return s.limits }

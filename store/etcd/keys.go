@@ -1,0 +1,37 @@
+package etcd
+
+import (
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/metacache/metacache/store"
+)
+
+// bounds returns r as etcd writes a range. Its first key is inside r, so a role
+// that may read r may read that key.
+func bounds(r store.Range) (key, end []byte) {
+	switch {
+	case !r.Prefix:
+		return []byte(r.Key), nil
+	case r.Key == "":
+		return []byte{0}, []byte{0}
+	}
+	return []byte(r.Key), []byte(clientv3.GetPrefixRangeEnd(r.Key))
+}
+
+func keyValue(kv *mvccpb.KeyValue) store.KeyValue {
+	return store.KeyValue{
+		Key:      string(kv.Key),
+		Value:    kv.Value,
+		Created:  store.Revision(kv.CreateRevision),
+		Modified: store.Revision(kv.ModRevision),
+		Lease:    store.LeaseID(kv.Lease),
+	}
+}
+
+func revision(h *pb.ResponseHeader) store.Revision { return store.Revision(h.GetRevision()) }
+
+func getOp(get *pb.RangeRequest) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: get}}
+}

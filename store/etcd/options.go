@@ -1,0 +1,57 @@
+package etcd
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/metacache/metacache/store"
+)
+
+const defaultTimeout = 5 * time.Second
+
+// defaultLimits are etcd's defaults, less room for the header that the server
+// adds to a request before it measures it.
+var defaultLimits = store.Limits{MaxOps: 128, MaxBytes: 1536<<10 - 1<<10}
+
+// An Option configures [New].
+type Option struct{ apply func(*Store) error }
+
+// WithLimits describes a cluster whose limits are not etcd's defaults. MaxOps
+// is its --max-txn-ops, and MaxBytes is 1 KiB less than its
+// --max-request-bytes. The defaults are 128 operations and 1,535 KiB.
+func WithLimits(limits store.Limits) Option {
+	return Option{func(s *Store) error {
+		if limits.MaxOps <= 0 || limits.MaxBytes <= 0 {
+			return fmt.Errorf("WithLimits: MaxOps (%d) and MaxBytes (%d) must be positive", limits.MaxOps, limits.MaxBytes)
+		}
+		s.limits = limits
+		return nil
+	}}
+}
+
+// WithLogger sets where the store reports broken watches and outdated servers.
+// By default it logs nothing.
+func WithLogger(log *slog.Logger) Option {
+	return Option{func(s *Store) error {
+		if log == nil {
+			return errors.New("WithLogger: the logger is nil")
+		}
+		s.log = log
+		return nil
+	}}
+}
+
+// WithTimeout sets how long a call waits for a cluster that does not answer.
+// The default is 5 s. A large read may take longer, if the cluster goes on
+// answering small ones.
+func WithTimeout(d time.Duration) Option {
+	return Option{func(s *Store) error {
+		if d <= 0 {
+			return fmt.Errorf("WithTimeout: %v is not positive", d)
+		}
+		s.timeout = d
+		return nil
+	}}
+}

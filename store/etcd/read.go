@@ -1,0 +1,158 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/grpc"
+
+	"github.com/metacache/metacache/store"
+)
+
+const (
+	// pageBytes bounds the keys and values of a page, unless it has only one key.
+	pageBytes = 4 << 20
+	// replyBytes is the size of reply that a read aims for. etcd limits replies
+	// only by their number of keys, so this is met by estimate.
+	replyBytes = 8 << 20
+)
+
+// boundedReply refuses a reply for which the estimate was far off, before it
+// is received. The read then asks for fewer keys.
+var boundedReply = grpc.MaxCallRecvMsgSize(4 * replyBytes)
+
+// errStopped says that the consumer of a read wants no more pages.
+var errStopped = errors.New("read was stopped")
+
+// Read implements [store.Store]. A page holds at most 4 MiB, or one key.
+func (s *Store) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
+	return func(yield func(store.Page, error) bool) {
+		err := s.invalid
+		if err == nil {
+			err = req.Validate()
+		}
+		if err != nil {
+			yield(store.Page{}, err)
+			return
+		}
+		err = s.read(ctx, req, func(p store.Page) bool { return yield(p, nil) })
+		if err != nil && !errors.Is(err, errStopped) {
+			yield(store.Page{}, fmt.Errorf("etcd: read: %w", err))
+		}
+	}
+}
+
+// A reader is one read under way.
+type reader struct {
+	store    *Store
+	keysOnly bool
+	rev      store.Revision // zero until the request or the first reply fixes it
+	yield    func(store.Page) bool
+	yielded  bool
+}
+
+func (s *Store) read(ctx context.Context, req store.ReadRequest, yield func(store.Page) bool) error {
+	r := reader{store: s, keysOnly: req.KeysOnly, rev: req.Revision, yield: yield}
+	batch := s.limits.MaxOps
+	for ranges := req.Ranges; len(ranges) > 0; {
+		n, err := 1, error(nil)
+		if ranges[0].Prefix {
+			err = r.scan(ctx, ranges[0])
+		} else {
+			n = leadingKeys(ranges, batch, s.limits.MaxBytes)
+			err = r.getKeys(ctx, ranges[:n])
+		}
+		if n > 1 && errors.Is(err, store.ErrTooLarge) {
+			batch = max(n/8, 1)
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		ranges = ranges[n:]
+	}
+	if !r.yielded {
+		yield(store.Page{Revision: r.rev})
+	}
+	return nil
+}
+
+// leadingKeys counts the single keys at the start of ranges that fit in one
+// transaction. The first range must be one.
+func leadingKeys(ranges []store.Range, maxOps, maxBytes int) int {
+	const opBytes = 32
+	for n, r := range ranges {
+		maxBytes -= len(r.Key) + opBytes
+		if n > 0 && (r.Prefix || n == maxOps || maxBytes < 0) {
+			return n
+		}
+	}
+	return len(ranges)
+}
+
+func (r *reader) request(key, end []byte) *pb.RangeRequest {
+	return &pb.RangeRequest{Key: key, RangeEnd: end, Revision: int64(r.rev), KeysOnly: r.keysOnly}
+}
+
+// pin fixes the read's revision. A header has the store's current revision,
+// which is the one read only if the request named none.
+func (r *reader) pin(h *pb.ResponseHeader) {
+	if r.rev == 0 {
+		r.rev = revision(h)
+	}
+}
+
+// getKeys reads single keys in one round trip.
+func (r *reader) getKeys(ctx context.Context, keys []store.Range) error {
+	if len(keys) == 1 {
+		resp, err := r.store.get(ctx, r.request(bounds(keys[0])))
+		if err != nil {
+			return err
+		}
+		r.pin(resp.Header)
+		return r.emit(resp.Kvs)
+	}
+	req := &pb.TxnRequest{Success: make([]*pb.RequestOp, len(keys))}
+	for i, key := range keys {
+		req.Success[i] = getOp(r.request(bounds(key)))
+	}
+	resp, err := r.store.readTxn(ctx, req, []byte(keys[0].Key), boundedReply)
+	if err != nil {
+		return err
+	}
+	r.pin(resp.Header)
+	kvs := make([]*mvccpb.KeyValue, 0, len(keys))
+	for _, op := range resp.Responses {
+		kvs = append(kvs, op.GetResponseRange().GetKvs()...)
+	}
+	return r.emit(kvs)
+}
+
+// emit yields kvs, in as many pages as their size requires.
+func (r *reader) emit(kvs []*mvccpb.KeyValue) error {
+	for len(kvs) > 0 {
+		n := 1
+		for size := weight(kvs[0]); n < len(kvs); n++ {
+			if size += weight(kvs[n]); size > pageBytes {
+				break
+			}
+		}
+		page := store.Page{Revision: r.rev, KVs: make([]store.KeyValue, n)}
+		for i, kv := range kvs[:n] {
+			page.KVs[i] = keyValue(kv)
+		}
+		r.yielded = true
+		if !r.yield(page) {
+			return errStopped
+		}
+		kvs = kvs[n:]
+	}
+	return nil
+}
+
+// weight is about the size of kv in a reply.
+func weight(kv *mvccpb.KeyValue) int { return len(kv.Key) + len(kv.Value) + 32 }

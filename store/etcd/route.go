@@ -1,0 +1,115 @@
+package etcd
+
+import (
+	"context"
+	"math"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+)
+
+// maxDetours is how many members in a row an attempt may decline before it
+// settles for one that it would rather avoid.
+const maxDetours = 12
+
+var (
+	errDetour = status.Error(codes.Unavailable, "metacache: passing over this member")
+
+	waitForReady = grpc.WaitForReady(true)
+	anySend      = grpc.MaxCallSendMsgSize(math.MaxInt32)
+	anyReceive   = grpc.MaxCallRecvMsgSize(math.MaxInt32)
+)
+
+// A route tracks which members are working on the attempts of one call.
+type route struct {
+	health *health
+
+	mu   sync.Mutex
+	busy []*attempt // in the order in which they were sent
+}
+
+// An attempt is one try at a call.
+//
+// clientv3 deals requests to members in turn, and offers no way to choose. But
+// gRPC asks a request's credentials for metadata once it has picked a
+// connection and before it sends anything. An attempt poses as credentials to
+// learn which member was picked, and to decline it at no cost.
+type attempt struct {
+	route  *route
+	choosy bool   // decline suspects, or all but prefer if that is set
+	prefer string // a member's address
+
+	addr     string // the member that took the attempt, if any did
+	declined bool
+}
+
+// options returns the call options that every request of a must carry.
+func (a *attempt) options(more ...grpc.CallOption) []grpc.CallOption {
+	opts := make([]grpc.CallOption, 0, 4+len(more))
+	return append(append(opts, waitForReady, anySend, anyReceive, grpc.PerRPCCredentials(a)), more...)
+}
+
+// GetRequestMetadata implements gRPC's credentials.PerRPCCredentials.
+func (a *attempt) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
+	p, ok := peer.FromContext(ctx)
+	if !ok || p.Addr == nil {
+		return nil, nil
+	}
+	addr := p.Addr.String()
+	unwanted := addr != a.prefer && (a.prefer != "" || a.route.health.suspected(addr))
+	if a.choosy && unwanted || !a.take(addr) {
+		a.declined = true
+		return nil, errDetour
+	}
+	return nil, nil
+}
+
+// RequireTransportSecurity implements gRPC's credentials.PerRPCCredentials.
+func (a *attempt) RequireTransportSecurity() bool { return false }
+
+// take notes that the member at addr is working on a, unless it has another
+// attempt of the same call already.
+func (a *attempt) take(addr string) bool {
+	r := a.route
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if slices.ContainsFunc(r.busy, func(b *attempt) bool { return b != a && b.addr == addr }) {
+		return false
+	}
+	if a.addr == "" {
+		r.busy = append(r.busy, a)
+	}
+	a.addr = addr
+	return true
+}
+
+// leave notes that a is over, and returns the members that it overtook.
+func (a *attempt) leave() (overtaken []string) {
+	r := a.route
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i := slices.Index(r.busy, a)
+	if i < 0 {
+		return nil
+	}
+	for _, b := range r.busy[:i] {
+		overtaken = append(overtaken, b.addr)
+	}
+	r.busy = slices.Delete(r.busy, i, i+1)
+	return overtaken
+}
+
+// members returns the addresses of the members that are at work.
+func (r *route) members() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	addrs := make([]string, len(r.busy))
+	for i, a := range r.busy {
+		addrs[i] = a.addr
+	}
+	return addrs
+}

@@ -1,0 +1,82 @@
+package etcd
+
+import (
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/metacache/metacache/store"
+)
+
+// encodeTxn translates a valid txn. On success it runs the deletes, the puts
+// and the stats, in that order.
+//
+// On failure it reads the key of each guard, to tell which ones failed. Those
+// reads also make a txn of guards alone linearizable: etcd answers one that has
+// no operation in either branch from local state.
+func encodeTxn(txn store.Txn) *pb.TxnRequest {
+	req := &pb.TxnRequest{Success: make([]*pb.RequestOp, 0, len(txn.Deletes)+len(txn.Puts)+len(txn.Stats))}
+	for _, g := range txn.Guards {
+		req.Compare = append(req.Compare, encodeGuard(g))
+		req.Failure = append(req.Failure, statOp(g.Key))
+	}
+	for _, d := range txn.Deletes {
+		key, end := bounds(d)
+		del := &pb.DeleteRangeRequest{Key: key, RangeEnd: end}
+		req.Success = append(req.Success, &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: del}})
+	}
+	for _, p := range txn.Puts {
+		put := &pb.PutRequest{Key: []byte(p.Key), Value: p.Value, Lease: int64(p.Lease)}
+		req.Success = append(req.Success, &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: put}})
+	}
+	for _, key := range txn.Stats {
+		req.Success = append(req.Success, statOp(key))
+	}
+	return req
+}
+
+// encodeGuard relies on etcd giving an absent key the revision zero.
+func encodeGuard(g store.Guard) *pb.Compare {
+	c := &pb.Compare{Key: []byte(g.Key), Result: pb.Compare_EQUAL, Target: pb.Compare_CREATE}
+	switch g.Condition {
+	case store.Absent:
+		c.TargetUnion = &pb.Compare_CreateRevision{}
+	case store.Present:
+		c.Result, c.TargetUnion = pb.Compare_GREATER, &pb.Compare_CreateRevision{}
+	case store.CreatedAt:
+		c.TargetUnion = &pb.Compare_CreateRevision{CreateRevision: int64(g.Revision)}
+	case store.ModifiedAt:
+		c.Target, c.TargetUnion = pb.Compare_MOD, &pb.Compare_ModRevision{ModRevision: int64(g.Revision)}
+	}
+	return c
+}
+
+func statOp(key string) *pb.RequestOp {
+	return getOp(&pb.RangeRequest{Key: []byte(key), KeysOnly: true})
+}
+
+func decodeStat(key string, op *pb.ResponseOp) store.KeyValue {
+	kvs := op.GetResponseRange().GetKvs()
+	if len(kvs) == 0 {
+		return store.KeyValue{}
+	}
+	return store.KeyValue{Key: key, Created: store.Revision(kvs[0].CreateRevision), Modified: store.Revision(kvs[0].ModRevision)}
+}
+
+func decodeTxn(txn store.Txn, resp *pb.TxnResponse) (store.Result, error) {
+	if !resp.Succeeded {
+		conflict := &store.ConflictError{Revision: revision(resp.Header)}
+		for i, g := range txn.Guards {
+			if !g.Holds(decodeStat(g.Key, resp.Responses[i])) {
+				conflict.Failed = append(conflict.Failed, i)
+			}
+		}
+		return store.Result{}, conflict
+	}
+	result := store.Result{Revision: revision(resp.Header)}
+	for _, op := range resp.Responses[:len(txn.Deletes)] {
+		result.Deleted += op.GetResponseDeleteRange().GetDeleted()
+	}
+	for i, op := range resp.Responses[len(txn.Deletes)+len(txn.Puts):] {
+		result.Stats = append(result.Stats, decodeStat(txn.Stats[i], op))
+	}
+	return result, nil
+}
