@@ -1,0 +1,92 @@
+package testbed
+
+import (
+	"context"
+	"errors"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/metacache/metacache/internal/proxy"
+	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd"
+	"github.com/metacache/metacache/store/etcd/embedded"
+	"github.com/metacache/metacache/store/storetest"
+)
+
+// patience bounds each thing that is asked of a server.
+const patience = time.Minute
+
+// Etcd returns a Bed on an etcd server that lives as long as the test.
+func Etcd(t testing.TB) *Bed {
+	t.Helper()
+	s := &etcdServer{t: t, root: t.TempDir()}
+	s.start(s.newDir())
+	t.Cleanup(func() { assert.NoError(t, s.current.Close()) })
+	s.admin, _ = s.dial()
+	return newBed(t, s, etcd.New(s.admin))
+}
+
+// An etcdServer puts a proxy before every client, Direct's too, so that a
+// restore can lead them all to another server.
+type etcdServer struct {
+	t       testing.TB
+	root    string // holds every data directory and backup
+	current *embedded.Server
+	dir     string // current's data
+	admin   *clientv3.Client
+	proxies []*proxy.Proxy
+}
+
+func (s *etcdServer) newDir() string {
+	dir, err := os.MkdirTemp(s.root, "")
+	require.NoError(s.t, err)
+	return dir
+}
+
+// start makes a server on dir the current one.
+func (s *etcdServer) start(dir string) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	srv, err := embedded.Start(ctx, embedded.WithoutFsync(), embedded.WithDir(dir))
+	require.NoError(s.t, err)
+	s.current, s.dir = srv, dir
+}
+
+func (s *etcdServer) dial() (*clientv3.Client, *proxy.Proxy) {
+	p, err := proxy.New(s.current.Endpoints()[0])
+	require.NoError(s.t, err)
+	s.t.Cleanup(p.Close)
+	s.proxies = append(s.proxies, p)
+	client, err := etcd.Dial(clientv3.Config{Endpoints: []string{p.Addr()}})
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { client.Close() })
+	return client, p
+}
+
+func (s *etcdServer) connect() *Link {
+	client, p := s.dial()
+	st := etcd.New(client)
+	return &Link{Store: storetest.Wrap(st), inner: st, wire: p}
+}
+
+func (s *etcdServer) compact(rev store.Revision) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	_, err := s.admin.Compact(ctx, int64(rev), clientv3.WithCompactPhysical())
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		return nil
+	}
+	return err
+}
+
+func (s *etcdServer) restart([]*Link) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	require.NoError(s.t, s.current.Restart(ctx))
+}
