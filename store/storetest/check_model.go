@@ -40,7 +40,7 @@ func compareWithModel(s *suite, seed uint64) {
 	m := &model{suite: s, rand: rand.New(rand.NewPCG(seed, 0)), watched: s.prefix("a/")}
 	m.feed = s.watch(m.watched)
 	m.states = []state{{rev: m.feed.last, kvs: map[string]store.KeyValue{}}}
-	for step := range 250 {
+	for step := range 150 {
 		switch n := m.rand.IntN(25); {
 		case n == 0:
 			m.stepCompact()

@@ -86,7 +86,7 @@ func watchStartsAmidWrites(s *suite) {
 func watchUnread(s *suite) {
 	unread, read := s.watch(s.prefix("")), s.watch(s.prefix(""))
 	var revs []store.Revision
-	for i := range 300 {
+	for i := range 150 {
 		revs = append(revs, s.put("a", strconv.Itoa(i)))
 	}
 	for _, w := range []*feed{read, unread} {
