@@ -127,3 +127,9 @@ func (b *Budget) dequeue(t *Ticket) {
 	t.recent = nil
 	b.windowBytes -= t.charge
 }
+
+// Charge returns what t counts for: at least its entry's size.
+func (t *Ticket) Charge() int64 { return t.charge }
+
+// Limit returns the most that the entries may be charged.
+func (b *Budget) Limit() int64 { return b.limit }

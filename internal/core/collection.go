@@ -16,6 +16,8 @@ type collection interface {
 	resetLocked()
 	closeLocked()
 	statsLocked() CollectionStats
+	// checkLocked returns what the collection is charged, or a broken invariant.
+	checkLocked(h *Head) (int64, error)
 }
 
 // attachLocked starts routing events to c. The caller has the turn, so c cannot

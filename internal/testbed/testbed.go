@@ -106,16 +106,17 @@ func (b *Bed) settle() {
 // Put writes a key through Direct.
 func (b *Bed) Put(key, value string) store.Revision {
 	b.t.Helper()
-	return b.commit(store.Txn{Puts: []store.Put{{Key: key, Value: []byte(value)}}})
+	return b.Commit(store.Txn{Puts: []store.Put{{Key: key, Value: []byte(value)}}})
 }
 
 // Delete deletes a key through Direct.
 func (b *Bed) Delete(key string) store.Revision {
 	b.t.Helper()
-	return b.commit(store.Txn{Deletes: []store.Range{{Key: key}}})
+	return b.Commit(store.Txn{Deletes: []store.Range{{Key: key}}})
 }
 
-func (b *Bed) commit(txn store.Txn) store.Revision {
+// Commit commits txn through Direct.
+func (b *Bed) Commit(txn store.Txn) store.Revision {
 	b.t.Helper()
 	res, err := b.Direct.Commit(context.Background(), txn)
 	require.NoError(b.t, err)

@@ -1,0 +1,12 @@
+package cache
+
+import "sync"
+
+// Check returns an error if c breaks a structural invariant.
+func (c *Cache) Check() error { return c.state.Check() }
+
+// Mutex returns the lock that guards all mutation.
+func (c *Cache) Mutex() *sync.Mutex { return &c.state.Mu }
+
+// Registered returns how many keys are being loaded, written or waited for.
+func (m *Map[T]) Registered() int { return m.core.Registered() }

@@ -1,0 +1,47 @@
+package testbed
+
+import (
+	"context"
+	"os"
+	"sync/atomic"
+
+	"github.com/metacache/metacache/store/storetest"
+)
+
+// Go starts fn, and returns a function that waits for its results.
+func Go[T any](fn func() (T, error)) func() (T, error) {
+	var v T
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		v, err = fn()
+	}()
+	return func() (T, error) {
+		<-done
+		return v, err
+	}
+}
+
+// IsLoad matches reads of values, as against a cache's confirmations.
+func IsLoad(call storetest.Call) bool { return len(call.Read.Ranges) > 0 && !call.Read.KeysOnly }
+
+// CountLoads returns a function that says how many loads st has begun since.
+func CountLoads(st *storetest.Faulty) func() int {
+	var n atomic.Int64
+	st.Intercept(func(_ context.Context, call storetest.Call) error {
+		if call.Point == storetest.BeforeRead && IsLoad(call) {
+			n.Add(1)
+		}
+		return nil
+	})
+	return func() int { return int(n.Load()) }
+}
+
+// Size returns the size of a scale check: full if METACACHE_FULL is set.
+func Size(small, full int) int {
+	if os.Getenv("METACACHE_FULL") != "" {
+		return full
+	}
+	return small
+}
