@@ -15,8 +15,6 @@ type link struct {
 	target string
 	ctx    context.Context
 	cancel context.CancelFunc
-
-	lostReply bool // guarded by proxy.mu
 }
 
 // A chunk is the result of one read. With no data it is the end of the stream.
@@ -90,10 +88,8 @@ func (l *link) hold(c chunk, reply bool) bool {
 	for l.ctx.Err() == nil {
 		l.proxy.mu.Lock()
 		f, changed := l.proxy.faults, l.proxy.changed
-		l.lostReply = l.lostReply || reply && f.dropReplies
-		lost := reply && l.lostReply
 		l.proxy.mu.Unlock()
-		if lost {
+		if reply && f.dropReplies {
 			return false
 		}
 		var due <-chan time.Time

@@ -64,16 +64,14 @@ func (p *Proxy) DropReplies() { p.change(func() { p.faults.dropReplies = true })
 // Delay adds d to the latency of each direction.
 func (p *Proxy) Delay(d time.Duration) { p.change(func() { p.faults.delay = d }) }
 
-// Heal ends all faults. It drops the connections that have lost a reply, since
-// their streams have a gap.
+// Heal ends all faults. After DropReplies it drops every connection, since any
+// may have a gap in its stream.
 func (p *Proxy) Heal() {
 	p.change(func() {
-		p.faults = faults{}
-		for l := range p.links {
-			if l.lostReply {
-				l.drop()
-			}
+		if p.faults.dropReplies {
+			p.dropAllLocked()
 		}
+		p.faults = faults{}
 	})
 }
 

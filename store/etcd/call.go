@@ -77,7 +77,7 @@ func ask[T any](ctx context.Context, s *Store, req request[T]) (T, error) {
 func (c *call[T]) persist(prefer string) {
 	s := c.store
 	pause := backoff.Backoff{Min: 5 * time.Millisecond, Max: 250 * time.Millisecond}
-	for detours := 0; c.ctx.Err() == nil; {
+	for detours := 0; c.ctx.Err() == nil && s.client.Ctx().Err() == nil; {
 		a := &attempt{route: &c.route, choosy: detours < maxDetours, prefer: prefer}
 		start := time.Now()
 		value, err := c.try(c.ctx, a)
@@ -154,6 +154,9 @@ func (c *call[T]) supervise(start time.Time) {
 		s.redial()
 		select {
 		case <-c.ctx.Done():
+			return
+		case <-s.client.Ctx().Done(): // clientv3 would go on retrying for seconds
+			c.end()
 			return
 		case <-redial.C:
 		case <-alive:

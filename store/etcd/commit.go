@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -46,12 +47,15 @@ func (s *Store) writeTxn(ctx context.Context, req *pb.TxnRequest) (*pb.TxnRespon
 		if !inDoubt {
 			return resp, err
 		}
-		doubt = err
+		doubt, a.declined = err, false
 		return nil, errInDoubt
 	}})
+	deadline, bounded := ctx.Deadline()
 	switch {
 	case doubt == nil:
 		return resp, err
+	case bounded && !time.Now().Before(deadline): // the server may notice before ctx does
+		return nil, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, context.DeadlineExceeded)
 	case errors.Is(err, errInDoubt):
 		return nil, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, rpctypes.Error(doubt))
 	case errors.Is(err, store.ErrUnavailable):

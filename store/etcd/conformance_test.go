@@ -23,5 +23,6 @@ func backend(client *clientv3.Client) storetest.Backend {
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	storetest.Run(t, func(t *testing.T) storetest.Backend { return backend(dial(t, serve(t).Endpoint())) })
+	m := serve(t)
+	storetest.Run(t, func(t *testing.T) storetest.Backend { return backend(dial(t, m.Endpoint())) })
 }

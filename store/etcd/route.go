@@ -61,8 +61,7 @@ func (a *attempt) GetRequestMetadata(ctx context.Context, _ ...string) (map[stri
 	}
 	addr := p.Addr.String()
 	unwanted := addr != a.prefer && (a.prefer != "" || a.route.health.suspected(addr))
-	if a.choosy && unwanted || !a.take(addr) {
-		a.declined = true
+	if a.declined = a.choosy && unwanted || !a.take(addr); a.declined {
 		return nil, errDetour
 	}
 	return nil, nil
