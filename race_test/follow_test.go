@@ -14,6 +14,7 @@ import (
 )
 
 func TestW1_AnIdleStoreIsNeverStale(t *testing.T) {
+	t.Parallel()
 	run := func(t *testing.T, b *testbed.Bed, bound time.Duration) {
 		ctx := deadline(t)
 		c, m := openMap(t, b.Store, cache.String(), cache.WithMaxStaleness(bound))
@@ -35,7 +36,6 @@ func TestW1_AnIdleStoreIsNeverStale(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) { run(t, testbed.Memory(t), 5*time.Second) })
 	})
 	t.Run("etcd", func(t *testing.T) {
-		t.Parallel()
 		run(t, testbed.Etcd(t), 5*time.Second)
 	})
 }

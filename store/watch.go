@@ -17,7 +17,7 @@ type Watcher interface {
 	//
 	// A watcher that nobody reads holds bounded memory and stalls no writer.
 	//
-	// Any error is final, and later calls return it again. It is ErrClosed
+	// The first error is final: later calls return it again. It is ErrClosed
 	// after Close, ErrRestored if the watcher can prove that the store has lost
 	// history that it yielded, and ErrCompacted if it cannot prove that the
 	// store continues that history. A refusal, such as a lost permission, is

@@ -78,10 +78,10 @@ func (s *State) advanceLocked(next Head, updates []update) {
 	for _, u := range updates {
 		u.installLocked(&next)
 	}
+	s.budget.Trim() // first, so that no published state is over the budget
 	s.high = max(s.high, next.Revision)
 	s.publishLocked(next)
 	for _, u := range updates {
 		u.settleLocked()
 	}
-	s.budget.Trim()
 }
