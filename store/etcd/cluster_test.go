@@ -2,6 +2,8 @@ package etcd_test
 
 import (
 	"context"
+	"log/slog"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -88,4 +90,38 @@ func TestGuardsAloneAreLinearizable(t *testing.T) {
 	guard := store.Txn{Guards: []store.Guard{{Key: "k", Condition: store.Absent}}}
 	_, err = etcd.New(client, etcd.WithTimeout(500*time.Millisecond)).Commit(t.Context(), guard)
 	require.ErrorIs(t, err, store.ErrUnavailable)
+}
+
+func TestW3_LeaderlessMemberGivesNoWatchAndTakesNoWrite(t *testing.T) {
+	t.Parallel()
+	c := cluster(t)
+	client := dial(t, c[0].Endpoint())
+	logged := make(chan struct{})
+	var once sync.Once
+	log := slog.New(slog.NewTextHandler(writerFunc(func() { once.Do(func() { close(logged) }) }), nil))
+	w := watch(t, etcd.New(client, etcd.WithLogger(log)))
+	ended := make(chan error, 1)
+	go func() {
+		_, err := w.Next()
+		ended <- err
+	}()
+	c[1].Stop()
+	c[2].Stop()
+	select {
+	case <-logged: // the member has ended the stream
+	case err := <-ended:
+		t.Fatalf("the watch was not interrupted: %v", err)
+	}
+	_, err := etcd.New(client, etcd.WithTimeout(500*time.Millisecond)).Commit(t.Context(), putTxn("p/a", "1"))
+	require.ErrorIs(t, err, store.ErrUnavailable)
+	require.ErrorContains(t, err, "no leader")
+	w.Close()
+	require.ErrorIs(t, <-ended, store.ErrClosed)
+}
+
+type writerFunc func()
+
+func (f writerFunc) Write(p []byte) (int, error) {
+	f()
+	return len(p), nil
 }

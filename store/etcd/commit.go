@@ -4,15 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/peer"
 
 	"github.com/metacache/metacache/store"
 )
+
+// maxLonePut is the largest value that is written without a transaction. The
+// reply then carries the previous value, which is likely to be as large.
+const maxLonePut = 16 << 10
 
 // Commit implements [store.Store].
 func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Result, error) {
@@ -22,81 +22,46 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Result, error)
 	if err := txn.Validate(s.limits); err != nil {
 		return store.Result{}, err
 	}
-	req := encodeTxn(txn)
+	result, err := s.commit(ctx, txn)
+	if err != nil && !errors.Is(err, store.ErrConflict) {
+		err = fmt.Errorf("etcd: commit: %w", err)
+	}
+	return result, err
+}
+
+func (s *Store) commit(ctx context.Context, txn store.Txn) (store.Result, error) {
 	var resp *pb.TxnResponse
 	var err error
-	if len(txn.Puts)+len(txn.Deletes) == 0 {
-		resp, err = s.readTxn(ctx, req, nil)
-	} else {
-		resp, err = s.writeTxn(ctx, req)
+	switch {
+	case isLonePut(txn):
+		return s.put(ctx, txn.Puts[0])
+	case len(txn.Puts)+len(txn.Deletes) == 0:
+		resp, err = s.readTxn(ctx, encodeTxn(txn), nil)
+	default:
+		resp, err = write(ctx, s, s.kv.Txn, encodeTxn(txn))
 	}
 	if err != nil {
-		return store.Result{}, fmt.Errorf("etcd: commit: %w", err)
+		return store.Result{}, err
 	}
 	return decodeTxn(txn, resp)
 }
 
-// errInDoubt ends the call of a write that may have been applied.
-var errInDoubt = errors.New("write is in doubt")
-
-// writeTxn sends req until etcd may have applied it, and then never again.
-func (s *Store) writeTxn(ctx context.Context, req *pb.TxnRequest) (*pb.TxnResponse, error) {
-	var doubt error
-	resp, err := ask(ctx, s, request[*pb.TxnResponse]{try: func(ctx context.Context, a *attempt) (*pb.TxnResponse, error) {
-		resp, inDoubt, err := s.sendOnce(ctx, a, req)
-		if !inDoubt {
-			return resp, err
-		}
-		doubt, a.declined = err, false
-		return nil, errInDoubt
-	}})
-	deadline, bounded := ctx.Deadline()
-	switch {
-	case doubt == nil:
-		return resp, err
-	case bounded && !time.Now().Before(deadline): // the server may notice before ctx does
-		return nil, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, context.DeadlineExceeded)
-	case errors.Is(err, errInDoubt):
-		return nil, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, rpctypes.Error(doubt))
-	case errors.Is(err, store.ErrUnavailable):
-		return nil, fmt.Errorf("%w: no reply within %v", store.ErrUnknownOutcome, s.timeout)
-	case errors.Is(err, store.ErrClosed): // which callers take to mean that nothing was sent
-		return nil, fmt.Errorf("%w: the client was closed", store.ErrUnknownOutcome)
-	}
-	return nil, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, err)
+// isLonePut reports whether txn only puts a small value and describes its key.
+func isLonePut(txn store.Txn) bool {
+	return len(txn.Guards)+len(txn.Deletes) == 0 && len(txn.Puts) == 1 && len(txn.Stats) == 1 &&
+		txn.Stats[0] == txn.Puts[0].Key && len(txn.Puts[0].Value) <= maxLonePut
 }
 
-// sendOnce makes one attempt at req. If that fails, inDoubt reports whether
-// req may have been applied.
-//
-// The connection's interceptor, which cannot be bypassed, sends a request again
-// if the server answers DeadlineExceeded or Canceled, unless the context has
-// ended. gRPC reports the end of each transmission before the interceptor sees
-// it, so that is where the context is ended. A transmission that was refused
-// for its token is left to the interceptor, which logs in and resends.
-func (s *Store) sendOnce(ctx context.Context, a *attempt, req *pb.TxnRequest) (resp *pb.TxnResponse, inDoubt bool, err error) {
-	ctx, forbidResend := context.WithCancel(ctx)
-	defer forbidResend()
-	var to peer.Peer // set only if the transmission got a stream to travel on
-	var doubt error
-	finished := func(err error) {
-		sent := to.Addr != nil
-		to = peer.Peer{}
-		switch {
-		case !sent || inDoubt:
-		case err == nil:
-			inDoubt = true // should an interceptor lose the reply
-		case !definite(err):
-			inDoubt, doubt = true, err
-			forbidResend()
-		}
+// put commits a lone put as a plain one, which costs etcd less than a transaction.
+func (s *Store) put(ctx context.Context, p store.Put) (store.Result, error) {
+	resp, err := write(ctx, s, s.kv.Put, &pb.PutRequest{Key: []byte(p.Key), Value: p.Value, Lease: int64(p.Lease), PrevKv: true})
+	if err != nil {
+		return store.Result{}, err
 	}
-	resp, err = s.kv.Txn(ctx, req, a.options(grpc.Peer(&to), grpc.OnFinish(finished))...)
-	switch {
-	case err == nil:
-		return resp, false, nil
-	case doubt != nil:
-		return nil, true, doubt
+	rev := revision(resp.Header)
+	stat := store.KeyValue{Key: p.Key, Created: rev, Modified: rev}
+	if resp.PrevKv != nil {
+		stat.Created = store.Revision(resp.PrevKv.CreateRevision)
 	}
-	return nil, inDoubt, err
+	return store.Result{Revision: rev, Stats: []store.KeyValue{stat}}, nil
 }

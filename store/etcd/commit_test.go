@@ -31,14 +31,15 @@ func TestCommitIsNotResent(t *testing.T) {
 	t.Parallel()
 	var failure atomic.Pointer[error] // replaces the next reply
 	var applied atomic.Int32
-	client := dial(t, serve(t, onUnary(pb.KV_Txn_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+	fail := func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		resp, err := handle(ctx, req)
 		applied.Add(1)
 		if f := failure.Swap(nil); f != nil {
 			return nil, *f
 		}
 		return resp, err
-	})).Endpoint())
+	}
+	client := dial(t, serve(t, onUnary(pb.KV_Txn_FullMethodName, fail), onUnary(pb.KV_Put_FullMethodName, fail)).Endpoint())
 
 	failure.Store(&rpctypes.ErrGRPCDeadlineExceeded)
 	_, err := client.Txn(t.Context()).Then(clientv3.OpPut("p/a", "1")).Commit()
@@ -46,11 +47,13 @@ func TestCommitIsNotResent(t *testing.T) {
 	require.EqualValues(t, 2, applied.Swap(0), "clientv3 resends")
 
 	for _, f := range []error{rpctypes.ErrGRPCDeadlineExceeded, rpctypes.ErrGRPCCanceled, rpctypes.ErrGRPCTimeout, rpctypes.ErrGRPCNoSpace, errors.New("new")} {
-		failure.Store(&f)
-		_, err = etcd.New(client).Commit(t.Context(), putTxn("p/a", "1"))
-		requireUnknown(t, err)
-		require.ErrorContains(t, err, rpctypes.ErrorDesc(f))
-		require.EqualValues(t, 1, applied.Swap(0), f)
+		for _, stats := range [][]string{nil, {"p/a"}} { // a transaction, and a lone put
+			failure.Store(&f)
+			_, err = etcd.New(client).Commit(t.Context(), store.Txn{Puts: []store.Put{{Key: "p/a"}}, Stats: stats})
+			requireUnknown(t, err)
+			require.ErrorContains(t, err, rpctypes.ErrorDesc(f))
+			require.EqualValues(t, 1, applied.Swap(0), f)
+		}
 	}
 }
 
@@ -155,4 +158,18 @@ func TestRevokeWhoseReplyIsLostSucceeds(t *testing.T) {
 	require.NoError(t, err)
 	_, err = s.Lease(t.Context(), store.LeaseRequest{Op: store.Revoke, ID: lease.ID})
 	require.NoError(t, err)
+}
+
+func TestLonePutDescribesItsKey(t *testing.T) {
+	t.Parallel()
+	s := direct(t, serve(t))
+	txn := store.Txn{Puts: []store.Put{{Key: "p/a"}}, Stats: []string{"p/a"}}
+	for rev := store.Revision(2); rev <= 4; rev++ {
+		result, err := s.Commit(t.Context(), txn)
+		require.NoError(t, err)
+		require.Equal(t, store.Result{Revision: rev, Stats: []store.KeyValue{{Key: "p/a", Created: 2, Modified: rev}}}, result)
+	}
+	txn.Puts[0].Lease = 1
+	_, err := s.Commit(t.Context(), txn)
+	require.ErrorIs(t, err, store.ErrLeaseNotFound)
 }

@@ -148,9 +148,8 @@ func (w *watcher) resume(cause error) error {
 
 // reconnect makes one attempt to resume the watch.
 //
-// The stream starts at w.rev, not after it: etcd reports no progress to a watch
-// that starts in the future, and before 3.5.18 it could lose a deletion at the
-// revision of a compaction.
+// The stream starts at w.rev, not after it: before 3.5.18, etcd could lose a
+// deletion at the revision of a compaction, if a watch started there.
 //
 // The proof comes second. In the other order a restore could fall between the
 // two; in this one it either precedes the proof or breaks the stream.

@@ -29,7 +29,6 @@ func singles(keys []string) (ranges []store.Range) {
 }
 
 func TestW9_LargeValuesComeInBoundedPages(t *testing.T) {
-	t.Parallel()
 	s := direct(t, serve(t, withoutRangeStream))
 	w := watch(t, s)
 	// Small values come first, so that the estimate of a page is far off.

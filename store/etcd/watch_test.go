@@ -32,7 +32,13 @@ func onWatch(streams *atomic.Int32, pass func(ctx context.Context, n int32, resp
 
 func TestWatchResumesDespiteGRPCBackoff(t *testing.T) {
 	t.Parallel()
-	m := serve(t)
+	var streams, replayed atomic.Int32
+	m := serve(t, onWatch(&streams, func(_ context.Context, n int32, resp *pb.WatchResponse) bool {
+		if n > 1 {
+			replayed.Add(int32(len(resp.Events)))
+		}
+		return true
+	}))
 	p, writer := link(t, m), direct(t, m)
 	never := grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: time.Hour, MaxDelay: time.Hour}})
 	client := dialWith(t, clientv3.Config{Endpoints: []string{p.Addr()}, DialOptions: []grpc.DialOption{never}})
@@ -52,6 +58,7 @@ func TestWatchResumesDespiteGRPCBackoff(t *testing.T) {
 		require.Equal(t, rev, b.Revision)
 		require.Len(t, b.Events, 1)
 	}
+	require.EqualValues(t, 3, replayed.Load(), "the stream resumes at the last revision, not after it")
 }
 
 func TestW1_IdleWatchSurvivesRestart(t *testing.T) {
