@@ -72,6 +72,12 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 	}
 	c.goroutines.Go(func() { c.follow(w) })
 	c.goroutines.Go(c.keepConfirmed)
+	if time.Since(c.fresh.last()) > cfg.maxStaleness/2 { // the opening was slow
+		if err := c.confirm(ctx); err != nil {
+			c.Close()
+			return nil, err
+		}
+	}
 	return c, nil
 }
 

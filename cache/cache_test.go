@@ -206,3 +206,38 @@ func TestP4_WaitForARevisionInTheFutureAndElsewhere(t *testing.T) {
 		require.Equal(t, want, must(got()))
 	})
 }
+
+func TestP5_NeitherASlowOpeningNorOneHungConfirmationMakesItStale(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		b.Put("/b/k", "v")
+		b.Store.Delay(storetest.BeforeWatch, 2*time.Second)
+		_, m := stringMap(t, b, cache.WithMaxStaleness(time.Second))
+		must(m.Get(t.Context(), "k"))
+		hung := b.Store.Hold(storetest.BeforeRead, nil)
+		for range 200 {
+			time.Sleep(100 * time.Millisecond)
+			require.NoError(t, errOf(m.Get(t.Context(), "k")))
+		}
+		<-hung.Reached()
+	})
+}
+
+func TestP6_GetWaitsForTheReloadOnceARestoreIsKnown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, ctx := testbed.Memory(t), t.Context()
+		b.Put("/b/k", "kept")
+		restore := b.Backup()
+		c, m := stringMap(t, b)
+		must(m.Put(ctx, "k", "lost"))
+		reload := b.Store.Hold(storetest.BeforeWatch, nil)
+		restore()
+		<-reload.Reached()
+		require.EqualValues(t, 1, c.Stats().Restores)
+		got := testbed.Go(func() (*cache.Entry[string], error) { return m.Get(ctx, "k") })
+		synctest.Wait()
+		require.Equal(t, "lost", must(m.Peek("k")).Value())
+		reload.Release()
+		require.Equal(t, "kept", must(got()).Value())
+	})
+}

@@ -85,8 +85,8 @@ func (col *collection[T]) get(ctx context.Context, op, key string) (*Entry[T], e
 	if err := col.check(key); err != nil {
 		return nil, keyError(op, key, err)
 	}
-	if col.c.state.Head().Stale {
-		return nil, keyError(op, key, col.c.staleError())
+	if err := col.c.serving(ctx); err != nil {
+		return nil, keyError(op, key, err)
 	}
 	return col.read(ctx, op, key)
 }
@@ -122,8 +122,8 @@ func (col *collection[T]) GetMany(ctx context.Context, keys ...string) ([]*Entry
 			return nil, keyError("get", key, err)
 		}
 	}
-	if h := col.c.state.Head(); h.Stale && !h.Closed {
-		return nil, fmt.Errorf("cache: get %d keys: %w", len(keys), col.c.staleError())
+	if err := col.c.serving(ctx); err != nil {
+		return nil, fmt.Errorf("cache: get %d keys: %w", len(keys), err)
 	}
 	found, err := col.source.currentMany(ctx, keys)
 	if err != nil {

@@ -53,27 +53,36 @@ func (c *Cache) confirm(ctx context.Context) error {
 	}
 }
 
-// keepConfirmed confirms the cache whenever nobody else has for a while.
+// keepConfirmed confirms the cache whenever nobody else has for a while. Its
+// confirmations may overlap, so that one that hangs does not make the cache stale.
 func (c *Cache) keepConfirmed() {
 	period := c.config.maxStaleness / confirmsPerBound
+	due := func() time.Duration { return period - time.Since(c.fresh.last()) }
 	retry := backoff.Backoff{Min: min(period, 20*time.Millisecond), Max: min(period, time.Second)}
-	timer := time.NewTimer(period)
+	timer := time.NewTimer(due())
 	defer timer.Stop()
-	for {
+	results := make(chan error, confirmsPerBound)
+	for out := 0; ; {
 		select {
-		case <-timer.C:
 		case <-c.life.Done():
 			return
-		}
-		if time.Since(c.fresh.last()) >= period {
-			if err := c.confirm(c.life); err != nil {
+		case <-timer.C:
+			if wait := due(); wait > 0 {
+				timer.Reset(wait)
+			} else if out < cap(results) {
+				out++
+				c.goroutines.Go(func() { results <- c.confirm(c.life) })
+				timer.Reset(period)
+			}
+		case err := <-results:
+			if out--; err != nil {
 				c.fresh.blame(err)
 				timer.Reset(retry.Next())
-				continue
+			} else {
+				retry.Reset()
+				timer.Reset(due())
 			}
 		}
-		retry.Reset()
-		timer.Reset(period - time.Since(c.fresh.last()))
 	}
 }
 

@@ -72,8 +72,12 @@ func (e *DecodeError) Error() string {
 	return fmt.Sprintf("cache: decode %q at revision %d: %v", e.Key, e.Modified, e.Err)
 }
 
-// Unwrap returns the cause.
-func (e *DecodeError) Unwrap() error { return e.Err }
+// Is matches what the cause does, except [ErrNotFound], which a codec might
+// return for reasons of its own: the key exists.
+func (e *DecodeError) Is(target error) bool { return target != ErrNotFound && errors.Is(e.Err, target) }
+
+// As looks for target in the cause.
+func (e *DecodeError) As(target any) bool { return errors.As(e.Err, target) }
 
 // A CommittedError says that the store committed a write, but the cache could
 // not wait until the write was readable. It matches [ErrUnknownOutcome], and

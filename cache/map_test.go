@@ -216,7 +216,7 @@ func TestP7_StoreErrorsAreNotCached(t *testing.T) {
 
 func TestABrokenValueFailsItsKeyAlone(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
-		ctx, refused := t.Context(), errors.New("refused")
+		ctx, refused := t.Context(), fmt.Errorf("refused: %w", cache.ErrNotFound)
 		c := open(t, b.Store)
 		m := newMap(t, c, "", funcCodec{func(_, value string) error {
 			if value == "panic" {
@@ -233,6 +233,8 @@ func TestABrokenValueFailsItsKeyAlone(t *testing.T) {
 				require.True(t, ok)
 				require.Equal(t, rev, broken.Modified)
 				require.ErrorContains(t, broken, cause)
+				require.NotErrorIs(t, broken, cache.ErrNotFound)
+				require.Equal(t, value == "bad", errors.Is(broken, refused))
 				m.Invalidate("k")
 			}
 			require.ErrorContains(t, errOf(m.Update(ctx, "k", func(v string) (string, error) { return v, nil })), cause)

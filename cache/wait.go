@@ -35,16 +35,20 @@ const (
 	waitEvent
 )
 
-// eventGrace is how long an event that is on its way may take before the store
-// is asked about it.
-const eventGrace = 20 * time.Millisecond
+const (
+	// eventGrace is how long an event that is on its way may take before the
+	// store is asked about it.
+	eventGrace = 20 * time.Millisecond
+	// askEvery is how often a waiter repeats its request for progress, which
+	// lapses, and which a new watch has not heard.
+	askEvery = time.Second
+)
 
 // await returns once the cache has reached a point. It fails with ErrRestored,
 // bare, if the point's epoch ends.
 func (c *Cache) await(ctx context.Context, at core.Mark, kind waitKind) error {
 	var timer *time.Timer
-	var alarm <-chan time.Time
-	var asked *watch
+	var began time.Time
 	for {
 		h := c.state.Head()
 		switch {
@@ -55,31 +59,40 @@ func (c *Cache) await(ctx context.Context, at core.Mark, kind waitKind) error {
 		case h.Reached(at.Revision):
 			return nil
 		}
-		if timer == nil && kind != waitOpenEnded {
-			limit := c.patience()
-			if kind == waitEvent {
-				limit = eventGrace
+		if timer == nil {
+			pause := eventGrace
+			if kind != waitEvent {
+				c.watch.Load().Want(at.Revision)
+				pause = askEvery
 			}
-			timer = time.NewTimer(limit)
+			began, timer = time.Now(), time.NewTimer(pause)
 			defer timer.Stop()
-			alarm = timer.C
-		}
-		if w := c.watch.Load(); w != asked && kind != waitEvent {
-			w.Want(at.Revision)
-			asked = w
 		}
 		select {
 		case <-h.Replaced:
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-alarm:
-			if kind != waitEvent {
+		case <-timer.C:
+			if kind != waitOpenEnded && time.Since(began) >= c.patience() {
 				return fmt.Errorf("%w: the watch did not reach revision %d within %v", ErrUnavailable, at.Revision, c.patience())
 			}
-			kind = waitProgress
-			timer.Reset(c.patience())
+			c.watch.Load().Want(at.Revision)
+			timer.Reset(askEvery)
 		}
 	}
+}
+
+// serving returns nil if reads that promise freshness may answer from memory.
+// After a restore it waits for the reload, since what is held is known to be false.
+func (c *Cache) serving(ctx context.Context) error {
+	switch h := c.state.Head(); {
+	case h.Serving():
+		return nil
+	case h.Stale && !h.Closed:
+		return c.staleError()
+	}
+	_, err := c.settled(ctx)
+	return err
 }
 
 // settled returns the current epoch, once the cache's entries belong to it.

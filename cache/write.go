@@ -77,7 +77,7 @@ func (col *collection[T]) Delete(ctx context.Context, key string, opts ...WriteO
 func (col *collection[T]) GetOrCreate(ctx context.Context, key string, v T, opts ...WriteOption) (e *Entry[T], created bool, err error) {
 	for {
 		e, err = col.get(ctx, "get", key)
-		if err != ErrNotFound { //nolint:errorlint // an absence is bare; a wrapped one is a codec's
+		if !errors.Is(err, ErrNotFound) {
 			return e, false, err
 		}
 		e, err = col.Create(ctx, key, v, opts...)

@@ -27,7 +27,9 @@ type Watcher interface {
 	// Want asks, without blocking, that Next yield a batch at or after rev as
 	// soon as the store has reached rev, even if nothing under the prefix has
 	// changed. The store may be far from rev yet, so a high rev must not delay
-	// the answer to a lower one, whichever was asked for first.
+	// the answer to a lower one, whichever was asked for first. A watcher may
+	// forget the request after five seconds, so a caller that still waits
+	// repeats it.
 	Want(rev Revision)
 
 	// Close ends the watch, unblocks Next, and returns once the watcher's

@@ -86,7 +86,7 @@ func (f *follower) printChanges(ctx context.Context, w store.Watcher) error {
 			if ev.Deleted {
 				op = "del"
 			}
-			fmt.Fprintf(f.out, "rev %d  %s %q  cache: %s\n", batch.Revision, op, name, served)
+			fmt.Fprintf(f.out, "rev %d  %s %q  served: %s\n", batch.Revision, op, name, served)
 		}
 	}
 }

@@ -70,11 +70,11 @@ func TestFollowPrintsChanges(t *testing.T) {
 	} {
 		_, err := client.Put(t.Context(), key, step.value)
 		require.NoError(t, err)
-		term.expect(`put "orders"  cache: ` + step.want)
+		term.expect(`put "orders"  served: ` + step.want)
 	}
 	_, err := client.Delete(t.Context(), key)
 	require.NoError(t, err)
-	term.expect(`del "orders"  cache: not found$`)
+	term.expect(`del "orders"  served: not found$`)
 
 	term.ctrlC()
 	require.Zero(t, status)
@@ -100,7 +100,7 @@ func TestFollowSurvivesOutages(t *testing.T) {
 		term.expect(`^waiting for etcd`)
 		time.Sleep(time.Minute) // of the bubble's clock: past the staleness bound
 		link.Heal()
-		term.expect(`put "a"  cache: \{Partitions:1\}$`)
+		term.expect(`put "a"  served: \{Partitions:1\}$`)
 
 		const lost = `{"partitions":2}`
 		link.Intercept(func(_ context.Context, call storetest.Call) error {
@@ -112,7 +112,7 @@ func TestFollowSurvivesOutages(t *testing.T) {
 		put("a", lost)
 		term.expect(`some changes may not be listed`)
 		put("a", `{"partitions":3}`)
-		term.expect(`put "a"  cache: \{Partitions:3\}$`)
+		term.expect(`put "a"  served: \{Partitions:3\}$`)
 	})
 }
 

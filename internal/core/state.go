@@ -27,7 +27,7 @@ type Epoch uint64
 // A Head is what a cache has published. It is immutable.
 type Head struct {
 	// Gate is the bound for Get's fast path: Stamp+1, or zero if the cache is
-	// stale or closed, so that one comparison covers all three.
+	// not serving, so that one comparison covers both.
 	Gate Stamp
 	// Stamp rises by one with each batch and reload. An entry is published once
 	// its own stamp is at most this.
@@ -49,6 +49,9 @@ type Head struct {
 
 // Reached reports whether h reflects everything up to rev in its own epoch.
 func (h *Head) Reached(rev store.Revision) bool { return !h.Lost && h.Revision >= rev }
+
+// Serving reports whether Get may answer from the entries that h publishes.
+func (h *Head) Serving() bool { return !h.Stale && !h.Lost && !h.Closed }
 
 // A State is one cache's collections and how far they have followed the store.
 type State struct {
@@ -90,7 +93,7 @@ func (s *State) Head() *Head { return s.head.Load() }
 // publishLocked makes next, an edited copy of the head, the head.
 func (s *State) publishLocked(next Head) {
 	next.Gate = next.Stamp + 1
-	if next.Stale || next.Closed {
+	if !next.Serving() {
 		next.Gate = 0
 	}
 	next.Replaced = make(chan struct{})

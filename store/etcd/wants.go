@@ -3,6 +3,7 @@ package etcd
 import (
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/metacache/metacache/store"
 )
@@ -11,6 +12,10 @@ import (
 // always among them, so forgetting one can only slow its answer.
 const maxWants = 256
 
+// wantLapse is how long a want lasts unless it is repeated.
+// A revision that nobody waits for any more is no reason to poll.
+const wantLapse = 5 * time.Second
+
 // wants holds the revisions that a watcher was asked to reach and has not.
 type wants struct {
 	// Each of these is signalled by a new want, and has one receiver.
@@ -18,11 +23,12 @@ type wants struct {
 
 	mu      sync.Mutex
 	reached store.Revision
-	revs    []store.Revision // ascending, all above reached
+	revs    []store.Revision             // ascending, all above reached
+	asked   map[store.Revision]time.Time // when each of revs last was
 }
 
 func newWants() *wants {
-	return &wants{prompt: make(chan struct{}, 1), guard: make(chan struct{}, 1)}
+	return &wants{prompt: make(chan struct{}, 1), guard: make(chan struct{}, 1), asked: map[store.Revision]time.Time{}}
 }
 
 func (w *wants) add(rev store.Revision) {
@@ -34,8 +40,9 @@ func (w *wants) add(rev store.Revision) {
 	if i, found := slices.BinarySearch(w.revs, rev); !found {
 		w.revs = slices.Insert(w.revs, i, rev)
 	}
+	w.asked[rev] = time.Now()
 	if len(w.revs) > maxWants {
-		w.revs = slices.Delete(w.revs, maxWants-1, maxWants)
+		w.forgetLocked(maxWants-1, maxWants)
 	}
 	signal(w.prompt)
 	signal(w.guard)
@@ -46,13 +53,23 @@ func (w *wants) reach(rev store.Revision) {
 	defer w.mu.Unlock()
 	w.reached = rev
 	i, _ := slices.BinarySearch(w.revs, rev+1)
-	w.revs = slices.Delete(w.revs, 0, i)
+	w.forgetLocked(0, i)
+}
+
+func (w *wants) forgetLocked(from, to int) {
+	for _, rev := range w.revs[from:to] {
+		delete(w.asked, rev)
+	}
+	w.revs = slices.Delete(w.revs, from, to)
 }
 
 // lowest returns the lowest revision wanted, or zero, and the revision reached.
 func (w *wants) lowest() (want, reached store.Revision) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	for len(w.revs) > 0 && time.Since(w.asked[w.revs[0]]) > wantLapse {
+		w.forgetLocked(0, 1)
+	}
 	if len(w.revs) == 0 {
 		return 0, w.reached
 	}
