@@ -35,6 +35,7 @@ type Cache struct {
 	confirms batcher
 	loads    batcher
 	flights  singleflight.Group
+	sessions map[*Session]core.Epoch // the live ones; guarded by State.Mu
 
 	conflicts, loadErrors atomic.Uint64
 }
@@ -61,7 +62,7 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 	if err != nil {
 		return nil, err
 	}
-	c := &Cache{st: st, prefix: prefix, config: cfg, state: core.New(cfg.maxBytes)}
+	c := &Cache{st: st, prefix: prefix, config: cfg, state: core.New(cfg.maxBytes), sessions: map[*Session]core.Epoch{}}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.confirms.init(c, 1)
 	c.loads.init(c, 2)
@@ -85,8 +86,8 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 // write up to it.
 func (c *Cache) Revision() store.Revision { return c.state.Head().Revision }
 
-// Close stops the cache and frees its collections. It returns once all of the
-// cache's goroutines have ended, and leaves the store open. Later calls fail
+// Close stops the cache, its collections and its sessions. It returns once all
+// of the cache's goroutines have ended, and leaves the store open. Later calls fail
 // with [ErrClosed]; a write already sent returns its outcome or
 // [ErrUnknownOutcome]. Close may be called more than once.
 func (c *Cache) Close() error {

@@ -15,6 +15,7 @@ type collection[T any] struct {
 	c       *Cache
 	decoder *core.Decoder[T]
 	source  source[T]
+	feed    feed[T]
 }
 
 // A source holds a collection's entries. An absent key has an entry too.
@@ -59,6 +60,10 @@ func (col *collection[T]) check(key string) error {
 	if err := col.source.usable(); err != nil {
 		return err
 	}
+	return col.checkKey(key)
+}
+
+func (col *collection[T]) checkKey(key string) error {
 	if key == "" {
 		return errEmptyKey
 	}

@@ -38,7 +38,18 @@ func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg
 		}
 		txn.Guards = append(slices.Clip(txn.Guards), g.cond)
 	}
+	for _, s := range cfg.sessions {
+		if err := s.Err(); err != nil {
+			return none, 0, err
+		}
+	}
 	res, err := c.send(ctx, txn)
+	if errors.Is(err, store.ErrLeaseNotFound) {
+		if len(cfg.sessions) == 1 && len(txn.Puts) == 1 { // so it can be no other
+			cfg.sessions[0].lose(store.ErrLeaseNotFound)
+		}
+		return none, 0, fmt.Errorf("%w: %w", ErrSessionLost, err)
+	}
 
 	if conflict, ok := errors.AsType[*store.ConflictError](err); ok {
 		c.conflicts.Add(1)

@@ -3,7 +3,8 @@
 //
 // A [Cache] follows one key prefix through one watch. Its collections give
 // typed access to parts of that prefix: a [Map] loads keys on demand and evicts
-// them under a budget.
+// them under a budget, and a [Mirror] holds all of its keys in order, for scans,
+// snapshots and indexes. Both can be watched, and written in a [Cache.Txn].
 //
 // All readers of a Cache see one prefix of the store's history. A slow load
 // never overwrites a newer value, a deleted key never comes back, a transaction
@@ -22,8 +23,8 @@
 // Readers share one decoded value. Whatever it points to, such as a slice's
 // elements or a map's, must not be changed. Update hands out a private copy.
 //
-// Codecs and key filters may run on the cache's own goroutine, where they delay
-// every change. They must not call the cache.
+// Codecs, key filters and index functions may run on the cache's own goroutine,
+// where they delay every change. They must not call the cache.
 //
 // Everything in this package is safe for concurrent use, unless it says not.
 package cache

@@ -25,6 +25,10 @@ func (e *Entry[T]) Created() store.Revision { return e.core.Created }
 // Modified returns the key's version: the revision that wrote this value.
 func (e *Entry[T]) Modified() store.Revision { return e.core.Modified }
 
+// Session returns the session that the key is bound to, or zero. An owner that
+// finds its key taken can compare it with the id of the session that it had.
+func (e *Entry[T]) Session() SessionID { return e.core.Lease }
+
 // wrap converts without copying, which is sound since core is Entry's only field.
 func wrap[T any](e *core.Entry[T]) *Entry[T] { return (*Entry[T])(unsafe.Pointer(e)) }
 

@@ -20,6 +20,8 @@ var (
 	ErrNotCached = errors.New("key is not cached")
 	// ErrOutsideCollection means that the collection's key filter rejects the key.
 	ErrOutsideCollection = errors.New("key is outside the collection")
+	// ErrSessionLost means that a session ended without being closed.
+	ErrSessionLost = errors.New("session is lost")
 
 	// ErrNotFound means that the store said that the key is absent.
 	ErrNotFound = store.ErrNotFound
@@ -43,7 +45,10 @@ var (
 	ErrUnavailable = store.ErrUnavailable
 )
 
-var errEmptyKey = errors.New("the key is empty")
+var (
+	errEmptyKey   = errors.New("the key is empty")
+	errOtherCache = errors.New("the collection belongs to another cache")
+)
 
 // A KeyError records a failed call and the key that it was for. The answers
 // that reads give from memory ([ErrNotFound], [ErrNotCached]) come without one,

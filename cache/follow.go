@@ -3,7 +3,6 @@ package cache
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/metacache/metacache/internal/backoff"
@@ -45,6 +44,7 @@ func (c *Cache) drain(w *watch) error {
 		if err != nil {
 			if errors.Is(err, store.ErrRestored) {
 				c.state.Lose(w.epoch)
+				c.loseSessions(w.epoch + 1)
 			}
 			if c.state.Head().Lost {
 				return store.ErrRestored
@@ -71,9 +71,9 @@ func (c *Cache) reload(ctx context.Context) (*watch, error) {
 	// Close and observe first change the state and then close c.watch. This does
 	// the opposite, so one side or the other closes w.
 	c.watch.Store(w)
-	if !c.state.Reload(core.Mark{Epoch: w.epoch, Revision: start.Revision}) || c.life.Err() != nil {
+	if err := c.refill(ctx, core.Mark{Epoch: w.epoch, Revision: start.Revision}); err != nil {
 		w.Close()
-		return nil, fmt.Errorf("%w: the reload was interrupted", ErrUnavailable)
+		return nil, err
 	}
 	c.confirmed(began)
 	return w, nil
@@ -83,8 +83,34 @@ func (c *Cache) reload(ctx context.Context) (*watch, error) {
 // and returns the answer's epoch. If it proves a restore, the follower reloads.
 func (c *Cache) observe(began core.Mark, answered store.Revision) core.Epoch {
 	epoch := c.state.Observe(began, answered)
+	if epoch != began.Epoch {
+		c.loseSessions(epoch)
+	}
 	if w := c.watch.Load(); w != nil && w.epoch < epoch {
 		w.Close()
 	}
 	return epoch
+}
+
+// refill reads every open mirror at the point of a reload, and then reloads.
+func (c *Cache) refill(ctx context.Context, at core.Mark) error {
+	var r core.Reloading
+	for { // again if a mirror was opened meanwhile
+		for _, refill := range c.state.Unread(&r, at.Epoch) {
+			for page, err := range c.readPrefix(ctx, refill.Prefix(), at.Revision) {
+				if err != nil {
+					return err
+				}
+				if !refill.Add(page.kvs) {
+					break
+				}
+			}
+		}
+		if c.state.Reload(at, &r) {
+			return c.life.Err()
+		}
+		if c.state.Head().Epoch != at.Epoch {
+			return store.ErrRestored
+		}
+	}
 }

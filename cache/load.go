@@ -61,8 +61,8 @@ func (m *Map[T]) gather(ctx context.Context, slots []*core.Slot[T]) ([]*core.Ent
 	gaveUp := ctx.Err()
 	c.state.Mu.Lock()
 	defer c.state.Mu.Unlock()
-	if m.core.Closed() {
-		return nil, nil, ErrClosed
+	if err := m.core.Err(); err != nil {
+		return nil, nil, err
 	}
 	for i, slot := range slots {
 		if entries[i] = slot.EntryLocked(); entries[i] != nil {

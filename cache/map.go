@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/metacache/metacache/internal/core"
@@ -19,7 +20,10 @@ type Map[T any] struct {
 // cache's and is empty or ends in a slash. Collections may overlap. NewMap does
 // no I/O.
 func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOption) (*Map[T], error) {
-	schema, _, err := newSchema(c, prefix, codec, opts)
+	schema, cfg, err := newSchema(c, prefix, codec, opts)
+	if err == nil && cfg.limit != 0 {
+		err = errors.New("WithMirrorLimit is for mirrors; maps share the budget of WithMaxBytes")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
@@ -27,7 +31,7 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 	if m.core, err = core.NewMap(c.state, schema); err != nil {
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
-	m.collection = collection[T]{c: c, decoder: &m.core.Decoder, source: m}
+	m.collection = collection[T]{c: c, decoder: &m.core.Decoder, source: m, feed: m.core}
 	return m, nil
 }
 
@@ -69,12 +73,7 @@ func (m *Map[T]) Close() error {
 	return nil
 }
 
-func (m *Map[T]) usable() error {
-	if m.core.Closed() {
-		return ErrClosed
-	}
-	return nil
-}
+func (m *Map[T]) usable() error { return m.core.Err() }
 
 func (m *Map[T]) current(ctx context.Context, key string) (*core.Entry[T], error) {
 	if e, _ := m.core.Peek(key); e != nil {

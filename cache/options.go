@@ -3,24 +3,27 @@ package cache
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
 const (
-	defaultMaxBytes     = 64 << 20
-	defaultMaxStaleness = 10 * time.Second
+	defaultMaxBytes         = 64 << 20
+	defaultMaxStaleness     = 10 * time.Second
+	defaultSubscriberBuffer = 16 << 20
 )
 
 type config struct {
-	maxBytes     int64
-	maxStaleness time.Duration
+	maxBytes         int64
+	maxStaleness     time.Duration
+	subscriberBuffer int64
 }
 
 // An Option configures [Open].
 type Option struct{ apply func(*config) error }
 
 func newConfig(opts []Option) (config, error) {
-	cfg := config{maxBytes: defaultMaxBytes, maxStaleness: defaultMaxStaleness}
+	cfg := config{maxBytes: defaultMaxBytes, maxStaleness: defaultMaxStaleness, subscriberBuffer: defaultSubscriberBuffer}
 	for _, opt := range opts {
 		if opt.apply != nil {
 			if err := opt.apply(&cfg); err != nil {
@@ -51,6 +54,16 @@ func WithMaxStaleness(d time.Duration) Option {
 	}}
 }
 
+// WithSubscriberBuffer sets how many bytes of changes may wait for each
+// subscriber before it counts as fallen behind. The default is 16 MiB. A change
+// counts as twice its keys and values, old and new, and 2 KiB.
+func WithSubscriberBuffer(n int64) Option {
+	return Option{func(cfg *config) error {
+		cfg.subscriberBuffer = n
+		return positive("WithSubscriberBuffer", n)
+	}}
+}
+
 func positive[N ~int64](option string, n N) error {
 	if n <= 0 {
 		return fmt.Errorf("%s(%v): the value must be positive", option, n)
@@ -60,6 +73,7 @@ func positive[N ~int64](option string, n N) error {
 
 type collectionConfig struct {
 	filter func(key string) bool
+	limit  int64
 }
 
 // A CollectionOption configures a collection.
@@ -84,11 +98,36 @@ func WithKeyFilter(keep func(key string) bool) CollectionOption {
 	}}
 }
 
-type writeConfig struct {
-	guards []Guard
+// WithMirrorLimit bounds the sum of a mirror's keys and encoded values. By default
+// there is no bound. A mirror never shows only some of its keys: one that is over
+// the limit fails to open with [ErrTooLarge], and one that outgrows it frees its
+// memory and fails every read with that error from then on. It can still be
+// written to, or scanned in the store; close it and open another to read again.
+func WithMirrorLimit(bytes int64) CollectionOption {
+	return CollectionOption{func(cfg *collectionConfig) error {
+		cfg.limit = bytes
+		return positive("WithMirrorLimit", bytes)
+	}}
 }
 
-// A WriteOption qualifies a write. Every [Guard] is one.
+type writeConfig struct {
+	guards   []Guard
+	session  *Session   // to bind keys to
+	sessions []*Session // all that were named
+}
+
+// and returns cfg with other's guards too, for a transaction that gains them.
+func (cfg writeConfig) and(other writeConfig) writeConfig {
+	for _, g := range other.guards {
+		if !slices.Contains(cfg.guards, g) {
+			cfg.guards = append(slices.Clip(cfg.guards), g)
+		}
+	}
+	cfg.sessions = append(slices.Clip(cfg.sessions), other.sessions...)
+	return cfg
+}
+
+// A WriteOption qualifies a write. Every [Guard] is one, as is [WithSession].
 type WriteOption interface{ applyWrite(*writeConfig) error }
 
 func newWriteConfig(opts []WriteOption) (writeConfig, error) {

@@ -30,14 +30,21 @@ type Stats struct {
 	Reloads      uint64 // times that the history broke and all state was replaced
 	Restores     uint64 // restores of the store that the cache could prove
 
+	Subscribers int // loops over a Watch
+	// SubscriberLag counts the revisions since the oldest change that a
+	// subscriber has not taken yet.
+	SubscriberLag int64
+
 	Collections []CollectionStats // the open ones, by prefix
 }
 
 // CollectionStats describe one collection. The counters are as in [Stats].
 type CollectionStats struct {
 	Prefix  string // relative to the cache's
+	Mirror  bool   // or else a map
 	Entries int    // in memory; a map's known absences too
-	Bytes   int64
+	Bytes   int64  // as WithMaxBytes, or WithMirrorLimit, counts them
+	Err     error  // why it cannot be read, if it cannot
 
 	Hits, Misses, Loads, Evictions, DecodeErrors uint64
 }
@@ -51,10 +58,11 @@ func (c *Cache) Stats() Stats {
 		Hits: s.Hits, Misses: s.Misses, Loads: s.Loads, LoadErrors: c.loadErrors.Load(),
 		Evictions: s.Evictions, DecodeErrors: s.DecodeErrors, Conflicts: c.conflicts.Load(),
 		Reloads: s.Head.Reloads - 1, Restores: uint64(s.Head.Epoch),
+		Subscribers: s.Subscribers, SubscriberLag: int64(s.Lag),
 	}
 	for _, col := range s.Collections {
 		stats.Collections = append(stats.Collections, CollectionStats{
-			Prefix: strings.TrimPrefix(col.Prefix, c.prefix), Entries: col.Entries, Bytes: col.Bytes,
+			Prefix: strings.TrimPrefix(col.Prefix, c.prefix), Mirror: col.Mirror, Entries: col.Entries, Bytes: col.Bytes, Err: col.Err,
 			Hits: col.Hits, Misses: col.Misses, Loads: col.Loads, Evictions: col.Evictions, DecodeErrors: col.DecodeErrors,
 		})
 	}

@@ -19,7 +19,7 @@ var errNilFunc = errors.New("the function is nil")
 // error, Update returns that error as it is; if fn changes nothing, nothing is
 // written. Either verdict is checked against the store first.
 //
-// The key keeps its lease, and stored fields that T does not know survive.
+// The key keeps its session, and stored fields that T does not know survive.
 func (col *collection[T]) Update(ctx context.Context, key string, fn func(T) (T, error), opts ...WriteOption) (*Entry[T], error) {
 	if fn == nil {
 		return nil, keyError("update", key, errNilFunc)
@@ -82,22 +82,30 @@ func (w *write[T]) modify(ctx context.Context, fn edit[T]) (*core.Entry[T], erro
 
 // derive returns the entry that fn makes of base: base itself if it is the same.
 func (w *write[T]) derive(base *core.Entry[T], fn edit[T]) (*core.Entry[T], error) {
-	var v T
-	var err error
-	if !base.Absent() {
-		if base.Err != nil {
-			return nil, base.Err
-		}
-		if v, err = w.col.decoder.Decode(w.key, bytes.Clone(base.Raw)); err != nil {
-			return nil, &DecodeError{Key: w.key, Modified: base.Modified, Err: err}
-		}
-	}
-	if v, err = fn(v, !base.Absent()); err != nil {
+	v, err := w.edit(base, fn)
+	if err != nil {
 		return nil, err
 	}
 	next, err := w.encode(v, base)
-	if err == nil && !base.Absent() && next.Lease == base.Lease && bytes.Equal(next.Raw, base.Raw) {
+	if err == nil && sameContent(base, next) {
 		return base, nil
 	}
 	return next, err
+}
+
+// edit runs fn on a private copy of base's value.
+func (w *write[T]) edit(base *core.Entry[T], fn edit[T]) (v T, err error) {
+	if !base.Absent() {
+		if base.Err != nil {
+			return v, base.Err
+		}
+		if v, err = w.col.decoder.Decode(w.key, bytes.Clone(base.Raw)); err != nil {
+			return v, &DecodeError{Key: w.key, Modified: base.Modified, Err: err}
+		}
+	}
+	return fn(v, !base.Absent())
+}
+
+func sameContent[T any](base, next *core.Entry[T]) bool {
+	return !base.Absent() && next.Lease == base.Lease && bytes.Equal(next.Raw, base.Raw)
 }

@@ -33,7 +33,7 @@ func (col *collection[T]) Create(ctx context.Context, key string, v T, opts ...W
 // Put writes v whether or not key exists, replacing all that it held.
 //
 // With a guard on key's own version or incarnation, such as [IfUnchanged], Put
-// edits the key as Update does: the key keeps its lease, and stored fields that
+// edits the key as Update does: the key keeps its session, and stored fields that
 // T does not know survive.
 func (col *collection[T]) Put(ctx context.Context, key string, v T, opts ...WriteOption) (*Entry[T], error) {
 	return col.write(ctx, "put", key, opts, func(w *write[T]) (*core.Entry[T], error) {
@@ -145,6 +145,9 @@ func (w *write[T]) encode(v T, base *core.Entry[T]) (*core.Entry[T], error) {
 		if base.Err == nil {
 			prev = base.Raw
 		}
+	}
+	if w.cfg.session != nil {
+		e.Lease = w.cfg.session.id
 	}
 	var err error
 	if e.Raw, err = w.col.decoder.Encode(w.key, v, prev); err != nil {

@@ -10,8 +10,8 @@ type update interface {
 	decode()
 	// installLocked puts the entries in place, stamped for next.
 	installLocked(next *Head)
-	// settleLocked tidies up once next is published.
-	settleLocked()
+	// settleLocked tidies up and tells subscribers, once h is published.
+	settleLocked(h *Head)
 }
 
 // Apply advances by one batch from a watch that began in epoch. One goroutine
@@ -31,23 +31,39 @@ func (s *State) Apply(epoch Epoch, b store.Batch) {
 }
 
 // Reload replaces all state by that of the store at a point, from which a new
-// watch continues. It does nothing, and returns false, if that epoch has ended.
-func (s *State) Reload(at Mark) bool {
+// watch continues. Maps are emptied, and mirrors get what r read at that point.
+// It does nothing, and returns false, if the epoch has ended or r lacks a mirror.
+func (s *State) Reload(at Mark, r *Reloading) bool {
 	s.turn.Lock()
 	defer s.turn.Unlock()
+	var updates []update
+	all := s.collectionsLocked() // the turn is enough to read them
+	for _, c := range all {
+		if c.published(s.Head()) != nil && r.refills[c] == nil {
+			return false
+		}
+	}
+	for _, c := range all {
+		if c.published(s.Head()) != nil {
+			updates = append(updates, r.refills[c].update())
+		}
+	}
 	s.Mu.Lock()
 	defer s.Mu.Unlock()
 	next := *s.Head()
 	if next.Epoch != at.Epoch {
 		return false
 	}
-	for _, c := range s.collectionsLocked() {
+	for _, c := range all {
 		c.resetLocked()
 		s.step()
 	}
+	for sub := range s.subs {
+		sub.fallBehindLocked(at.Revision)
+	}
 	next.Revision, next.Lost = at.Revision, false
 	next.Reloads++
-	s.advanceLocked(next, nil)
+	s.advanceLocked(next, updates)
 	return true
 }
 
@@ -82,6 +98,6 @@ func (s *State) advanceLocked(next Head, updates []update) {
 	s.high = max(s.high, next.Revision)
 	s.publishLocked(next)
 	for _, u := range updates {
-		u.settleLocked()
+		u.settleLocked(s.Head())
 	}
 }

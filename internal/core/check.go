@@ -71,3 +71,31 @@ func (m *Map[T]) Registered() int {
 	defer m.state.Mu.Unlock()
 	return len(m.slots)
 }
+
+func (m *Mirror[T]) checkLocked(h *Head) (int64, error) {
+	v := m.viewIn(h.views)
+	if v == nil {
+		return 0, nil
+	}
+	var bytes int64
+	for e := range v.tree.Scan {
+		if err := e.check(h, e.Key); err != nil {
+			return 0, err
+		}
+		if e.Absent() || m.Lookup(e.Key) != e {
+			return 0, fmt.Errorf("the view and the index disagree on %q", e.Key)
+		}
+		bytes += e.weight()
+	}
+	for _, postings := range v.postings {
+		for p := range postings.Scan {
+			if p.entry.Err != nil || m.Lookup(p.entry.Key) != p.entry {
+				return 0, fmt.Errorf("term %q leads to an entry of %q that is not current", p.term, p.entry.Key)
+			}
+		}
+	}
+	if v.Len() != m.index.Size() || bytes != v.bytes {
+		return 0, fmt.Errorf("the view has %d keys of %d bytes, but %d keys are indexed and %d bytes counted", v.Len(), bytes, m.index.Size(), v.bytes)
+	}
+	return 0, nil
+}

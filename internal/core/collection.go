@@ -10,11 +10,14 @@ import (
 type collection interface {
 	Prefix() string
 	// stage starts work on one revision's events under the prefix. It is called
-	// with the turn and without Mu.
+	// with the turn and without Mu, and returns nil if there is nothing to do.
 	stage(epoch Epoch, events []*store.Event) update
 	// resetLocked drops what a break in the history has made unreliable.
 	resetLocked()
-	closeLocked()
+	closeLocked(next *Head)
+	// published returns a mirror's view in h, or nil if it has none.
+	published(h *Head) view
+	listeners() *audience
 	statsLocked() CollectionStats
 	// checkLocked returns what the collection is charged, or a broken invariant.
 	checkLocked(h *Head) (int64, error)
@@ -51,7 +54,9 @@ func (s *State) detachLocked(c collection) {
 		s.routes[c.Prefix()] = slices.Delete(peers, i, i+1)
 	}
 	s.retired.add(c.statsLocked().Counts)
-	c.closeLocked()
+	next := *s.Head()
+	c.closeLocked(&next)
+	s.publishLocked(next)
 }
 
 func (s *State) collectionsLocked() []collection {
@@ -83,7 +88,9 @@ func (s *State) route(epoch Epoch, events []store.Event) []update {
 	var updates []update
 	for _, prefix := range prefixes {
 		for _, c := range s.routes[prefix] {
-			updates = append(updates, c.stage(epoch, groups[prefix]))
+			if u := c.stage(epoch, groups[prefix]); u != nil {
+				updates = append(updates, u)
+			}
 		}
 	}
 	return updates

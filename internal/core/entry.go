@@ -28,13 +28,14 @@ type Origin struct {
 	// Err is nil for a value, store.ErrNotFound for an absence, and otherwise
 	// says why the bytes do not decode.
 	Err    error
+	absent bool
 	State  *State
 	Epoch  Epoch
 	Prefix string
 }
 
 // Absent reports whether e says that its key does not exist.
-func (e *Entry[T]) Absent() bool { return e.Modified == 0 }
+func (e *Entry[T]) Absent() bool { return e.absent }
 
 // Published returns e if it is published, and otherwise the entry that it
 // replaces, which may be nil. The head that it judged by comes with it.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/metacache/metacache/internal/budget"
 	"github.com/metacache/metacache/internal/counter"
+	"github.com/metacache/metacache/store"
 )
 
 // A Map holds some of the keys under a prefix. Every entry in it is the truth
@@ -17,6 +18,7 @@ type Map[T any] struct {
 	index *xsync.Map[string, *Item[T]] // written under State.Mu
 	Hits  counter.Counter
 	Decoder[T]
+	audience
 	Misses atomic.Uint64
 	closed atomic.Bool
 	seed   maphash.Seed
@@ -108,8 +110,13 @@ func (m *Map[T]) TakeUses(key string) int { return int(m.Lookup(key).uses.Swap(0
 // Close empties the map and stops its events.
 func (m *Map[T]) Close() { m.state.detach(m) }
 
-// Closed reports whether the map, or its state, is closed.
-func (m *Map[T]) Closed() bool { return m.closed.Load() || m.state.Head().Closed }
+// Err returns ErrClosed if the map, or its state, is closed.
+func (m *Map[T]) Err() error {
+	if m.closed.Load() || m.state.Head().Closed {
+		return store.ErrClosed
+	}
+	return nil
+}
 
 // storeLocked makes it the newest item of its key. The caller trims the budget.
 func (m *Map[T]) storeLocked(it *Item[T]) {
@@ -147,10 +154,13 @@ func (m *Map[T]) resetLocked() {
 	}
 }
 
-func (m *Map[T]) closeLocked() {
+func (m *Map[T]) closeLocked(*Head) {
 	m.closed.Store(true)
 	m.resetLocked()
+	m.dismissLocked(store.ErrClosed)
 }
+
+func (*Map[T]) published(*Head) view { return nil }
 
 func (m *Map[T]) statsLocked() CollectionStats {
 	return CollectionStats{

@@ -76,6 +76,17 @@ func (d *Decoder[T]) fill(e *Entry[T], epoch Epoch, kv store.KeyValue) {
 		e.Origin = &d.originsOf(epoch).absent
 		return
 	}
+	d.fillPresent(e, epoch, kv)
+}
+
+// Present is Entry for a key that exists, though perhaps with no revisions yet.
+func (d *Decoder[T]) Present(epoch Epoch, kv store.KeyValue) *Entry[T] {
+	e := &Entry[T]{Key: kv.Key[len(d.schema.Prefix):]}
+	d.fillPresent(e, epoch, kv)
+	return e
+}
+
+func (d *Decoder[T]) fillPresent(e *Entry[T], epoch Epoch, kv store.KeyValue) {
 	e.Origin = d.Origin(epoch)
 	e.Created, e.Modified, e.Lease, e.Raw = kv.Created, kv.Modified, kv.Lease, kv.Value
 	_, err := d.Contains(e.Key)
@@ -85,6 +96,11 @@ func (d *Decoder[T]) fill(e *Entry[T], epoch Epoch, kv store.KeyValue) {
 	if err != nil {
 		d.spoil(e, err)
 	}
+}
+
+// Absence returns an entry that says that key does not exist.
+func (d *Decoder[T]) Absence(epoch Epoch, key string) *Entry[T] {
+	return &Entry[T]{Origin: &d.originsOf(epoch).absent, Key: key}
 }
 
 // spoil turns e, which nobody else has yet, into its key's error.
@@ -104,7 +120,7 @@ func (d *Decoder[T]) originsOf(epoch Epoch) *origins {
 	if o == nil || o.present.Epoch != epoch {
 		present := Origin{State: d.state, Epoch: epoch, Prefix: d.schema.Prefix}
 		o = &origins{present, present}
-		o.absent.Err = store.ErrNotFound
+		o.absent.Err, o.absent.absent = store.ErrNotFound, true
 		d.origins.Store(o)
 	}
 	return o

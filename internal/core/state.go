@@ -29,7 +29,7 @@ type Head struct {
 	// Gate is the bound for Get's fast path: Stamp+1, or zero if the cache is
 	// not serving, so that one comparison covers both.
 	Gate Stamp
-	// Stamp rises by one with each batch and reload. An entry is published once
+	// Stamp rises by one with each change to the entries. An entry is published once
 	// its own stamp is at most this.
 	Stamp Stamp
 	// Revision says how much of the store's history the entries reflect. It
@@ -45,6 +45,8 @@ type Head struct {
 	Closed bool
 	// Replaced is closed when another head is published.
 	Replaced chan struct{}
+
+	views *viewSet
 }
 
 // Reached reports whether h reflects everything up to rev in its own epoch.
@@ -72,6 +74,8 @@ type State struct {
 	// this epoch. Head.Revision <= high, unless Head.Lost.
 	high    store.Revision
 	flights Flight // the last one begun
+	mirrors uint64 // the last id given
+	subs    map[*Subscription]struct{}
 	retired Counts // of closed collections
 
 	// Step, if set, is called wherever a reader without the lock could see a
@@ -82,8 +86,8 @@ type State struct {
 // New returns a state whose maps may hold maxBytes. It must be reloaded once
 // before it is read.
 func New(maxBytes int64) *State {
-	s := &State{routes: map[string][]collection{}, budget: budget.New(maxBytes)}
-	s.head.Store(&Head{Replaced: make(chan struct{})})
+	s := &State{routes: map[string][]collection{}, subs: map[*Subscription]struct{}{}, budget: budget.New(maxBytes)}
+	s.head.Store(&Head{Replaced: make(chan struct{}), views: new(viewSet)})
 	return s
 }
 

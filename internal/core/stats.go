@@ -1,5 +1,7 @@
 package core
 
+import "github.com/metacache/metacache/store"
+
 // Counts are a collection's counters.
 type Counts struct {
 	Hits, Misses, Loads, Evictions, DecodeErrors uint64
@@ -17,6 +19,8 @@ func (c *Counts) add(d Counts) {
 type CollectionStats struct {
 	Counts
 	Prefix  string
+	Mirror  bool
+	Err     error // why it cannot be read
 	Entries int
 	Bytes   int64
 }
@@ -27,6 +31,9 @@ type Stats struct {
 	Head        *Head
 	Bytes       int64 // charged to the budget
 	Collections []CollectionStats
+	Subscribers int
+	// Lag is how many revisions the slowest subscriber has yet to take.
+	Lag store.Revision
 }
 
 // Stats returns the state's figures.
@@ -38,6 +45,12 @@ func (s *State) Stats() Stats {
 		cs := c.statsLocked()
 		st.add(cs.Counts)
 		st.Collections = append(st.Collections, cs)
+	}
+	st.Subscribers = len(s.subs)
+	for sub := range s.subs {
+		if sub.owed != 0 {
+			st.Lag = max(st.Lag, st.Head.Revision-sub.owed+1)
+		}
 	}
 	return st
 }

@@ -10,7 +10,7 @@ var bugs = []bug{
 	{"1 events skip a registered key", "internal/core/map_update.go",
 		"u.m.slots[ev.key] != nil || ", "", race, "TestF1_"},
 	{"1 a key registered during decoding is missed", "internal/core/map_update.go",
-		"ready = ready && (ev.item != nil || !ev.wanted)", "ev.wanted = ev.wanted && ev.item != nil", unit, "TestP1_"},
+		"ready = ready && (ev.item != nil || !ev.wanted && !u.heard)", "ev.wanted = ev.wanted && ev.item != nil", unit, "TestP1_"},
 	{"2 an absence is due at once", "internal/core/slot.go",
 		"if !l.item.Absent() {", "if true {", unit, "TestP3_"},
 	{"3 a load overwrites an event", "internal/core/slot.go",

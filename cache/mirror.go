@@ -1,0 +1,177 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/internal/core"
+)
+
+// A Mirror is a collection that holds a whole prefix in memory, in key order.
+// It never evicts, and is outside the cache's budget; see [WithMirrorLimit].
+//
+// Its scans each read one revision, never delay the cache, and fail with
+// [ErrStale] as Get does. For several reads at one revision, or to read through
+// an outage, use [Mirror.At].
+type Mirror[T any] struct {
+	state *core.State
+	core  *core.Mirror[T]
+	collection[T]
+}
+
+// NewMirror loads the keys under prefix, which is relative to the cache's and is
+// empty or ends in a slash. ctx bounds the loading only. The cache's other
+// collections stay current meanwhile.
+func NewMirror[T any](ctx context.Context, c *Cache, prefix string, codec Codec[T], opts ...CollectionOption) (*Mirror[T], error) {
+	schema, cfg, err := newSchema(c, prefix, codec, opts)
+	retry := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
+	for err == nil {
+		var mirror *core.Mirror[T]
+		if mirror, err = loadMirror(ctx, c, schema, cfg.limit); mirror != nil {
+			m := &Mirror[T]{state: c.state, core: mirror}
+			m.collection = collection[T]{c: c, decoder: &mirror.Decoder, source: m, feed: mirror}
+			return m, nil
+		}
+		if err == nil || errors.Is(err, ErrCompacted) || errors.Is(err, ErrRestored) {
+			err = retry.Wait(ctx)
+		}
+	}
+	return nil, fmt.Errorf("cache: new mirror %q: %w", prefix, err)
+}
+
+// loadMirror makes one attempt. It returns nothing if a reload overtook it.
+func loadMirror[T any](ctx context.Context, c *Cache, schema core.Schema[T], limit int64) (m *core.Mirror[T], err error) {
+	opening, err := core.NewMirror(c.state, schema, limit)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if m == nil {
+			opening.Abort()
+		}
+	}()
+	var at core.Mark
+	for page, err := range c.readPrefix(ctx, schema.Prefix, 0) {
+		if err == nil {
+			at, err = page.at, opening.Add(page.kvs)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if err := c.await(ctx, at, waitProgress); err != nil {
+		return nil, err
+	}
+	return opening.Finish(at)
+}
+
+// Get returns key's entry. It does no I/O, takes no lock and allocates nothing.
+//
+// It fails with [ErrNotFound] if the key is absent, with a [*DecodeError] if
+// its value is broken, and with [ErrStale] if the cache is stale.
+func (m *Mirror[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
+	if e := m.core.Lookup(key); e != nil && e.Stamp < m.state.Head().Gate {
+		m.core.Hits.Inc()
+		return answer(e)
+	}
+	if err := m.c.serving(ctx); err != nil {
+		return nil, keyError("get", key, err)
+	}
+	return m.peek("get", key)
+}
+
+// Peek is Get that keeps answering while the cache is stale.
+func (m *Mirror[T]) Peek(key string) (*Entry[T], error) { return m.peek("peek", key) }
+
+func (m *Mirror[T]) peek(op, key string) (*Entry[T], error) {
+	e := m.core.Peek(key)
+	err := m.core.Err()
+	if err == nil && e == nil {
+		err = m.check(key)
+	}
+	if err != nil {
+		return nil, keyError(op, key, err)
+	}
+	if m.core.Hits.Inc(); e == nil {
+		return nil, ErrNotFound
+	}
+	return answer(e)
+}
+
+// now returns the current view, or one that fails if Get would.
+func (m *Mirror[T]) now() View[T] {
+	h := m.state.Head()
+	switch {
+	case h.Closed || h.Serving():
+		return m.At(Snapshot{m.state.Snapshot(h)})
+	case h.Stale:
+		return View[T]{err: m.c.staleError()}
+	}
+	return View[T]{err: fmt.Errorf("%w: it is reloading: %w", ErrStale, ErrRestored)}
+}
+
+// Len is [View.Len] at the current revision.
+func (m *Mirror[T]) Len() (int, error) { return m.now().Len() }
+
+// All is [View.All] at the revision that is current when the iteration begins.
+func (m *Mirror[T]) All() iter.Seq2[*Entry[T], error] { return m.Prefix("") }
+
+// Prefix is [View.Prefix] at the revision that is current when the iteration begins.
+func (m *Mirror[T]) Prefix(prefix string) iter.Seq2[*Entry[T], error] {
+	return func(yield func(*Entry[T], error) bool) { m.now().Prefix(prefix)(yield) }
+}
+
+// Range is [View.Range] at the revision that is current when the iteration begins.
+func (m *Mirror[T]) Range(from, to string) iter.Seq2[*Entry[T], error] {
+	return func(yield func(*Entry[T], error) bool) { m.now().Range(from, to)(yield) }
+}
+
+// Children is [View.Children] at the current revision.
+func (m *Mirror[T]) Children(key string) ([]string, error) { return m.now().Children(key) }
+
+// Close frees the mirror and its indexes. Later calls on it fail with
+// [ErrClosed]. Snapshots taken earlier still have it.
+func (m *Mirror[T]) Close() error {
+	m.core.Close()
+	return nil
+}
+
+// usable lets a mirror that outgrew its limit still be written to, and so shrunk.
+func (m *Mirror[T]) usable() error {
+	if m.core.Closed() {
+		return ErrClosed
+	}
+	return nil
+}
+
+func (m *Mirror[T]) current(_ context.Context, key string) (*core.Entry[T], error) {
+	epoch := m.state.Head().Epoch
+	e := m.core.Peek(key)
+	if e == nil {
+		e = m.core.Absence(epoch, key)
+	}
+	m.core.Hits.Inc()
+	return e, m.core.Err()
+}
+
+func (m *Mirror[T]) currentMany(_ context.Context, keys []string) ([]*core.Entry[T], error) {
+	h := m.state.Head()
+	view := m.At(Snapshot{m.state.Snapshot(h)})
+	if view.err != nil {
+		return nil, view.err
+	}
+	entries := make([]*core.Entry[T], len(keys))
+	for i, key := range keys {
+		if entries[i] = view.core.Get(key); entries[i] == nil {
+			entries[i] = m.core.Absence(h.Epoch, key)
+		}
+		m.core.Hits.Inc()
+	}
+	return entries, nil
+}
+
+func (*Mirror[T]) expect(string) func() { return func() {} }

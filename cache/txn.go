@@ -1,0 +1,160 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/store"
+)
+
+// Txn runs fn, commits all that it wrote in one step, and returns the revision.
+// fn reads and writes through each collection's In method.
+//
+// Reads come from the cache and become guards. If one fails, fn runs again, after
+// a jittered pause, until ctx ends; so fn must have no other effect, and a run
+// that is going to be repeated may see keys from different revisions. If fn
+// returns an error, nothing is written and Txn returns that error as it is, once
+// the store has confirmed the reads that led to it. A guard among opts is never
+// retried.
+//
+// Each key read is one guard, and each key written or prefix deleted is one
+// operation. A transaction over [Cache.Limits] fails with [ErrTooLarge].
+func (c *Cache) Txn(ctx context.Context, fn func(*Tx) error, opts ...WriteOption) (store.Revision, error) {
+	var rev store.Revision
+	cfg, err := newWriteConfig(opts)
+	if fn == nil {
+		err = errNilFunc
+	}
+	if err == nil {
+		err = c.retry(ctx, func(epoch core.Epoch) (err error) {
+			tx := &Tx{c: c, ctx: ctx, epoch: epoch, cfg: cfg, keys: map[string]*txKey{}}
+			defer tx.end()
+			rev, err = tx.run(fn)
+			return err
+		})
+	}
+	if own, ok := err.(callerError); ok { //nolint:errorlint // it is never wrapped
+		return 0, own.error
+	} else if err != nil {
+		return 0, fmt.Errorf("cache: transaction: %w", err)
+	}
+	return rev, nil
+}
+
+// Limits returns how much one transaction may hold, so that bulk work can be cut
+// to size.
+func (c *Cache) Limits() store.Limits { return c.st.Limits() }
+
+// A Tx is one run of a transaction's function, and is valid only within it. It is
+// not safe for concurrent use.
+//
+// A call that fails through bad input or the store fails the whole transaction,
+// even if the function ignores its error. An answer about a key, such as
+// [ErrNotFound], [ErrExists] or a [*DecodeError], does not.
+type Tx struct {
+	c     *Cache
+	ctx   context.Context
+	epoch core.Epoch
+	cfg   writeConfig
+
+	keys     map[string]*txKey // by their names in the store
+	prefixes []string          // to delete
+	releases []func()
+	err      error
+}
+
+// A txKey is what a transaction has learned of a key, and done to it.
+type txKey struct {
+	guard   store.Guard // holds while the key is as it was read; zero if it was not
+	present bool
+	kv      store.KeyValue // if present; Modified is zero once it is written
+	dirty   bool
+	dropped bool // it may have existed, and is deleted
+}
+
+var errTxOver = errors.New("cache: the transaction's function has returned")
+
+// DeletePrefix deletes every key under prefix, however many and in whichever
+// collection, as one operation. prefix is relative to the cache's, ends in a
+// slash, and may not be empty.
+func (tx *Tx) DeletePrefix(prefix string) error {
+	if tx.err != nil {
+		return tx.err
+	}
+	if prefix == "" {
+		return tx.fail(errors.New("delete prefix: the prefix is empty"))
+	}
+	if err := checkPrefix(prefix); err != nil {
+		return tx.fail(fmt.Errorf("delete prefix: %w", err))
+	}
+	prefix = tx.c.prefix + prefix
+	if !tx.drops(prefix) {
+		tx.prefixes = append(tx.prefixes, prefix)
+	}
+	for key, k := range tx.keys {
+		if strings.HasPrefix(key, prefix) {
+			*k = txKey{guard: k.guard, dropped: true}
+		}
+	}
+	return nil
+}
+
+// drops reports whether a deleted prefix covers key.
+func (tx *Tx) drops(key string) bool {
+	return slices.ContainsFunc(tx.prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+}
+
+func (tx *Tx) fail(err error) error {
+	if tx.err == nil {
+		tx.err = err
+	}
+	return err
+}
+
+func (tx *Tx) run(fn func(*Tx) error) (store.Revision, error) {
+	verdict := fn(tx)
+	if tx.err != nil {
+		return 0, tx.err
+	}
+	var txn store.Txn
+	for _, key := range slices.Sorted(maps.Keys(tx.keys)) {
+		k := tx.keys[key]
+		if k.guard.Key != "" {
+			txn.Guards = append(txn.Guards, k.guard)
+		}
+		switch {
+		case !k.dirty || verdict != nil:
+		case k.present:
+			txn.Puts = append(txn.Puts, store.Put{Key: key, Value: k.kv.Value, Lease: k.kv.Lease})
+		default:
+			txn.Deletes = append(txn.Deletes, store.Range{Key: key})
+		}
+	}
+	if verdict == nil {
+		for _, prefix := range tx.prefixes {
+			txn.Deletes = append(txn.Deletes, store.Range{Key: prefix, Prefix: true})
+		}
+	} else {
+		verdict = callerError{verdict}
+	}
+	if len(txn.Guards)+len(txn.Puts)+len(txn.Deletes)+len(tx.cfg.guards) == 0 {
+		return tx.c.Revision(), verdict
+	}
+	res, _, err := tx.c.commit(tx.ctx, tx.epoch, txn, tx.cfg)
+	if err != nil {
+		return 0, err
+	}
+	return res.Revision, verdict
+}
+
+func (tx *Tx) end() {
+	tx.err = errTxOver
+	for _, release := range tx.releases {
+		release()
+	}
+}

@@ -1,0 +1,131 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/store"
+)
+
+// Watch yields the collection's events, in the store's order, from when the
+// iteration begins. For a mirror they start with its current state; for both
+// kinds [Synced] then marks the start of the changes. An error is always the
+// end: it is ctx's, [ErrClosed], or a mirror's [ErrTooLarge]. An outage is not one.
+//
+// The loop's body runs on the caller's goroutine, and may call anything. Reads
+// there see at least the event. A slow loop delays nobody: past the limit of
+// [WithSubscriberBuffer], and after a reload, a mirror's subscriber gets the
+// difference from what it last saw as one transaction, and a map's gets [Missed].
+func (col *collection[T]) Watch(ctx context.Context) iter.Seq2[Event[T], error] {
+	return func(yield func(Event[T], error) bool) {
+		for change, err := range col.c.Watch(ctx, col) {
+			if err != nil {
+				yield(Event[T]{}, err)
+				return
+			}
+			for ev := range col.Events(change) {
+				if ctx.Err() != nil || col.feed.Err() != nil {
+					break // the outer loop says why
+				}
+				if !yield(ev, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// A Collection is a *[Map] or a *[Mirror] of any type.
+type Collection interface {
+	subscribable() (*Cache, core.Source)
+}
+
+func (col *collection[T]) subscribable() (*Cache, core.Source) { return col.c, col.feed }
+
+// A feed is a core map or mirror.
+type feed[T any] interface {
+	core.Source
+	Events(*core.Step) iter.Seq[core.Event[T]]
+}
+
+// A Change is one transaction as a subscriber of several collections sees it.
+// Pass it to each collection's Events method.
+type Change struct{ step *core.Step }
+
+// Revision returns the revision that the change leads to.
+func (ch Change) Revision() store.Revision { return ch.step.Revision }
+
+// Snapshot returns the watched mirrors, and no others, as the change left them.
+func (ch Change) Snapshot() Snapshot { return Snapshot{ch.step.Snapshot()} }
+
+// Watch follows several of the cache's collections in one ordered stream, with a
+// Change for each transaction that touches any. The first has the mirrors'
+// current state. Otherwise it behaves as [Mirror.Watch] does.
+func (c *Cache) Watch(ctx context.Context, collections ...Collection) iter.Seq2[Change, error] {
+	return func(yield func(Change, error) bool) {
+		sub, err := c.subscribe(collections)
+		if err == nil {
+			defer sub.Close()
+		}
+		for err == nil {
+			var step *core.Step
+			if step, err = nextStep(ctx, sub); err == nil && !yield(Change{step}, nil) {
+				return
+			}
+		}
+		yield(Change{}, fmt.Errorf("cache: watch: %w", err))
+	}
+}
+
+func (c *Cache) subscribe(collections []Collection) (*core.Subscription, error) {
+	if len(collections) == 0 {
+		return nil, errors.New("no collection is given")
+	}
+	sources := make([]core.Source, len(collections))
+	for i, col := range collections {
+		if isNil(col) {
+			return nil, errors.New("a collection is nil")
+		}
+		var owner *Cache
+		if owner, sources[i] = col.subscribable(); owner != c {
+			return nil, errOtherCache
+		}
+	}
+	return c.state.Subscribe(c.config.subscriberBuffer, sources...)
+}
+
+func nextStep(ctx context.Context, sub *core.Subscription) (*core.Step, error) {
+	for ctx.Err() == nil {
+		if step, err := sub.Next(); step != nil || err != nil {
+			return step, err
+		}
+		select {
+		case <-sub.Wake:
+		case <-ctx.Done():
+		}
+	}
+	return nil, ctx.Err()
+}
+
+// Events yields what a change from [Cache.Watch] did to this collection, which
+// may be nothing.
+func (col *collection[T]) Events(ch Change) iter.Seq[Event[T]] {
+	return func(yield func(Event[T]) bool) {
+		if ch.step == nil {
+			return
+		}
+		var held Event[T] // until it is known whether it is the last
+		for ev := range col.feed.Events(ch.step) {
+			if held.Kind != 0 && !yield(held) {
+				return
+			}
+			held = newEvent(ev, ch.step.Revision)
+		}
+		if held.Last = true; held.Kind != 0 {
+			yield(held)
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package core
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/tidwall/btree"
+)
+
+// An Index finds a mirror's entries by the terms that a function gives them.
+type Index[T any] struct {
+	fn       func(*Entry[T]) []string
+	position int // in View.postings
+	// terms holds what fn said of each key, since to ask it again about an old
+	// entry would trust it to answer the same. It is guarded by the turn.
+	terms map[string][]string
+}
+
+type posting[T any] struct {
+	term  string
+	entry *Entry[T]
+}
+
+func lessPosting[T any](a, b posting[T]) bool {
+	if a.term != b.term {
+		return a.term < b.term
+	}
+	return a.entry.Key < b.entry.Key
+}
+
+func (x *Index[T]) termsOf(e *Entry[T]) ([]string, error) {
+	if e.Err != nil {
+		return nil, nil
+	}
+	return protect("index function", func() ([]string, error) { return slices.Clone(x.fn(e)), nil })
+}
+
+// repost replaces the postings of e's key.
+func (x *Index[T]) repost(postings *btree.BTreeG[posting[T]], e *Entry[T], terms []string) {
+	for _, term := range x.terms[e.Key] {
+		postings.Delete(posting[T]{term, e})
+	}
+	for _, term := range terms {
+		postings.Set(posting[T]{term, e})
+	}
+}
+
+func (x *Index[T]) remember(key string, terms []string) {
+	if len(terms) == 0 {
+		delete(x.terms, key)
+	} else {
+		x.terms[key] = terms
+	}
+}
+
+// Find yields the entries of v that have term, in key order. ok is false if v is
+// older than the index.
+func (x *Index[T]) Find(v *View[T], term string) (entries iter.Seq[*Entry[T]], ok bool) {
+	return func(yield func(*Entry[T]) bool) {
+		v.postings[x.position].Ascend(posting[T]{term, &Entry[T]{}}, func(p posting[T]) bool {
+			return p.term == term && yield(p.entry)
+		})
+	}, x.position < len(v.postings)
+}
+
+// AddIndex indexes the mirror by fn. It builds the index from a view while the
+// cache moves on, and takes the turn only to catch up.
+func (m *Mirror[T]) AddIndex(fn func(*Entry[T]) []string) (*Index[T], error) {
+	x := &Index[T]{fn: fn, terms: map[string][]string{}}
+	postings := btree.NewBTreeGOptions(lessPosting[T], treeOptions)
+	panics := map[string]error{}
+	var indexed *View[T]
+	catchUp := func() bool {
+		view := m.view()
+		if view == nil {
+			return false
+		}
+		for old, cur := range diff(indexed, view) {
+			if cur == nil {
+				cur = m.Absence(old.Epoch, old.Key)
+			}
+			terms, err := x.termsOf(cur)
+			if delete(panics, cur.Key); err != nil {
+				panics[cur.Key] = err
+			}
+			x.repost(postings, cur, terms)
+			x.remember(cur.Key, terms)
+		}
+		indexed = view
+		return true
+	}
+	catchUp()
+	s := m.state
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	if !catchUp() {
+		return nil, m.Err()
+	}
+
+	var spoiled []*Entry[T]
+	for key, err := range panics {
+		e := indexed.Get(key)
+		e = &Entry[T]{Origin: e.Origin, Key: e.Key, Created: e.Created, Modified: e.Modified, Lease: e.Lease, Raw: e.Raw}
+		m.spoil(e, err)
+		spoiled = append(spoiled, e)
+	}
+	base := indexed.fork()
+	x.position = len(m.indexes)
+	base.postings, m.indexes = append(base.postings, postings), append(m.indexes, x)
+	u := m.update(base, spoiled)
+	s.Mu.Lock()
+	defer s.Mu.Unlock()
+	s.advanceLocked(*s.Head(), []update{u})
+	return x, nil
+}
