@@ -39,14 +39,19 @@ func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg
 		txn.Guards = append(slices.Clip(txn.Guards), g.cond)
 	}
 	for _, s := range cfg.sessions {
+		if s.c != c {
+			return none, 0, errors.New("WithSession: the session belongs to another cache")
+		}
 		if err := s.Err(); err != nil {
 			return none, 0, err
 		}
 	}
 	res, err := c.send(ctx, txn)
 	if errors.Is(err, store.ErrLeaseNotFound) {
-		if len(cfg.sessions) == 1 && len(txn.Puts) == 1 { // so it can be no other
-			cfg.sessions[0].lose(store.ErrLeaseNotFound)
+		for _, s := range cfg.sessions {
+			if !slices.ContainsFunc(txn.Puts, func(p store.Put) bool { return p.Lease != 0 && p.Lease != s.id }) {
+				s.lose(store.ErrLeaseNotFound) // it can be no other
+			}
 		}
 		return none, 0, fmt.Errorf("%w: %w", ErrSessionLost, err)
 	}

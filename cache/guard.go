@@ -39,6 +39,9 @@ func entryGuard[T any](e *Entry[T], cond store.Condition) Guard {
 	if cond == store.CreatedAt {
 		rev = e.core.Created
 	}
+	if rev == 0 {
+		return Guard{bad: new(fmt.Errorf("a guard was made from %q, which its transaction has not committed yet", e.Key()))}
+	}
 	return Guard{
 		cond:  store.Guard{Key: e.core.Prefix + e.core.Key, Condition: cond, Revision: rev},
 		state: e.core.State, epoch: e.core.Epoch,

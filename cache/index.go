@@ -21,8 +21,8 @@ type Index[T any] struct {
 // returns for it. fn runs once for each version and must not call the cache.
 //
 // If fn panics, that key's value counts as broken until it is next written: its
-// reads, the mirror's scans and subscribers get a [*DecodeError]. A key with a
-// broken value is in no index.
+// reads, the mirror's scans and subscribers get a [*DecodeError]; only Scan, which
+// reads the store, does not. A key with a broken value is in no index.
 //
 // If m or fn is nil, or m cannot be read, every lookup fails and says so.
 func NewIndex[T any](m *Mirror[T], fn func(*Entry[T]) []string) *Index[T] {

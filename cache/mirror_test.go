@@ -132,7 +132,11 @@ func TestAnIndexThatPanicsBreaksThatKeyAlone(t *testing.T) {
 	require.ErrorContains(t, next(1)[0].Err, "bad value")
 	require.Contains(t, listed(byValue.At(before).Find("x")), "not in the snapshot")
 
-	must(m.Put(ctx, "b", "x"))
+	must(c.Txn(ctx, func(tx *cache.Tx) error {
+		require.Error(t, errOf(m.In(tx).Get("b")))
+		require.Error(t, errOf(m.In(tx).Get("b")))
+		return m.In(tx).Put("b", "x")
+	}))
 	require.Equal(t, "a b c", listed(byValue.Find("x")))
 	require.Contains(t, listed(cache.NewIndex(m, nil).Find("x")), "function is nil")
 	require.Contains(t, listed(cache.NewIndex[string](nil, nil).Find("x")), "mirror is nil")
@@ -203,7 +207,8 @@ func TestOpeningAndClosingCollectionsLeavesTheHeapFlat(t *testing.T) {
 		lazy, mirror := must(cache.NewMap(c, prefix, cache.String())), must(cache.NewMirror(ctx, c, prefix, cache.String()))
 		must(lazy.Get(ctx, "k"))
 		cache.NewIndex(mirror, func(e *cache.Entry[string]) []string { return []string{e.Value()} })
-		for range c.Watch(ctx, lazy, mirror) {
+		for _, err := range c.Watch(ctx, lazy, mirror) {
+			require.NoError(t, err)
 			break
 		}
 		require.NoError(t, errors.Join(lazy.Close(), mirror.Close()))

@@ -210,7 +210,8 @@ func (c *Cache) loseSessions(before core.Epoch) {
 	}
 }
 
-// WithSession binds the written key to s, so that it is deleted when s ends.
+// WithSession binds the written key to s, a session of the same cache, so
+// that it is deleted when s ends.
 // Given to a transaction, it binds every key that is put. If s has ended, the
 // write fails with [Session.Err].
 func WithSession(s *Session) WriteOption { return sessionOption{s} }

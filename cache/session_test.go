@@ -32,6 +32,8 @@ func TestSessionKeysGoWithTheSessionOrTheCache(t *testing.T) {
 
 		require.ErrorContains(t, errOf(c.NewSession(ctx, 0)), "must be positive")
 		require.ErrorContains(t, errOf(m.Put(ctx, "c", "", cache.WithSession(nil))), "session is nil")
+		_, foreign := stringMap(t, b)
+		require.ErrorContains(t, errOf(foreign.Put(ctx, "c", "", cache.WithSession(second))), "another cache")
 		require.NoError(t, c.Close())
 		require.Empty(t, b.Dump("/b/"))
 		require.ErrorIs(t, context.Cause(second.Context()), cache.ErrClosed)

@@ -109,6 +109,7 @@ func (v View[T]) scan(from string, within func(key string) bool) iter.Seq2[*Entr
 // if the keys are "t1/p/0", "t1/p/1" and "t1/s". So a child need not be a key
 // itself, and nor need key, which may be given with its final slash, or empty
 // for the top level. The cost depends on the children, not on their descendants.
+// To walk a tree whose keys may have empty segments, descend by adding name+"/".
 func (v View[T]) Children(key string) ([]string, error) {
 	if err := v.check(); err != nil {
 		return nil, err

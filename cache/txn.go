@@ -73,15 +73,18 @@ type txKey struct {
 	guard   store.Guard // holds while the key is as it was read; zero if it was not
 	present bool
 	kv      store.KeyValue // if present; Modified is zero once it is written
-	dirty   bool
-	dropped bool // it may have existed, and is deleted
+	// broken is the error that brokenIn gave for kv, which may be an index's.
+	broken   *core.Origin
+	brokenIn core.Source
+	dirty    bool
+	dropped  bool // it may have existed, and is deleted
 }
 
 var errTxOver = errors.New("cache: the transaction's function has returned")
 
 // DeletePrefix deletes every key under prefix, however many and in whichever
 // collection, as one operation. prefix is relative to the cache's, ends in a
-// slash, and may not be empty.
+// slash, and may not be empty. The transaction can write nothing under it afterwards.
 func (tx *Tx) DeletePrefix(prefix string) error {
 	if tx.err != nil {
 		return tx.err

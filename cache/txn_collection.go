@@ -163,7 +163,11 @@ func (t TxCollection[T]) read(w *write[T]) (*core.Entry[T], error) {
 	tx, decoder := t.tx, t.col.decoder
 	switch k := tx.keys[w.storeKey]; {
 	case k != nil && k.present:
-		return decoder.Present(tx.epoch, k.kv), nil
+		e := decoder.Present(tx.epoch, k.kv)
+		if !k.dirty && k.brokenIn == core.Source(t.col.feed) {
+			e.Origin = k.broken
+		}
+		return e, nil
 	case k != nil || tx.drops(w.storeKey):
 		return decoder.Absence(tx.epoch, w.key), nil
 	}
@@ -171,7 +175,10 @@ func (t TxCollection[T]) read(w *write[T]) (*core.Entry[T], error) {
 	if err != nil {
 		return nil, t.fail("get", w.key, err)
 	}
-	tx.keys[w.storeKey] = &txKey{guard: unchanged(w.storeKey, e), present: !e.Absent(), kv: keyValue(w.storeKey, e)}
+	k := &txKey{guard: unchanged(w.storeKey, e), present: !e.Absent(), kv: keyValue(w.storeKey, e)}
+	if tx.keys[w.storeKey] = k; e.Err != nil {
+		k.broken, k.brokenIn = e.Origin, t.col.feed
+	}
 	return e, nil
 }
 
@@ -190,7 +197,7 @@ func (t TxCollection[T]) encodeAndPut(w *write[T], v T, base *core.Entry[T]) err
 func (t TxCollection[T]) put(w *write[T], e *core.Entry[T]) error {
 	k := t.touch(w)
 	if k.dropped || t.tx.drops(w.storeKey) {
-		return t.fail("put", w.key, errors.New("the transaction has deleted the key, and cannot also create it: use two transactions"))
+		return t.fail("put", w.key, errors.New("the transaction has deleted the key or a prefix of it, and cannot also create it: use two transactions"))
 	}
 	k.present, k.dirty, k.kv = true, true, keyValue(w.storeKey, e)
 	return nil

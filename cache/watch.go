@@ -56,10 +56,20 @@ type feed[T any] interface {
 type Change struct{ step *core.Step }
 
 // Revision returns the revision that the change leads to.
-func (ch Change) Revision() store.Revision { return ch.step.Revision }
+func (ch Change) Revision() store.Revision {
+	if ch.step == nil {
+		return 0
+	}
+	return ch.step.Revision
+}
 
 // Snapshot returns the watched mirrors, and no others, as the change left them.
-func (ch Change) Snapshot() Snapshot { return Snapshot{ch.step.Snapshot()} }
+func (ch Change) Snapshot() Snapshot {
+	if ch.step == nil {
+		return Snapshot{}
+	}
+	return Snapshot{ch.step.Snapshot()}
+}
 
 // Watch follows several of the cache's collections in one ordered stream, with a
 // Change for each transaction that touches any. The first has the mirrors'

@@ -113,7 +113,8 @@ func TestAWatchEndsWithOneError(t *testing.T) {
 	c, m := stringMap(t, b)
 	_, foreign := stringMap(t, b)
 	end := func(seq iter.Seq2[cache.Change, error], each func()) (last error) {
-		for _, err := range seq {
+		for change, err := range seq {
+			require.Equal(t, change.Revision(), change.Snapshot().Revision())
 			require.NoError(t, last)
 			last = err
 			each()
@@ -128,4 +129,21 @@ func TestAWatchEndsWithOneError(t *testing.T) {
 	require.ErrorIs(t, end(c.Watch(ctx, m), func() { m.Close() }), cache.ErrClosed)
 	require.ErrorIs(t, end(c.Watch(ctx, m), func() {}), cache.ErrClosed)
 	require.Zero(t, c.Stats().Subscribers)
+}
+
+func TestP9_IndexesAndLargeRevisionsCountAgainstTheBuffer(t *testing.T) {
+	b, ctx := testbed.Memory(t), t.Context()
+	b.Fill(100, func(i int) (string, string) { return fmt.Sprint("/b/p/", i), "" })
+	c := open(t, b.Store, cache.WithSubscriberBuffer(64<<10))
+	m, lazy := newMirror(t, c, "m/"), newMap(t, c, "p/", cache.String())
+	cache.NewIndex(m, func(e *cache.Entry[string]) []string { return strings.Split(e.Value(), "") })
+	ofMirror, ofMap := pull(t, m.Watch(ctx)), pull(t, lazy.Watch(ctx))
+	ofMirror(1)
+	ofMap(1)
+	must(m.Put(ctx, "k", "abcdefghijklmnopqrstuvwxyz"))
+	must(m.Put(ctx, "k", "1"))
+	require.Equal(t, "created(k +1).", story(ofMirror(1)))
+	must(lazy.Put(ctx, "k", ""))
+	must(c.Txn(ctx, func(tx *cache.Tx) error { return tx.DeletePrefix("p/") }))
+	require.Equal(t, "missed().", story(ofMap(1)))
 }

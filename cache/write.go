@@ -142,7 +142,7 @@ func (w *write[T]) encode(v T, base *core.Entry[T]) (*core.Entry[T], error) {
 	var prev []byte
 	if base != nil {
 		e.Created, e.Lease = base.Created, base.Lease
-		if base.Err == nil {
+		if !base.Undecodable {
 			prev = base.Raw
 		}
 	}

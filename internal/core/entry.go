@@ -29,9 +29,11 @@ type Origin struct {
 	// says why the bytes do not decode.
 	Err    error
 	absent bool
-	State  *State
-	Epoch  Epoch
-	Prefix string
+	// Undecodable says that Err is not just an index function's.
+	Undecodable bool
+	State       *State
+	Epoch       Epoch
+	Prefix      string
 }
 
 // Absent reports whether e says that its key does not exist.

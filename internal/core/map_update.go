@@ -78,5 +78,5 @@ func (u *mapUpdate[T]) settleLocked(h *Head) {
 			u.m.state.step()
 		}
 	}
-	announceLocked(&u.m.audience, u.m, h, u.changes)
+	announceLocked(&u.m.audience, u.m, h, u.changes, 0)
 }

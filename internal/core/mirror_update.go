@@ -9,6 +9,7 @@ type mirrorUpdate[T any] struct {
 	view    *View[T]
 	changes []change[T]
 	terms   [][]string // for each change, for each index
+	moved   int        // postings removed or added
 	failure error      // if set, there is no next view
 }
 
@@ -74,6 +75,7 @@ func (u *mirrorUpdate[T]) repost(e *Entry[T]) {
 		u.terms = append(u.terms, terms)
 	}
 	for i, x := range u.m.indexes {
+		u.moved += len(x.terms[e.Key]) + len(u.terms[first+i])
 		x.repost(u.view.postings[i], e, u.terms[first+i])
 	}
 }
@@ -110,5 +112,5 @@ func (u *mirrorUpdate[T]) settleLocked(h *Head) {
 		c.cur.prev.Store(nil)
 		u.m.state.step()
 	}
-	announceLocked(&u.m.audience, u.m, h, u.changes)
+	announceLocked(&u.m.audience, u.m, h, u.changes, u.moved)
 }

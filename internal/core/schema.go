@@ -95,6 +95,7 @@ func (d *Decoder[T]) fillPresent(e *Entry[T], epoch Epoch, kv store.KeyValue) {
 	}
 	if err != nil {
 		d.spoil(e, err)
+		e.Undecodable = true
 	}
 }
 

@@ -52,7 +52,7 @@ func (changes[T]) isDelta() {}
 type change[T any] struct{ old, cur *Entry[T] }
 
 // changeOverhead stands for the memory that a queued change keeps alive besides
-// its keys and values: mostly the tree nodes of its view.
+// its keys and values: mostly the tree nodes of its view. A posting costs as much.
 const changeOverhead = 2048
 
 // An audience is a collection's subscriptions. It is guarded by State.Mu.
@@ -149,12 +149,13 @@ func (sub *Subscription) newStep(h *Head) *Step {
 	return step
 }
 
-// announceLocked queues the changes that h has just published in c.
-func announceLocked[T any](a *audience, c collection, h *Head, list changes[T]) {
+// announceLocked queues the changes that h has just published in c, which
+// moved some postings of its indexes.
+func announceLocked[T any](a *audience, c collection, h *Head, list changes[T], postings int) {
 	if len(a.subs) == 0 || len(list) == 0 {
 		return
 	}
-	var weight int64
+	weight := int64(postings) * changeOverhead
 	for _, ch := range list {
 		if weight += changeOverhead + 2*ch.cur.weight(); ch.old != nil {
 			weight += 2 * ch.old.weight()
@@ -164,20 +165,21 @@ func announceLocked[T any](a *audience, c collection, h *Head, list changes[T]) 
 		if step := sub.tailLocked(h); step != nil {
 			step.deltas[slices.Index(sub.cols, c)] = list
 			step.weight += weight
-			sub.weight += weight
+			// A reader that keeps up can take one revision of any size.
+			if sub.weight += weight; sub.weight > sub.limit && len(sub.queue) > 1 {
+				sub.fallBehindLocked(h.Revision)
+			}
 		}
 	}
 }
 
-// tailLocked returns the queued step for h, or nil if sub is behind. The limit is
-// checked before a step is added, so a reader that keeps up can take a revision
-// of any size.
+// tailLocked returns the queued step for h, or nil if sub is behind.
 func (sub *Subscription) tailLocked(h *Head) *Step {
 	if n := len(sub.queue); n > 0 && sub.queue[n-1].stamp == h.Stamp {
 		return sub.queue[n-1]
 	}
-	if sub.behind || sub.weight >= sub.limit {
-		sub.fallBehindLocked(h.Revision)
+	if sub.behind {
+		sub.wakeLocked(h.Revision)
 		return nil
 	}
 	step := sub.newStep(h)

@@ -78,11 +78,11 @@ var bugs = []bug{
 	{"a new incarnation is told as an update", "internal/core/event.go",
 		"case old.Created != cur.Created:", "case false:", race, "TestS1_"},
 	{"a broken value is served as a zero one", "internal/core/schema.go",
-		"d.spoil(e, err)", "", race, "TestR3_"},
+		"d.spoil(e, err)\n\t\te.Undecodable = true", "", race, "TestR3_"},
 	{"an index keeps old terms", "internal/core/index.go",
 		"postings.Delete(posting[T]{term, e})", "_ = term", race, "TestP10_"},
 	{"a subscriber's queue has no bound", "internal/core/subscription.go",
-		"sub.behind || sub.weight >= sub.limit", "sub.behind", unit, "TestP9_ABlocked"},
+		"sub.weight > sub.limit && ", "false && ", unit, "TestP9_ABlocked"},
 	{"a session counts from the reply", "cache/session.go",
 		"s.deadline = safeUntil(sent, lease)", "s.deadline = safeUntil(time.Now(), lease)", unit, "TestASessionRides"},
 }
