@@ -1,0 +1,120 @@
+package cmdlog
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/metacache/metacache/cache"
+)
+
+// A replica is the state after one command. It is immutable. The zero replica is
+// that of an empty log.
+type replica[S any] struct {
+	at      position
+	state   S
+	encoded []byte
+}
+
+// copyState returns a state that Apply may change.
+func (l *Log[S, C, E]) copyState(r replica[S]) (S, error) {
+	if r.at == (position{}) {
+		var zero S
+		return zero, nil
+	}
+	return decode(l.machine.State, stateName, r.encoded)
+}
+
+// catchUp replays what the cache has seen since the last call, and returns the
+// furthest replica that it could reach, with the view that it read.
+func (l *Log[S, C, E]) catchUp() (replica[S], cache.View[[]byte], error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	view := l.keys.At(l.c.Snapshot()) // under the lock, so that the replica never goes back
+	if l.life.Err() != nil {
+		return l.replica, view, cache.ErrClosed
+	}
+	head, err := view.Get(headKey)
+	if err != nil && !errors.Is(err, cache.ErrNotFound) {
+		return l.replica, view, err
+	}
+	if head != nil && head == l.replayed {
+		return l.replica, view, nil
+	}
+	l.replayed = nil
+	if l.replica, err = l.advance(view, l.replica); err == nil {
+		l.replayed = head
+	}
+	return l.replica, view, err
+}
+
+// advance takes r as far towards view's head as it can.
+func (l *Log[S, C, E]) advance(view cache.View[[]byte], r replica[S]) (replica[S], error) {
+	snap, err := get(view, snapshotCodec, snapshotKey)
+	if err != nil {
+		return r, err
+	}
+	// r's command is gone if a compaction has passed it or a restore has undone it.
+	if _, gone := view.Get(r.at.key()); gone != nil && r.at != snap.position {
+		loaded, err := l.loadSnapshot(view, snap)
+		if err != nil {
+			return r, err
+		}
+		r = loaded
+	}
+	commands, stopped := commandsAfter(view, r.at)
+	if r, err = l.replay(r, commands); err != nil {
+		return r, err
+	} else if stopped != nil {
+		return r, stopped
+	}
+	head, err := get(view, headCodec, headKey)
+	if err == nil && head.position != r.at {
+		err = unreadable(headKey, fmt.Errorf("it names command %v, but the last one is %v", head.ID, r.at.ID))
+	}
+	return r, err
+}
+
+// commandsAfter returns the commands that follow at, up to any that is missing
+// or broken.
+func commandsAfter(view cache.View[[]byte], at position) ([]commandRecord, error) {
+	var commands []commandRecord
+	for e, err := range view.Range(at.key()+"\x00", logEnd) {
+		if err != nil {
+			return commands, err
+		}
+		cmd, err := parse(commandCodec, e)
+		if err != nil {
+			return commands, err
+		}
+		if cmd.ID.seq != at.ID.seq+1 || cmd.key() != e.Key() {
+			return commands, unreadable(e.Key(), fmt.Errorf("command %d should come next", at.ID.seq+1))
+		}
+		commands, at = append(commands, cmd), cmd.position
+	}
+	return commands, nil
+}
+
+// replay applies commands to a copy of r, up to any that fails. It ignores their
+// effects, which were stored when the commands were appended.
+func (l *Log[S, C, E]) replay(r replica[S], commands []commandRecord) (replica[S], error) {
+	if len(commands) == 0 {
+		return r, nil
+	}
+	state, err := l.copyState(r)
+	if err != nil {
+		return r, unreadable(r.at.key(), err)
+	}
+	for i, cmd := range commands {
+		if state, _, err = l.machine.step(state, cmd.ID, cmd.Command); err != nil {
+			// Apply may have changed the copy before it failed, so start again.
+			before, earlier := l.replay(r, commands[:i])
+			return before, errors.Join(earlier, unreadable(cmd.key(), err))
+		}
+	}
+	at := commands[len(commands)-1].position
+	encoded, err := encode(l.machine.State, stateName, state, r.encoded)
+	if err != nil {
+		return r, unreadable(at.key(), err)
+	}
+	return replica[S]{at: at, state: state, encoded: encoded}, nil
+}
