@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/recipes/cmdlog"
+	"github.com/metacache/metacache/recipes/election"
+	"github.com/metacache/metacache/recipes/reconcile"
+	"github.com/metacache/metacache/recipes/writer"
+	"github.com/metacache/metacache/store/etcd"
+)
+
+// A broker is one process. All brokers serve every request; the leader also
+// does the cluster's chores. Each name in a key is escaped.
+type broker struct {
+	config
+	url    string
+	log    *slog.Logger
+	client *clientv3.Client
+	cache  *cache.Cache
+
+	members    *cache.Mirror[string]   // brokers/<id>: its URL
+	databases  *cache.Mirror[struct{}] // databases/<db>
+	tables     *cache.Mirror[table]    // tables/<db>/<table>
+	partitions *cache.Mirror[struct{}] // partitions/<db>/<table>/<n>
+	ends       *cache.Map[int64]       // ends/<db>/<table>/<n>: the next offset
+	records    *cache.Map[string]      // records/<db>/<table>/<n>/<offset>
+
+	session    *cache.Session
+	election   *election.Election
+	writers    *writer.Registry
+	dirs       *reconcile.Dirs
+	reconciler *reconcile.Reconciler
+	commands   *cmdlog.Log[streams, command, effect]
+}
+
+func openBroker(ctx context.Context, cfg config, url string, log *slog.Logger) (*broker, error) {
+	b := &broker{config: cfg, url: url, log: log}
+	var err error
+	if b.client, err = etcd.Dial(clientv3.Config{Endpoints: cfg.endpoints}); err != nil {
+		return nil, err
+	}
+	if b.cache, err = cache.Open(ctx, etcd.New(b.client, etcd.WithLogger(log)), cfg.prefix); err != nil {
+		b.client.Close()
+		return nil, err
+	}
+	if err = b.openCollections(ctx); err == nil {
+		err = b.register(ctx)
+	}
+	if err == nil {
+		err = b.openData(ctx)
+	}
+	if err != nil {
+		b.close()
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *broker) openCollections(ctx context.Context) error {
+	c := b.cache
+	var errs [9]error
+	b.members, errs[0] = cache.NewMirror(ctx, c, "brokers/", cache.String())
+	b.databases, errs[1] = cache.NewMirror(ctx, c, "databases/", cache.JSON[struct{}]())
+	b.tables, errs[2] = cache.NewMirror(ctx, c, "tables/", cache.JSON[table]())
+	b.partitions, errs[3] = cache.NewMirror(ctx, c, "partitions/", cache.JSON[struct{}]())
+	b.ends, errs[4] = cache.NewMap(c, "ends/", cache.JSON[int64]())
+	b.records, errs[5] = cache.NewMap(c, "records/", cache.String())
+	b.writers, errs[6] = writer.New(c, "writers/")
+	b.election, errs[7] = election.New(ctx, c, "leader/", election.WithTTL(b.ttl))
+	b.commands, errs[8] = cmdlog.Open(ctx, c, "commands/", streamMachine)
+	return errors.Join(errs[:]...)
+}
+
+// openData brings the data directory in step with the partitions.
+func (b *broker) openData(ctx context.Context) (err error) {
+	if b.dirs, err = reconcile.OpenDirs(filepath.Join(b.dir, "partitions")); err != nil {
+		return err
+	}
+	b.reconciler, err = reconcile.New(b.cache, b.partitions, b.dirs, reconcile.Config{
+		Prefix: "reconcile/", Server: b.id, AllowMassRemoval: b.allowMassRemoval, Logger: b.log,
+	})
+	if err != nil {
+		return err
+	}
+	if b.acceptStore {
+		if err := b.reconciler.Accept(ctx); err != nil {
+			return err
+		}
+	}
+	if _, err = b.reconciler.Reconcile(ctx); errors.Is(err, reconcile.ErrMassRemoval) {
+		b.log.Warn("leftovers stay on disk; see -allow-mass-removal", "cause", err)
+		return nil
+	}
+	return err
+}
+
+func (b *broker) close() {
+	if b.commands != nil {
+		b.commands.Close()
+	}
+	b.cache.Close()
+	b.client.Close()
+}
+
+// run serves until ctx ends or something fails for good.
+func (b *broker) run(ctx context.Context, serveHTTP func(context.Context) error) error {
+	group, running := errgroup.WithContext(ctx)
+	for _, job := range []func(context.Context) error{serveHTTP, b.reconciler.Run, b.stayRegistered, b.campaign} {
+		group.Go(func() error { return job(running) })
+	}
+	if err := group.Wait(); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// campaign leads whenever it can.
+func (b *broker) campaign(ctx context.Context) error {
+	for {
+		term, err := b.election.Campaign(ctx, b.id)
+		if err == nil {
+			err = b.lead(ctx, term)
+		}
+		if !b.retry(ctx, "not leading", err) {
+			return ctx.Err()
+		}
+	}
+}
+
+// writerIdle is how long a writer may be idle before it expires.
+const writerIdle = 10 * time.Minute
+
+func (b *broker) lead(ctx context.Context, term *election.Term) error {
+	defer term.Resign() //nolint:errcheck // the term expires otherwise
+	group, leading := errgroup.WithContext(term.Context())
+	group.Go(func() error { return b.commands.Execute(leading, term.Guard(), b.carryOut) })
+	group.Go(func() error {
+		for tick := time.Tick(writerIdle / 4); ; {
+			select {
+			case <-tick:
+				if _, err := b.writers.Expire(leading, writerIdle); err != nil {
+					b.log.Warn("writers were not expired", "cause", err)
+				}
+			case <-leading.Done():
+				return term.Err()
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	})
+	return group.Wait()
+}
+
+// retry logs err and pauses. It returns false if ctx ends.
+func (b *broker) retry(ctx context.Context, what string, err error) bool {
+	if ctx.Err() == nil {
+		b.log.Warn(what, "cause", err)
+	}
+	select {
+	case <-time.After(b.ttl / 10):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,149 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/metacache/metacache/cache"
+)
+
+// A table is the stored value, and the body of a request to create one.
+type table struct {
+	Partitions int               `json:"partitions"`
+	Config     map[string]string `json:"config,omitempty"`
+}
+
+type tableInfo struct {
+	table
+	Incarnation cache.Revision `json:"incarnation"`
+}
+
+// maxNewPartitions lets a table and its partitions be created in one transaction.
+const maxNewPartitions = 100
+
+var errTableGone = errors.New("that incarnation of the table was dropped")
+
+// named says which name a "not found" is about.
+func named(what, name string, err error) error {
+	if errors.Is(err, cache.ErrNotFound) {
+		return fmt.Errorf("%s %q: %w", what, name, cache.ErrNotFound)
+	}
+	return err
+}
+
+func names(keys []string, err error) ([]string, error) {
+	all := make([]string, len(keys))
+	for i, key := range keys {
+		all[i] = unescape(key)
+	}
+	slices.Sort(all)
+	return all, err
+}
+
+func (b *broker) listDatabases(*request, none) ([]string, error) {
+	return names(b.databases.Children(""))
+}
+
+func (b *broker) createDatabase(r *request, _ none) (none, error) {
+	_, err := b.databases.Create(r.ctx, r.key("db"), struct{}{})
+	return none{}, err
+}
+
+// dropDatabase is one step, and reads no table, whatever the database holds.
+func (b *broker) dropDatabase(r *request, _ none) (none, error) {
+	key := r.key("db")
+	_, err := b.cache.Txn(r.ctx, func(tx *cache.Tx) error {
+		return errors.Join(b.databases.In(tx).Delete(key), tx.DeletePrefix("tables/"+key+"/"), dropPartitions(tx, key))
+	})
+	return none{}, named("database", r.PathValue("db"), err)
+}
+
+func dropPartitions(tx *cache.Tx, parent string) (err error) {
+	for _, kind := range []string{"partitions/", "ends/", "records/"} {
+		err = errors.Join(err, tx.DeletePrefix(kind+parent+"/"))
+	}
+	return err
+}
+
+func (b *broker) listTables(r *request, _ none) ([]string, error) {
+	if _, err := b.databases.Get(r.ctx, r.key("db")); err != nil {
+		return nil, named("database", r.PathValue("db"), err)
+	}
+	return names(b.tables.Children(r.key("db")))
+}
+
+func (b *broker) createTable(r *request, t table) (tableInfo, error) {
+	if t.Partitions < 1 || t.Partitions > maxNewPartitions {
+		return tableInfo{}, fmt.Errorf("%w: partitions must be from 1 to %d", errBadRequest, maxNewPartitions)
+	}
+	key := r.key("db", "table")
+	rev, err := b.cache.Txn(r.ctx, func(tx *cache.Tx) error {
+		// Reading the database makes this fail if it is dropped meanwhile.
+		if _, err := b.databases.In(tx).Get(r.key("db")); err != nil {
+			return named("database", r.PathValue("db"), err)
+		}
+		err := b.tables.In(tx).Create(key, t)
+		for n := 0; n < t.Partitions && err == nil; n++ {
+			err = b.partitions.In(tx).Put(fmt.Sprint(key, "/", n), struct{}{})
+		}
+		return err
+	})
+	return tableInfo{t, rev}, err
+}
+
+func (b *broker) getTable(r *request, _ none) (tableInfo, error) {
+	return describeTable(r)(b.tables.Get(r.ctx, r.key("db", "table")))
+}
+
+func describeTable(r *request) func(*cache.Entry[table], error) (tableInfo, error) {
+	return func(e *cache.Entry[table], err error) (tableInfo, error) {
+		if err == nil && r.incarnation != 0 && r.incarnation != e.Created() {
+			err = fmt.Errorf("%w: %w", cache.ErrConflict, errTableGone)
+		}
+		if err != nil {
+			return tableInfo{}, named("table", r.PathValue("table"), err)
+		}
+		return tableInfo{e.Value(), e.Created()}, nil
+	}
+}
+
+// sameTable guards the incarnation that the request names, if it names one.
+func (b *broker) sameTable(r *request) cache.Guard {
+	key := r.key("db", "table")
+	if r.incarnation == 0 {
+		return b.tables.IfPresent(key).WithCause(cache.ErrNotFound)
+	}
+	return b.tables.IfCreatedAt(key, r.incarnation).WithCause(errTableGone)
+}
+
+func (b *broker) configureTable(r *request, config map[string]string) (tableInfo, error) {
+	return describeTable(r)(b.tables.Update(r.ctx, r.key("db", "table"), func(t table) (table, error) {
+		t.Config = config
+		return t, nil
+	}, b.sameTable(r)))
+}
+
+func (b *broker) dropTable(r *request, _ none) (none, error) {
+	key := r.key("db", "table")
+	_, err := b.cache.Txn(r.ctx, func(tx *cache.Tx) error {
+		return errors.Join(b.tables.In(tx).Delete(key), dropPartitions(tx, key))
+	}, b.sameTable(r))
+	return none{}, named("table", r.PathValue("table"), err)
+}
+
+type partitionInfo struct {
+	Partition int `json:"partition"`
+}
+
+func (b *broker) addPartition(r *request, _ none) (added partitionInfo, err error) {
+	key := r.key("db", "table")
+	_, err = b.cache.Txn(r.ctx, func(tx *cache.Tx) error {
+		return b.tables.In(tx).Update(key, func(t table) (table, error) {
+			added.Partition = t.Partitions
+			t.Partitions++
+			return t, b.partitions.In(tx).Create(fmt.Sprint(key, "/", added.Partition), struct{}{})
+		})
+	}, b.sameTable(r))
+	return added, named("table", r.PathValue("table"), err)
+}

@@ -1,0 +1,180 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/recipes/writer"
+)
+
+const (
+	maxBody        = 1 << 20
+	maxName        = 255
+	requestTimeout = 15 * time.Second
+)
+
+func (b *broker) routes() *http.ServeMux {
+	mux := http.NewServeMux()
+	const db, table = "/databases/{db}", "/databases/{db}/tables/{table}"
+	mux.Handle("GET /status", handle(b, b.status))
+	mux.Handle("GET /databases", handle(b, b.listDatabases))
+	mux.Handle("PUT "+db, handle(b, b.createDatabase))
+	mux.Handle("DELETE "+db, handle(b, b.dropDatabase))
+	mux.Handle("GET "+db+"/tables", handle(b, b.listTables))
+	mux.Handle("PUT "+table, handle(b, b.createTable))
+	mux.Handle("GET "+table, handle(b, b.getTable))
+	mux.Handle("DELETE "+table, handle(b, b.dropTable))
+	mux.Handle("PUT "+table+"/config", handle(b, b.configureTable))
+	mux.Handle("POST "+table+"/partitions", handle(b, b.addPartition))
+	mux.Handle("POST "+table+"/partitions/{partition}/records", handle(b, b.appendRecords))
+	mux.Handle("GET "+table+"/partitions/{partition}/records", handle(b, b.readRecords))
+	mux.Handle("POST /writers/{writer}", handle(b, b.registerWriter))
+	mux.Handle("POST /commands", handle(b, b.appendCommand))
+	mux.Handle("GET /streams", handle(b, b.listStreams))
+	return mux
+}
+
+// none is the body of a request or a reply that has nothing to say.
+type none struct{}
+
+// A request is an HTTP request whose path and query have been checked.
+type request struct {
+	*http.Request
+	ctx context.Context
+	// incarnation, if not zero, is the table that the caller means.
+	incarnation              cache.Revision
+	partition, offset, limit int64
+}
+
+// key joins the escaped values of path wildcards.
+func (r *request) key(wildcards ...string) string {
+	segments := make([]string, len(wildcards))
+	for i, w := range wildcards {
+		segments[i] = cache.Escape(r.PathValue(w))
+	}
+	return strings.Join(segments, "/")
+}
+
+// unescape returns a key's name, or the key itself if an operator made it.
+func unescape(segment string) string {
+	if name, err := cache.Unescape(segment); err == nil {
+		return name
+	}
+	return segment
+}
+
+var errBadRequest = errors.New("bad request")
+
+// failure is the body of every reply that is not a success.
+type failure struct {
+	Error string `json:"error"`
+}
+
+func handle[In, Out any](b *broker, fn func(*request, In) (Out, error)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, hr *http.Request) {
+		ctx, cancel := context.WithTimeout(hr.Context(), requestTimeout)
+		defer cancel()
+		r := &request{Request: hr, ctx: ctx}
+		var in In
+		var out Out
+		err := errors.Join(r.parse(), readBody(w, hr, &in))
+		if err == nil && hr.URL.Query().Has("sync") {
+			err = b.cache.Sync(ctx)
+		}
+		if err == nil {
+			out, err = fn(r, in)
+		}
+		if err != nil {
+			reply(w, statusOf(err), failure{err.Error()})
+			return
+		}
+		reply(w, http.StatusOK, out)
+	})
+}
+
+func reply[T any](w http.ResponseWriter, code int, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(body) // fails only if the client is gone
+}
+
+func checkName(what, name string) error {
+	if len(name) > maxName || !utf8.ValidString(name) {
+		return fmt.Errorf("%w: the %s name must be UTF-8 of at most %d bytes", errBadRequest, what, maxName)
+	}
+	return nil
+}
+
+func (r *request) parse() error {
+	var errs []error
+	for _, wildcard := range []string{"db", "table", "writer"} {
+		errs = append(errs, checkName(wildcard, r.PathValue(wildcard)))
+	}
+	number := func(name, text string, least, otherwise int64) int64 {
+		if text == "" {
+			return otherwise
+		}
+		n, err := strconv.ParseInt(text, 10, 64)
+		if err != nil || n < least {
+			errs = append(errs, fmt.Errorf("%w: %s %.20q is not a whole number from %d up", errBadRequest, name, text, least))
+		}
+		return n
+	}
+	query := r.URL.Query()
+	r.partition = number("partition", r.PathValue("partition"), 0, 0)
+	r.incarnation = cache.Revision(number("incarnation", query.Get("incarnation"), 1, 0))
+	r.offset = number("offset", query.Get("offset"), 0, 0)
+	r.limit = min(number("limit", query.Get("limit"), 1, 100), 1000)
+	return errors.Join(errs...)
+}
+
+// readBody decodes one JSON value, if there is a body, and refuses unknown fields.
+func readBody[T any](w http.ResponseWriter, r *http.Request, into *T) error {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return fmt.Errorf("%w: the body is over %d bytes", cache.ErrTooLarge, maxBody)
+	}
+	if err == nil && len(bytes.TrimSpace(body)) > 0 {
+		// The codec takes JSON as editors save it, and says where it is broken.
+		if body, err = cache.JSON[json.RawMessage]().Decode("", body); err == nil {
+			decoder := json.NewDecoder(bytes.NewReader(body))
+			decoder.DisallowUnknownFields()
+			err = decoder.Decode(into)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("%w: the body: %w", errBadRequest, err)
+	}
+	return nil
+}
+
+func statusOf(err error) int {
+	for _, class := range []struct {
+		code int
+		errs []error
+	}{
+		{http.StatusGatewayTimeout, []error{cache.ErrUnknownOutcome}},
+		{http.StatusRequestEntityTooLarge, []error{cache.ErrTooLarge}},
+		{http.StatusBadRequest, []error{errBadRequest}},
+		{http.StatusNotFound, []error{cache.ErrNotFound}},
+		{http.StatusConflict, []error{cache.ErrExists, cache.ErrConflict, writer.ErrGap, writer.ErrFenced, writer.ErrExpired}},
+		{http.StatusServiceUnavailable, []error{cache.ErrUnavailable, cache.ErrStale, cache.ErrClosed, context.DeadlineExceeded}},
+	} {
+		for _, target := range class.errs {
+			if errors.Is(err, target) {
+				return class.code
+			}
+		}
+	}
+	return http.StatusInternalServerError
+}

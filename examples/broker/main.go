@@ -1,0 +1,108 @@
+// Command broker is a small real broker built on metacache and its recipes.
+//
+//	broker         start etcd and three brokers, and walk through five failures
+//	broker serve   run one broker; see broker serve -h
+//
+// docs/broker.md describes its HTTP API.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "broker:", err)
+		os.Exit(1)
+	}
+}
+
+const usage = `usage: broker         start etcd and three brokers, and walk through five failures
+       broker serve   run one broker; see broker serve -h`
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	switch {
+	case len(args) == 0:
+		return walk(ctx, stdout)
+	case args[0] == "serve":
+		cfg, err := parseFlags(args[1:], stderr)
+		if err != nil {
+			return err
+		}
+		return serve(ctx, cfg, stdout, slog.New(slog.NewTextHandler(stderr, nil)))
+	case args[0] == "-h" || args[0] == "-help" || args[0] == "--help":
+		fmt.Fprintln(stderr, usage)
+		return nil
+	}
+	return fmt.Errorf("unknown command %q\n%s", args[0], usage)
+}
+
+type config struct {
+	id, dir, topics, listen, prefix string
+	endpoints                       []string
+	ttl                             time.Duration
+	allowMassRemoval, acceptStore   bool
+}
+
+func parseFlags(args []string, stderr io.Writer) (cfg config, err error) {
+	fs := flag.NewFlagSet("broker serve", flag.ContinueOnError)
+	fs.SetOutput(stderr)
+	fs.StringVar(&cfg.id, "id", "", "this broker's `name` (required)")
+	fs.StringVar(&cfg.dir, "dir", "", "this broker's data `directory` (required)")
+	fs.StringVar(&cfg.topics, "topics", "", "the `directory`, shared by all brokers, that stands for an external system's topics (required)")
+	fs.StringVar(&cfg.listen, "listen", "127.0.0.1:0", "the `address` to serve HTTP on, without authentication")
+	fs.StringVar(&cfg.prefix, "prefix", "/broker/", "the cluster's key `prefix`")
+	endpoints := fs.String("endpoints", "127.0.0.1:2379", "etcd's `addresses`, separated by commas")
+	fs.DurationVar(&cfg.ttl, "ttl", 5*time.Second, "how long a silent broker stays registered, or leader")
+	fs.BoolVar(&cfg.allowMassRemoval, "allow-mass-removal", false, "remove dropped partitions even if there are over 100 at once")
+	fs.BoolVar(&cfg.acceptStore, "accept-store", false, "trust the store even if it is not the one that this broker last used")
+	if err := fs.Parse(args); err != nil {
+		return cfg, err
+	}
+	cfg.endpoints = strings.Split(*endpoints, ",")
+	switch {
+	case fs.NArg() > 0:
+		return cfg, fmt.Errorf("unexpected argument %q", fs.Arg(0))
+	case cfg.id == "" || cfg.dir == "" || cfg.topics == "":
+		return cfg, errors.New("-id, -dir and -topics are required")
+	}
+	return cfg, nil
+}
+
+// readyLine starts the line that a broker prints, with its URL, once it serves.
+const readyLine = "listening on "
+
+func serve(ctx context.Context, cfg config, stdout io.Writer, log *slog.Logger) error {
+	listener, err := net.Listen("tcp", cfg.listen)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	url := "http://" + listener.Addr().String()
+	b, err := openBroker(ctx, cfg, url, log)
+	if err != nil {
+		return err
+	}
+	defer b.close()
+	server := &http.Server{Handler: b.routes(), ReadHeaderTimeout: 10 * time.Second}
+	fmt.Fprintln(stdout, readyLine+url)
+	return b.run(ctx, func(ctx context.Context) error {
+		defer context.AfterFunc(ctx, func() { server.Close() })()
+		return server.Serve(listener)
+	})
+}
