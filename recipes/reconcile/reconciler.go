@@ -135,10 +135,10 @@ func (r *Reconciler) accept(ctx context.Context) error {
 		return err
 	}
 	defer r.unlock()
-	if _, err := r.list(ctx); err != nil {
+	// Planning brings the cache up to date, and finds the mirror's prefix.
+	if _, err := r.plan(ctx, nil); err != nil {
 		return err
 	}
-	r.learnPrefix(r.held.keys())
 	return r.tokens.advance(ctx, func(standing) error { return nil })
 }
 

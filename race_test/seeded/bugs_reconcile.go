@@ -1,0 +1,51 @@
+package main
+
+const (
+	reconcilePkg = "./recipes/reconcile"
+	reconcileDir = "recipes/reconcile/"
+)
+
+var reconcileBugs = []bug{
+	{"reconcile: a pass does not Sync", reconcileDir + "pass.go",
+		"err := r.cache.Sync(ctx); err != nil", "err := ctx.Err(); err != nil", reconcilePkg, "TestF4_Nothing"},
+	{"reconcile: a missing token passes", reconcileDir + "token.go",
+		"if s.stored == nil {", "if s.stored == nil {\nreturn nil", reconcilePkg, "TestC4_TheWrong"},
+	{"reconcile: a lost local token passes", reconcileDir + "token.go",
+		"if blank {", "if true {", reconcilePkg, "TestC4_ADamaged"},
+	{"reconcile: the mirror's prefix is not checked", reconcileDir + "token.go",
+		"saved.Mirror != t.mirror", "false", reconcilePkg, "TestC4_TheWrong"},
+	{"reconcile: tokens are compared by number", reconcileDir + "token.go",
+		"stored.Nonce == saved.Nonce,", "stored.Serial == saved.Serial,", reconcilePkg, "TestC4_ABackup"},
+	{"reconcile: a token that was never saved is refused", reconcileDir + "token.go",
+		", stored.Previous == saved.Nonce", "", reconcilePkg, "TestF4_ACrash"},
+	{"reconcile: a token write is not guarded", reconcileDir + "token.go",
+		"guard = cache.IfUnchanged(s.stored)", "guard = t.stored.IfPresent(t.key)", reconcilePkg, "TestF4_AToken"},
+	{"reconcile: a late token write fails the restart", reconcileDir + "token.go",
+		"errors.Is(err, cache.ErrConflict) || ", "", reconcilePkg, "TestF4_AToken"},
+	{"reconcile: a restore before the write is written over", reconcileDir + "pass.go",
+		"r.tokens.advance(ctx, verify)", "r.tokens.advance(ctx, func(standing) error { return nil })", reconcilePkg, "TestC4_ARestoreAfter"},
+	{"reconcile: a pass outlives its token", reconcileDir + "pass.go",
+		"return says, r.tokens.stillHeld(ctx)", "return says, nil", reconcilePkg, "TestC4_ARestoreDuring"},
+	{"reconcile: a removal is not checked again", reconcileDir + "pass.go",
+		"says.condemns(id) &&", "says.known &&", reconcilePkg, "TestC4_ARestoreAfter"},
+	{"reconcile: a creation is not checked again", reconcileDir + "pass.go",
+		"says.wants(id) &&", "says.known &&", reconcilePkg, "TestC4_ARestoreAfter"},
+	{"reconcile: a broken key counts as absent", reconcileDir + "source.go",
+		"return verdict{}, nil", "return verdict{known: true}, nil", reconcilePkg, "TestBroken"},
+	{"reconcile: incarnations are not told apart", reconcileDir + "source.go",
+		"v.created != id.Created", "v.created == 0", reconcilePkg, "TestC3_Dropped"},
+	{"reconcile: a mass removal goes ahead", reconcileDir + "pass.go",
+		"plan.Removed = nil", "", reconcilePkg, "TestMass"},
+	{"reconcile: a refusal is forgotten", reconcileDir + "pass.go",
+		"r.refusing = true", "", reconcilePkg, "TestRunKeeps"},
+	{"reconcile: a dry run acts", reconcileDir + "pass.go",
+		"if r.config.DryRun {\n\t\treturn out", "if false {\n\t\treturn out", reconcilePkg, "TestC3_Dropped"},
+	{"reconcile: a removal cut short stays", reconcileDir + "pass.go",
+		"r.resources.Tidy(ctx)", "nil", reconcilePkg, "TestF4_ARemoval"},
+	{"reconcile: a label need not match its directory", reconcileDir + "label.go",
+		" && dirName(id) == filepath.Base(path)", "", reconcilePkg, "TestC3_What"},
+	{"reconcile: a link counts as a directory", reconcileDir + "label.go",
+		"os.Lstat(path)", "os.Stat(path)", reconcilePkg, "TestC3_What"},
+	{"reconcile: every change costs a full pass", reconcileDir + "run.go",
+		"r.pass(ctx, keys)", "r.pass(ctx, nil)", reconcilePkg, "TestOneChange"},
+}
