@@ -59,14 +59,16 @@ func (l *Log[S, C, E]) writeSnapshot(ctx context.Context, r replica[S]) error {
 		snap.Parts++
 	}
 	return l.whileWanted(ctx, r.at, func(tx *cache.Tx) error {
-		view := l.keys.At(l.c.Snapshot())
-		if _, err := joinParts(view, snap); err != nil { // a restore may have taken some
-			return err
+		// A restore that takes any part takes the last, so depend on that one.
+		if snap.Parts > 0 {
+			if _, err := l.keys.In(tx).Get(partKey(snap.ID, snap.Parts-1)); err != nil {
+				return err
+			}
 		}
 		if err := put(l.keys.In(tx), snapshotCodec, snapshotKey, snap); err != nil {
 			return err
 		}
-		return l.compact(tx, view, r.at)
+		return l.compact(tx, r.at)
 	})
 }
 
@@ -93,7 +95,8 @@ func (l *Log[S, C, E]) whileWanted(ctx context.Context, at position, fn func(*ca
 // compact deletes the segments up to at's, and the parts of earlier snapshots.
 // If many snapshots in a row were abandoned, more may be due than a transaction
 // holds. Then the oldest go first, and the rest with later snapshots.
-func (l *Log[S, C, E]) compact(tx *cache.Tx, view cache.View[[]byte], at position) error {
+func (l *Log[S, C, E]) compact(tx *cache.Tx, at position) error {
+	view := l.keys.At(l.c.Snapshot())
 	for prefix, end := range map[string]string{logPrefix: segmentName(at.Segment + 1), partsPrefix: at.ID.sortable()} {
 		names, err := view.Children(prefix)
 		if err != nil {
