@@ -55,6 +55,10 @@ func newSchema[T any](c *Cache, prefix string, codec Codec[T], opts []Collection
 	}, cfg, checkPrefix(prefix)
 }
 
+// StorePrefix returns what comes before the collection's keys in the store: the
+// cache's prefix and its own.
+func (col *collection[T]) StorePrefix() string { return col.decoder.Prefix() }
+
 // check returns the error, if any, of naming key.
 func (col *collection[T]) check(key string) error {
 	if err := col.source.usable(); err != nil {

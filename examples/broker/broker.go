@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"path/filepath"
 	"time"
@@ -22,10 +23,11 @@ import (
 // does the cluster's chores. Each name in a key is escaped.
 type broker struct {
 	config
-	url    string
-	log    *slog.Logger
-	client *clientv3.Client
-	cache  *cache.Cache
+	url     string
+	started time.Time
+	log     *slog.Logger
+	client  *clientv3.Client
+	cache   *cache.Cache
 
 	members    *cache.Mirror[string]   // brokers/<id>: its URL
 	databases  *cache.Mirror[struct{}] // databases/<db>
@@ -43,7 +45,7 @@ type broker struct {
 }
 
 func openBroker(ctx context.Context, cfg config, url string, log *slog.Logger) (*broker, error) {
-	b := &broker{config: cfg, url: url, log: log}
+	b := &broker{config: cfg, url: url, started: time.Now(), log: log}
 	var err error
 	if b.client, err = etcd.Dial(clientv3.Config{Endpoints: cfg.endpoints}); err != nil {
 		return nil, err
@@ -76,7 +78,8 @@ func (b *broker) openCollections(ctx context.Context) error {
 	b.records, errs[5] = cache.NewMap(c, "records/", cache.String())
 	b.writers, errs[6] = writer.New(c, "writers/")
 	b.election, errs[7] = election.New(ctx, c, "leader/", election.WithTTL(b.ttl))
-	b.commands, errs[8] = cmdlog.Open(ctx, c, "commands/", streamMachine)
+	b.commands, errs[8] = cmdlog.Open(ctx, c, "commands/", streamMachine,
+		cmdlog.WithErrorHandler(func(err error) { b.log.Warn("the command log will try again", "cause", err) }))
 	return errors.Join(errs[:]...)
 }
 
@@ -96,11 +99,12 @@ func (b *broker) openData(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if _, err = b.reconciler.Reconcile(ctx); errors.Is(err, reconcile.ErrMassRemoval) {
-		b.log.Warn("leftovers stay on disk; see -allow-mass-removal", "cause", err)
-		return nil
+	if _, err = b.reconciler.Reconcile(ctx); errors.Is(err, reconcile.ErrUnverified) {
+		return fmt.Errorf("%w; if this store is the right one, start once with -accept-store", err)
+	} else if err != nil { // no leftover stops a start, and Run tries again
+		b.log.Warn("the data directory is not in step yet", "cause", err)
 	}
-	return err
+	return nil
 }
 
 func (b *broker) close() {

@@ -48,7 +48,7 @@ func TestHTTP(t *testing.T) {
 	require.True(t, strings.HasPrefix(*n.url.Load(), "http://127.0.0.1:"))
 
 	t.Run("names stay names", func(t *testing.T) {
-		all := []string{"..", "../../x", "a", "a b", "a/b", "A", "таблица", "%2F", strings.Repeat("表", 85)}
+		all := []string{"..", "../../x", "a", "a b", "a/b", "/", "A", "таблица", "%2F", strings.Repeat("表", 85)}
 		b := must(call[batch](ctx, n, "POST /writers/a%2Fb", ""))
 		for _, name := range all {
 			segment := strings.ReplaceAll(url.PathEscape(name), ".", "%2E")
@@ -99,7 +99,13 @@ func TestHTTP(t *testing.T) {
 			{"GET" + records + "?offset=-1", "", 400, "offset"},
 			{"GET" + table + "/partitions/x/records", "", 400, "partition"},
 			{"POST" + table + "/partitions/1/records", b.String(), 404, "partition"},
-			{"POST" + records, `{}`, 400, "writer and epoch"},
+			{"POST" + records, `{}`, 400, "are required"},
+			{"POST" + records, `{"writer":"w","epoch":1}`, 400, "are required"},
+			{"POST" + records, `{"writer":"w","epoch":1,"sequence":0,"records":[null]}`, 400, "null"},
+			{"DELETE /databases/d/tables/..", "", 400, "segment"},
+			{"DELETE" + table + "?incarnation=", "", 400, "incarnation"},
+			{"DELETE" + table + "?incarnation=%zz", "", 400, "the query"},
+			{"PUT" + table + "/config", "", 400, "must be an object"},
 			{"POST" + records, gap.String(), 409, "next batch is 0"},
 			{"POST" + records, many.String(), 413, "101 records"},
 			{"POST /commands", `{"op":"make","name":"s"}`, 400, "op must be"},
@@ -117,5 +123,25 @@ func TestHTTP(t *testing.T) {
 		twin := &node{id: n.id, args: slices.Clone(n.args)}
 		defer twin.kill()
 		require.ErrorContains(t, twin.start("-dir", t.TempDir()), errDuplicateID.Error())
+		require.ErrorContains(t, twin.start(), "lock the data directory")
 	})
+}
+
+func TestARepeatedEffectLeavesTheUsersWorkAlone(t *testing.T) {
+	b := &broker{config: config{topics: t.TempDir()}}
+	topic := filepath.Join(b.topics, "t")
+	create, drop := effect{Topic: "t"}, effect{Topic: "t", Delete: true}
+	require.NoError(t, b.carryOut(t.Context(), "1", create))
+	require.NoError(t, os.Remove(topic))
+	require.NoError(t, b.carryOut(t.Context(), "1", create))
+	require.NoDirExists(t, topic)
+
+	require.NoError(t, b.carryOut(t.Context(), "2", drop)) // with nothing to delete
+	require.NoError(t, os.Mkdir(topic, 0o755))
+	require.NoError(t, b.carryOut(t.Context(), "3", drop))
+	require.NoError(t, os.Mkdir(topic, 0o755))
+	require.NoError(t, b.carryOut(t.Context(), "2", drop))
+	require.NoError(t, b.carryOut(t.Context(), "3", drop))
+	require.DirExists(t, topic)
+	require.False(t, strings.EqualFold(topicName("foo"), topicName("Foo")))
 }

@@ -118,6 +118,9 @@ func (b *broker) sameTable(r *request) cache.Guard {
 }
 
 func (b *broker) configureTable(r *request, config map[string]string) (tableInfo, error) {
+	if config == nil {
+		return tableInfo{}, fmt.Errorf("%w: the body must be an object; {} clears the configuration", errBadRequest)
+	}
 	return describeTable(r)(b.tables.Update(r.ctx, r.key("db", "table"), func(t table) (table, error) {
 		t.Config = config
 		return t, nil

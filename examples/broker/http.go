@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
+	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -23,7 +25,7 @@ const (
 	requestTimeout = 15 * time.Second
 )
 
-func (b *broker) routes() *http.ServeMux {
+func (b *broker) routes() http.Handler {
 	mux := http.NewServeMux()
 	const db, table = "/databases/{db}", "/databases/{db}/tables/{table}"
 	mux.Handle("GET /status", handle(b, b.status))
@@ -41,7 +43,17 @@ func (b *broker) routes() *http.ServeMux {
 	mux.Handle("POST /writers/{writer}", handle(b, b.registerWriter))
 	mux.Handle("POST /commands", handle(b, b.appendCommand))
 	mux.Handle("GET /streams", handle(b, b.listStreams))
-	return mux
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The router would redirect "DELETE .../tables/.." to the database.
+		escaped := r.URL.EscapedPath()
+		if escaped != path.Clean(escaped) {
+			reply(w, http.StatusBadRequest, failure{`the path has an empty, "." or ".." segment: write a dot in such a name as %2E`})
+			return
+		}
+		// It also takes the name "/" for a final slash, so it gets names still escaped.
+		r.URL.Path, r.URL.RawPath = escaped, ""
+		mux.ServeHTTP(w, r)
+	})
 }
 
 // none is the body of a request or a reply that has nothing to say.
@@ -118,23 +130,32 @@ func checkName(what, name string) error {
 func (r *request) parse() error {
 	var errs []error
 	for _, wildcard := range []string{"db", "table", "writer"} {
-		errs = append(errs, checkName(wildcard, r.PathValue(wildcard)))
+		name, err := url.PathUnescape(r.PathValue(wildcard))
+		r.SetPathValue(wildcard, name)
+		errs = append(errs, err, checkName(wildcard, name))
 	}
-	number := func(name, text string, least, otherwise int64) int64 {
-		if text == "" {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		errs = append(errs, fmt.Errorf("%w: the query: %w", errBadRequest, err))
+	}
+	if partition := r.PathValue("partition"); partition != "" {
+		query.Set("partition", partition)
+	}
+	number := func(name string, least, otherwise int64) int64 {
+		if !query.Has(name) {
 			return otherwise
 		}
+		text := query.Get(name)
 		n, err := strconv.ParseInt(text, 10, 64)
 		if err != nil || n < least {
 			errs = append(errs, fmt.Errorf("%w: %s %.20q is not a whole number from %d up", errBadRequest, name, text, least))
 		}
 		return n
 	}
-	query := r.URL.Query()
-	r.partition = number("partition", r.PathValue("partition"), 0, 0)
-	r.incarnation = cache.Revision(number("incarnation", query.Get("incarnation"), 1, 0))
-	r.offset = number("offset", query.Get("offset"), 0, 0)
-	r.limit = min(number("limit", query.Get("limit"), 1, 100), 1000)
+	r.partition = number("partition", 0, 0)
+	r.incarnation = cache.Revision(number("incarnation", 1, 0))
+	r.offset = number("offset", 0, 0)
+	r.limit = min(number("limit", 1, 100), 1000)
 	return errors.Join(errs...)
 }
 

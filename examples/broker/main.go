@@ -17,9 +17,12 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 )
 
 func main() {
@@ -88,6 +91,14 @@ func parseFlags(args []string, stderr io.Writer) (cfg config, err error) {
 const readyLine = "listening on "
 
 func serve(ctx context.Context, cfg config, stdout io.Writer, log *slog.Logger) error {
+	if err := os.MkdirAll(cfg.dir, 0o755); err != nil {
+		return err
+	}
+	lock, err := fileutil.TryLockFile(filepath.Join(cfg.dir, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return fmt.Errorf("lock the data directory %s: %w", cfg.dir, err)
+	}
+	defer lock.Close()
 	listener, err := net.Listen("tcp", cfg.listen)
 	if err != nil {
 		return err

@@ -31,9 +31,6 @@ func (b *broker) register(ctx context.Context) error {
 }
 
 func (b *broker) claim(ctx context.Context, session *cache.Session) error {
-	if err := os.MkdirAll(b.dir, 0o755); err != nil {
-		return err
-	}
 	path, key := filepath.Join(b.dir, "sessions"), cache.Escape(b.id)
 	saved, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {

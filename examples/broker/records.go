@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/recipes/writer"
@@ -17,6 +18,21 @@ type batch struct {
 	Epoch    int64    `json:"epoch"`
 	Sequence uint64   `json:"sequence"`
 	Records  []string `json:"records,omitempty"`
+}
+
+// batchBody is a batch in which what is missing can be told from what is zero.
+type batchBody struct {
+	batch
+	Sequence *uint64   `json:"sequence"`
+	Records  []*string `json:"records"`
+}
+
+// A copied is a record on disk. A restore of the store can give its offset to
+// another record, so it is trusted only while the cache has followed the store
+// without a break.
+type copied struct {
+	Generation string `json:"generation"`
+	Record     string `json:"record"`
 }
 
 type appended struct {
@@ -43,10 +59,12 @@ func recordName(offset int64) string { return fmt.Sprintf("%019d", offset) }
 
 // appendRecords commits the records, the partition's end and the writer's
 // sequence number in one transaction.
-func (b *broker) appendRecords(r *request, in batch) (appended, error) {
+func (b *broker) appendRecords(r *request, in batchBody) (appended, error) {
 	switch {
-	case in.Writer == "" || in.Epoch <= 0:
-		return appended{}, fmt.Errorf("%w: writer and epoch are required: POST /writers/{name} gives them", errBadRequest)
+	case in.Writer == "" || in.Epoch <= 0 || in.Sequence == nil:
+		return appended{}, fmt.Errorf("%w: writer, epoch and sequence are required: POST /writers/{name} gives them", errBadRequest)
+	case slices.Contains(in.Records, nil):
+		return appended{}, fmt.Errorf("%w: a record is null", errBadRequest)
 	case len(in.Records) > maxBatch:
 		return appended{}, fmt.Errorf("%w: %d records, and a batch holds %d", cache.ErrTooLarge, len(in.Records), maxBatch)
 	}
@@ -55,14 +73,14 @@ func (b *broker) appendRecords(r *request, in batch) (appended, error) {
 	}
 	key := r.partitionKey()
 	var first int64
-	_, err := b.writers.Apply(r.ctx, writer.Batch{Writer: in.Writer, Epoch: in.Epoch, Sequence: in.Sequence}, func(tx *cache.Tx) error {
+	_, err := b.writers.Apply(r.ctx, writer.Batch{Writer: in.Writer, Epoch: in.Epoch, Sequence: *in.Sequence}, func(tx *cache.Tx) error {
 		if _, err := b.partitions.In(tx).Get(key); err != nil {
 			return err
 		}
 		return b.ends.In(tx).Upsert(key, func(end int64, _ bool) (_ int64, err error) {
 			first = end
 			for _, record := range in.Records {
-				err = errors.Join(err, b.records.In(tx).Put(key+"/"+recordName(end), record))
+				err = errors.Join(err, b.records.In(tx).Put(key+"/"+recordName(end), *record))
 				end++
 			}
 			return end, err
@@ -82,7 +100,7 @@ type fetched struct {
 // readRecords serves from the partition's directory, and copies into it from the
 // store whatever it lacks.
 func (b *broker) readRecords(r *request, _ none) (fetched, error) {
-	key := r.partitionKey()
+	key, generation := r.partitionKey(), fmt.Sprint(b.started.UnixNano(), "-", b.cache.Stats().Reloads)
 	partition, err := b.partitions.Get(r.ctx, key)
 	if err != nil {
 		return fetched{}, r.noPartition(err)
@@ -101,11 +119,11 @@ func (b *broker) readRecords(r *request, _ none) (fetched, error) {
 	var lacking []int64
 	var keys []string
 	for offset := r.offset; offset < out.End && offset-r.offset < r.limit; offset++ {
-		var record string
-		if data, err := os.ReadFile(filepath.Join(dir, recordName(offset))); err != nil || json.Unmarshal(data, &record) != nil {
+		var c copied
+		if data, err := os.ReadFile(filepath.Join(dir, recordName(offset))); err != nil || json.Unmarshal(data, &c) != nil || c.Generation != generation {
 			lacking, keys = append(lacking, offset), append(keys, key+"/"+recordName(offset))
 		}
-		out.Records = append(out.Records, record)
+		out.Records = append(out.Records, c.Record)
 	}
 	entries, err := b.records.GetMany(r.ctx, keys...)
 	if err != nil {
@@ -122,7 +140,7 @@ func (b *broker) readRecords(r *request, _ none) (fetched, error) {
 		}
 		out.Records[lacking[i]-r.offset] = e.Value()
 		// The copy can be made later, as it must be if the directory is not there yet.
-		data, _ := json.Marshal(e.Value())
+		data, _ := json.Marshal(copied{generation, e.Value()})
 		_ = replaceFile(filepath.Join(dir, recordName(lacking[i])), data)
 	}
 	return out, nil

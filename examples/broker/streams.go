@@ -1,10 +1,8 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"os"
-	"path/filepath"
+	"maps"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/recipes/cmdlog"
@@ -34,7 +32,7 @@ type effect struct {
 const topicNamespace = "stream-"
 
 // maxStreamName keeps a topic's escaped name within a file name's 255 bytes.
-const maxStreamName = 80
+const maxStreamName = 75
 
 var streamMachine = cmdlog.Machine[streams, command, effect]{
 	Apply:     applyCommand,
@@ -52,7 +50,7 @@ func applyCommand(state streams, id cmdlog.ID, cmd command) (streams, []effect, 
 	case cmd.Op == "create" && exists:
 		return state, nil, fmt.Errorf("stream %q: %w", cmd.Name, cache.ErrExists)
 	case cmd.Op == "create":
-		s = stream{ID: id.String(), Topic: topicNamespace + cache.Escape(cmd.Name)}
+		s = stream{ID: id.String(), Topic: topicName(cmd.Name)}
 		state[cmd.Name] = s
 		return state, []effect{{Topic: s.Topic}}, nil
 	case cmd.Op != "drop":
@@ -64,15 +62,6 @@ func applyCommand(state streams, id cmdlog.ID, cmd command) (streams, []effect, 
 		return state, []effect{{Topic: s.Topic, Delete: true}}, nil
 	}
 	return state, nil, nil
-}
-
-// carryOut needs no idempotency key, since doing either thing twice is harmless.
-func (b *broker) carryOut(_ context.Context, _ string, e effect) error {
-	path := filepath.Join(b.topics, e.Topic)
-	if e.Delete {
-		return os.RemoveAll(path)
-	}
-	return os.MkdirAll(path, 0o755)
 }
 
 type commandInfo struct {
@@ -87,13 +76,18 @@ func (b *broker) appendCommand(r *request, cmd command) (commandInfo, error) {
 	return commandInfo{id.String()}, err
 }
 
-func (b *broker) listStreams(*request, none) (streams, error) {
+type streamList struct {
+	Streams streams `json:"streams"`
+	// Behind says why the list may lack the latest commands, if it may.
+	Behind string `json:"behind,omitempty"`
+}
+
+func (b *broker) listStreams(*request, none) (streamList, error) {
 	state, err := b.commands.State()
+	list := streamList{Streams: streams{}}
+	maps.Copy(list.Streams, state)
 	if err != nil {
-		b.log.Warn("serving streams as of an earlier command", "cause", err)
+		list.Behind = err.Error()
 	}
-	if state == nil {
-		return streams{}, err
-	}
-	return state, nil
+	return list, nil
 }

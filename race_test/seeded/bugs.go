@@ -1,12 +1,16 @@
 package main
 
+import "slices"
+
 const (
 	unit = "./cache"
 	race = "./race_test"
 )
 
-// bugs that begin with a number break that rule of the protocol in docs/design.md.
-var bugs = []bug{
+var bugs = slices.Concat(cacheBugs, recipeBugs, reconcileBugs, cmdlogBugs)
+
+// cacheBugs that begin with a number break that rule of the protocol in docs/design.md.
+var cacheBugs = []bug{
 	{"1 events skip a registered key", "internal/core/map_update.go",
 		"u.m.slots[ev.key] != nil || ", "", race, "TestF1_"},
 	{"1 a key registered during decoding is missed", "internal/core/map_update.go",

@@ -49,7 +49,7 @@ type state struct {
 	// its own revision, so it stores zero, which stands for the record's version.
 	Epoch int64  `json:"epoch"`
 	Next  uint64 `json:"next"`
-	// Prior is the epoch before, and First is where its batches end.
+	// Prior is the last earlier epoch that applied a batch, and First is where its batches end.
 	Prior   int64     `json:"prior"`
 	First   uint64    `json:"first"`
 	Active  time.Time `json:"active"`
@@ -87,7 +87,8 @@ func (r *Registry) Close() error { return r.writers.Close() }
 
 // Register starts a new instance of a writer, fences all earlier ones, and
 // returns the batch to send first. The sequence carries on from the last instance,
-// so it tells a successor how far that one got. After an error, register again.
+// so it tells a successor how far that one got, unless [Registry.Expire] has
+// deleted the writer: then it starts from zero. After an error, register again.
 func (r *Registry) Register(ctx context.Context, writer string) (Batch, error) {
 	key := cache.Escape(writer)
 	var next uint64
@@ -97,7 +98,10 @@ func (r *Registry) Register(ctx context.Context, writer string) (Batch, error) {
 			return err
 		}
 		next = s.Next
-		return r.writers.In(tx).Put(key, state{Next: next, Prior: s.Epoch, First: next, Active: now()})
+		if s.Next > s.First { // an instance that applied nothing has nothing to ask about
+			s.Prior, s.First = s.Epoch, s.Next
+		}
+		return r.writers.In(tx).Put(key, state{Next: next, Prior: s.Prior, First: s.First, Active: now()})
 	})
 	if err != nil {
 		return Batch{}, fmt.Errorf("writer: register %q: %w", writer, err)

@@ -106,6 +106,7 @@ func TestGapsFailuresAndOldInstancesApplyNothing(t *testing.T) {
 		gate := b.Store.Hold(storetest.BeforeCommit, nil)
 		late := testbed.Go(func() (bool, error) { return true, r.send(old.Next()) })
 		<-gate.Reached()
+		must(r.Register(ctx, "w")) // as if its reply were lost
 		renewed := must(r.Register(ctx, "w"))
 		require.NoError(t, r.send(renewed))
 		gate.Release()
