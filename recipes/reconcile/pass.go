@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // An outcome is how a pass went.
@@ -95,7 +94,6 @@ func (r *Reconciler) plan(ctx context.Context, keys []string) (plan Report, err 
 		}
 		keys = append(keys, r.held.keys()...)
 	}
-	r.learnPrefix(keys)
 	plan, err = r.held.plan(v, keys)
 	plan.SetAside = unidentified
 	return plan, err
@@ -112,17 +110,6 @@ func (r *Reconciler) list(ctx context.Context) ([]string, error) {
 		r.held.add(id)
 	}
 	return slices.Sorted(slices.Values(unidentified)), nil
-}
-
-// learnPrefix finds the mirror's whole prefix from any of keys that its filter
-// accepts. If there is none, there is nothing to create or remove either.
-func (r *Reconciler) learnPrefix(keys []string) {
-	for _, key := range keys {
-		if whole := r.source.wholeKey(key); whole != "" {
-			r.tokens.bind(strings.TrimSuffix(whole, key))
-			return
-		}
-	}
 }
 
 // limit refuses n removals if they are too many. A refusal stands until a full

@@ -90,7 +90,7 @@ func New[T any](c *cache.Cache, mirror *cache.Mirror[T], resources Resources, co
 	r := &Reconciler{
 		cache: c, source: mirrorSource[T]{c, mirror}, resources: resources, config: config,
 		turn:   make(chan struct{}, 1),
-		tokens: tokens{stored: stored, key: cache.Escape(config.Server), local: resources},
+		tokens: tokens{stored: stored, key: cache.Escape(config.Server), local: resources, mirror: cache.Escape(mirror.StorePrefix())},
 	}
 	whole := r.tokens.wholeKey()
 	for i := range len(whole) {

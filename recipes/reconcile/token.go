@@ -41,7 +41,7 @@ type tokens struct {
 	stored  *cache.Map[[]byte] // undecoded, so that a broken one can be replaced under a guard
 	key     string
 	local   Resources
-	mirror  string // as in token; empty until known
+	mirror  string // as in token
 	written []byte // by the last advance
 }
 
@@ -51,9 +51,7 @@ type standing struct {
 	stored *cache.Entry[[]byte]
 }
 
-func (t *tokens) wholeKey() string { return t.stored.IfPresent(t.key).Key() }
-
-func (t *tokens) bind(mirrorPrefix string) { t.mirror = cache.Escape(mirrorPrefix) }
+func (t *tokens) wholeKey() string { return t.stored.StorePrefix() + t.key }
 
 // read returns both copies, the store's as the cache has it.
 func (t *tokens) read(ctx context.Context) (s standing, err error) {
@@ -79,7 +77,7 @@ func (t *tokens) verify(s standing, blank bool) error {
 	if err != nil {
 		return unverified("the local token is unreadable: %v", err)
 	}
-	if saved.Mirror != "" && t.mirror != "" && saved.Mirror != t.mirror {
+	if saved.Mirror != "" && saved.Mirror != t.mirror {
 		return unverified("wrong prefix: the resources are from %q, but the mirror is of %q", unescaped(saved.Mirror), unescaped(t.mirror))
 	}
 	if s.stored == nil {
