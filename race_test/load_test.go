@@ -140,3 +140,15 @@ func TestR2_ANewCallerOutlivesCancelledWaiters(t *testing.T) {
 		require.EqualValues(t, 1, c.Stats().Loads)
 	})
 }
+
+func TestR1_ALoadAfterAReloadDoesNotJoinOneFromBefore(t *testing.T) {
+	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
+		ctx := deadline(t)
+		b.Put("/b/b", "1")
+		c, m := openMap(t, b.Store, cache.String(), cache.WithMaxStaleness(time.Hour))
+		slowLoad(b, getter(ctx, m, "b"), func() {
+			require.NoError(t, c.WaitFor(ctx, whileLost(b, func() { b.Put("/b/b", "2") })))
+			require.Equal(t, "2", must(getter(ctx, m, "b")()))
+		})
+	})
+}

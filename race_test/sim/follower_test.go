@@ -1,0 +1,169 @@
+package sim_test
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/store"
+)
+
+// A follower takes the steps of the cache's own goroutine.
+type follower struct {
+	w       *world
+	epoch   core.Epoch
+	era     int     // of the history that the cache holds
+	history history // that history, as far as it has been applied
+
+	// A reload that has picked its point and is reading the mirror.
+	reloading *core.Reloading
+	at        core.Mark
+	atEra     int
+	atHistory history
+}
+
+func (f *follower) actions() []action {
+	w, h := f.w, f.w.state.Head()
+	switch {
+	case f.reloading != nil:
+		return []action{{"finish the reload", f.finishReload}}
+	case !w.sound() || h.Lost:
+		return []action{{"the watch reports a restore", func() { w.state.Lose(f.epoch); f.beginReload() }}}
+	}
+	var all []action
+	if h.Revision < w.history.revision() {
+		all = append(all, action{"apply the next revision", func() {
+			f.history = w.history[:h.Revision+2]
+			w.state.Apply(f.epoch, w.history.batch(h.Revision+1))
+		}})
+	}
+	if w.reloads > 0 {
+		all = append(all, action{"begin a reload", func() { w.reloads--; f.beginReload() }})
+	}
+	return all
+}
+
+func (f *follower) beginReload() {
+	w := f.w
+	rev := w.history.revision()
+	f.at = core.Mark{Epoch: w.state.Observe(w.state.Begin(), rev), Revision: rev}
+	f.reloading, f.atEra, f.atHistory = &core.Reloading{}, w.era, w.history
+	f.readMirrors()
+}
+
+func (f *follower) readMirrors() {
+	for _, refill := range f.w.state.Unread(f.reloading, f.at.Epoch) {
+		refill.Add(f.atHistory.all(f.at.Revision))
+	}
+}
+
+func (f *follower) finishReload() {
+	w := f.w
+	if f.atEra == f.era {
+		f.history = f.atHistory // which continues the old one, so both sides can be checked
+	}
+	switch {
+	case w.state.Reload(f.at, f.reloading):
+		f.epoch, f.era, f.history, f.reloading = f.at.Epoch, f.atEra, f.atHistory, nil
+		for _, c := range w.clients {
+			c.voided = c.flight != 0
+		}
+		w.opener.voided = w.opener.opening != nil
+	case w.state.Head().Epoch != f.at.Epoch:
+		f.beginReload()
+	default:
+		f.readMirrors()
+	}
+}
+
+func (f *follower) fingerprint(b io.Writer) {
+	if fmt.Fprint(b, f.epoch, f.era); f.reloading != nil {
+		fmt.Fprint(b, f.at, f.atEra, f.atHistory)
+	}
+}
+
+// An opener opens a mirror, and then reads a subscription to it.
+type opener struct {
+	w       *world
+	opening *core.Opening[string]
+	began   store.Revision
+	read    *core.Mark
+	voided  bool
+	mirror  *core.Mirror[string]
+	// late says that the mirror opened while a reload was under way.
+	late   bool
+	sub    *core.Subscription
+	folded map[string]*core.Entry[string]
+	seen   store.Revision
+}
+
+func (o *opener) actions() []action {
+	w := o.w
+	switch h := w.state.Head(); {
+	case !w.mirror:
+		return nil
+	case o.mirror != nil && (len(o.sub.Wake) > 0 || o.folded == nil):
+		return []action{{"the subscriber takes a step", o.fold}}
+	case o.mirror != nil:
+		return nil
+	case o.opening == nil:
+		return []action{{"begin to open the mirror", func() {
+			o.opening, _ = core.NewMirror(w.state, schema, 0)
+			o.began, o.voided = h.Revision, false
+		}}}
+	case o.read == nil:
+		return []action{{"read the mirror's keys", func() {
+			rev := w.history.revision()
+			o.read = &core.Mark{Epoch: w.state.Observe(w.state.Begin(), rev), Revision: rev}
+			_ = o.opening.Add(w.history.all(rev))
+		}}}
+	case h.Epoch != o.read.Epoch || h.Reached(o.read.Revision):
+		return []action{{"finish opening the mirror", func() {
+			if o.mirror, _ = o.opening.Finish(*o.read); o.mirror == nil {
+				o.opening.Abort()
+			} else {
+				o.sub, _ = w.state.Subscribe(5000, o.mirror) // room for two changes
+				o.late = w.follower.reloading != nil
+			}
+			o.opening, o.read = nil, nil
+		}}}
+	}
+	return nil
+}
+
+// fold takes one step, if there is one, and checks P10.
+func (o *opener) fold() {
+	w := o.w
+	step, _ := o.sub.Next()
+	if step == nil {
+		<-o.sub.Wake
+		return
+	}
+	if o.folded == nil {
+		o.folded = map[string]*core.Entry[string]{}
+	}
+	for ev := range o.mirror.Events(step) {
+		if ev.Kind != core.Synced {
+			held := o.folded[ev.Key]
+			w.require(ev.Old == held && (ev.Kind == core.Created) == (held == nil) && (ev.Kind != core.Updated || held.Created == ev.New.Created),
+				func() string {
+					return fmt.Sprintf("P10: event %v does not follow from %s", ev.Kind, describe(held))
+				})
+			o.folded[ev.Key] = ev.New
+		}
+	}
+	o.seen = step.Revision
+	for _, key := range keys {
+		w.require(o.folded[key] == o.mirror.At(step.Snapshot()).Get(key), func() string { return "P10: the events do not add up for " + key })
+		w.checker.is("a subscriber", key, o.folded[key], step.Revision, step.Revision)
+	}
+}
+
+func (o *opener) fingerprint(b io.Writer) {
+	if o.opening != nil {
+		fmt.Fprint(b, "opening", o.began, o.read, o.voided)
+	} else if o.mirror != nil {
+		st := o.w.state.Stats()
+		fmt.Fprint(b, "open", o.late, o.folded == nil, o.seen, len(o.sub.Wake), st.Lag, st.Head.Reloads)
+	}
+}
