@@ -58,7 +58,7 @@ func (f *follower) readMirrors() {
 }
 
 func (f *follower) finishReload() {
-	w := f.w
+	w, from := f.w, f.w.state.Head().Revision
 	if f.atEra == f.era {
 		f.history = f.atHistory // which continues the old one, so both sides can be checked
 	}
@@ -68,7 +68,7 @@ func (f *follower) finishReload() {
 		for _, c := range w.clients {
 			c.voided = c.flight != 0
 		}
-		w.opener.voided = w.opener.opening != nil
+		w.opener.skipped = append(w.opener.skipped, from, f.at.Revision)
 	case w.state.Head().Epoch != f.at.Epoch:
 		f.beginReload()
 	default:
@@ -88,7 +88,7 @@ type opener struct {
 	opening *core.Opening[string]
 	began   store.Revision
 	read    *core.Mark
-	voided  bool
+	skipped []store.Revision // where each reload since began jumped from, and to
 	mirror  *core.Mirror[string]
 	// late says that the mirror opened while a reload was under way.
 	late   bool
@@ -109,7 +109,7 @@ func (o *opener) actions() []action {
 	case o.opening == nil:
 		return []action{{"begin to open the mirror", func() {
 			o.opening, _ = core.NewMirror(w.state, schema, 0)
-			o.began, o.voided = h.Revision, false
+			o.began, o.skipped = h.Revision, nil
 		}}}
 	case o.read == nil:
 		return []action{{"read the mirror's keys", func() {
@@ -161,7 +161,7 @@ func (o *opener) fold() {
 
 func (o *opener) fingerprint(b io.Writer) {
 	if o.opening != nil {
-		fmt.Fprint(b, "opening", o.began, o.read, o.voided)
+		fmt.Fprint(b, "opening", o.began, o.read, o.skipped)
 	} else if o.mirror != nil {
 		st := o.w.state.Stats()
 		fmt.Fprint(b, "open", o.late, o.folded == nil, o.seen, len(o.sub.Wake), st.Lag, st.Head.Reloads)
