@@ -6,6 +6,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/metacache/metacache/internal/etcdbin"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
 	"github.com/metacache/metacache/store/storetest"
@@ -21,8 +22,14 @@ func backend(client *clientv3.Client) storetest.Backend {
 	}
 }
 
+// TestConformance runs on the binary that METACACHE_ETCD names, if it is set.
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	m := serve(t)
-	storetest.Run(t, func(t *testing.T) storetest.Backend { return backend(dial(t, m.Endpoint())) })
+	var endpoint string
+	if binary := etcdbin.Path(); binary != "" {
+		endpoint = etcdbin.StartCluster(t, binary, 1)[0].Endpoint()
+	} else {
+		endpoint = serve(t).Endpoint()
+	}
+	storetest.Run(t, func(t *testing.T) storetest.Backend { return backend(dial(t, endpoint)) })
 }

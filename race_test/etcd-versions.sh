@@ -1,0 +1,47 @@
+#!/bin/sh
+# Runs the conformance suite and the quick histories against released versions
+# of etcd, each built from its Go module.
+#
+# Usage: race_test/etcd-versions.sh [version...]
+#
+# The servers are kept in $METACACHE_ETCD_DIR, by default metacache/etcd in the
+# user's cache directory, and are built only once.
+set -eu
+
+cd "$(dirname "$0")/.."
+[ $# -gt 0 ] || set -- 3.5.13 3.6.17 3.7.4
+dir=${METACACHE_ETCD_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/metacache/etcd}
+mkdir -p "$dir"
+dir=$(cd "$dir" && pwd)
+
+# build VERSION BINARY. A module of its own gives the server the dependencies
+# that it was released with. "go install" refuses etcd's replace directives.
+build() (
+	scratch=$(mktemp -d "$dir/build.XXXXXX") || exit
+	trap 'rm -rf "$scratch"' EXIT
+	cd "$scratch" || exit
+	export GOWORK=off
+	go mod init scratch &&
+		go mod edit -require "go.etcd.io/etcd/server/v3@v$1" &&
+		go build -mod=mod -o etcd go.etcd.io/etcd/server/v3 &&
+		mv etcd "$2"
+)
+
+check() {
+	METACACHE_ETCD=$1 go test -count=1 -run '^TestConformance$' ./store/etcd &&
+		METACACHE_ETCD=$1 go test -count=1 ./race_test/history
+}
+
+failed=
+for version; do
+	version=${version#v}
+	binary=$dir/etcd-$version
+	echo "== etcd $version"
+	if ! { [ -x "$binary" ] || build "$version" "$binary"; } || ! check "$binary"; then
+		failed="$failed $version"
+	fi
+done
+if [ -n "$failed" ]; then
+	echo "failed on etcd$failed" >&2
+	exit 1
+fi

@@ -1,0 +1,27 @@
+package main
+
+const faults = "./race_test/faults"
+
+// faultBugs show only on a real etcd.
+var faultBugs = []bug{
+	{"fault: a stream on a frozen member is kept", "store/etcd/connect.go",
+		"st.helpers.Go(func() { w.guard(st) })", "", faults, "TestW3_.*Freezes"},
+	{"fault: a failed confirmation counts", "cache/confirm.go",
+		"c.fresh.blame(err)", "c.confirmed(time.Now())", faults, "TestW3_.*Cut"},
+	{"fault: a lagging member is asked for proof", "store/etcd/proof.go",
+		"CountOnly: true}", "CountOnly: true, Serializable: true}", faults, "TestW4_"},
+	{"fault: a watch resumes without proof", "store/etcd/connect.go",
+		"return w.store.prove(w.ctx, w.prefix, w.rev, &w.evidence)", "return nil", faults, "TestW5_.*Before"},
+	{"fault: the proof overlooks a newer key", "store/etcd/proof.go",
+		"err == nil && newest.Modified > last.modified", "false", faults, "TestW5_.*After"},
+	{"fault: a bumped restore leaves a map's entries", "internal/core/apply.go",
+		"c.resetLocked()", "_ = c", faults, "TestW5_/bump=1"},
+	{"fault: a write gives up on an expired token", "store/etcd/errors.go",
+		"return tokenRefused(err) || turnedAway(err)", "return turnedAway(err)", faults, "TestW6_"},
+	{"fault: a stale cache hides a revoked role", "cache/confirm.go",
+		"if f.cause == nil {", "if true {", faults, "TestW6_"},
+	{"fault: a full quota counts as not written", "store/etcd/errors.go",
+		"rpctypes.ErrLeaseNotFound, rpctypes.ErrPermissionDenied)", "rpctypes.ErrLeaseNotFound, rpctypes.ErrPermissionDenied, rpctypes.ErrNoSpace)", faults, "TestX1_"},
+	{"fault: a failed handshake is not reported", "store/etcd/call.go",
+		`strings.Contains(err.Error(), "balancer error")`, `strings.Contains("", "balancer error")`, faults, "TestTLS_AnUntrusted"},
+}
