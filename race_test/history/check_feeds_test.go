@@ -1,0 +1,86 @@
+package history_test
+
+import (
+	"slices"
+
+	"github.com/metacache/metacache/cache"
+)
+
+// A fold is what a subscriber's events add up to.
+type fold struct {
+	rev   revision           // of the last whole transaction
+	state map[string]version // a mirror's keys
+	txn   []delivery         // a map's events since rev
+}
+
+func (c *checker) checkFeed(f feed) {
+	if c.folds[f.name] == nil {
+		c.folds[f.name] = &fold{state: map[string]version{}}
+	}
+	sum := c.folds[f.name]
+	for _, d := range f.deliveries {
+		if d.readable < d.rev || d.rev < sum.rev {
+			c.report("P10", "%s: not yet readable, or out of order after %d: %+v", f.name, sum.rev, d)
+		}
+		if f.mirror {
+			c.foldMirror(f, sum, d)
+		} else {
+			c.foldMap(f, sum, d)
+		}
+	}
+}
+
+func (c *checker) foldMirror(f feed, sum *fold, d delivery) {
+	if d.kind != cache.Synced {
+		if held := sum.state[d.key]; d.old != held || d.kind != kindOf(held, d.new) {
+			c.report("P10", "%s: does not follow from %+v: %+v", f.name, held, d)
+		}
+		sum.state[d.key] = d.new
+	}
+	if !d.last {
+		return
+	}
+	sum.rev = d.rev
+	for _, key := range f.keys {
+		if want := c.truth.at(key, d.rev).version; sum.state[key] != want {
+			c.report("P10", "%s: at %d, %s adds up to %+v, not %+v", f.name, d.rev, key, sum.state[key], want)
+		}
+	}
+}
+
+// foldMap requires every change, unless the subscriber was told of a gap.
+func (c *checker) foldMap(f feed, sum *fold, d delivery) {
+	if d.kind == cache.Synced || d.kind == cache.Missed {
+		sum.rev, sum.txn = d.rev, nil
+		return
+	}
+	if sum.txn = append(sum.txn, d); !d.last {
+		return
+	}
+	for _, key := range f.keys {
+		got := slices.DeleteFunc(slices.Clone(sum.txn), func(d delivery) bool { return d.key != key })
+		want := c.truth.between(key, sum.rev, d.rev)
+		if !slices.EqualFunc(got, want, func(d delivery, ch change) bool {
+			old := c.truth.at(key, ch.rev-1).version
+			return change{d.rev, d.new} == ch && d.kind == kindOf(old, d.new) && (d.old == old || d.old == version{})
+		}) {
+			c.report("P10", "%s: after %d, %s got %+v, not %+v", f.name, sum.rev, key, got, want)
+		}
+	}
+	sum.rev, sum.txn = d.rev, nil
+}
+
+// kindOf returns the kind of the one event that leads from one version to
+// another, or a kind that no event has.
+func kindOf(from, to version) cache.EventKind {
+	switch {
+	case from == to:
+	case from == version{}:
+		return cache.Created
+	case to == version{}:
+		return cache.Deleted
+	case from.created == to.created && from.modified < to.modified:
+		return cache.Updated
+	}
+	return cache.Created + cache.Updated + cache.Deleted + cache.Synced + cache.Missed
+}

@@ -1,0 +1,85 @@
+package history_test
+
+import (
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/metacache/metacache/cache"
+)
+
+// figures add up what a run has done.
+type figures struct {
+	checked     int // reads that answered, and writes
+	operations  map[string]int
+	outcomes    map[string]int
+	unanswered  map[string]int
+	events      map[cache.EventKind]int
+	faults      map[string]int
+	syncs       []time.Duration
+	failedSyncs int
+	allowances  []time.Duration
+	heap        []uint64
+}
+
+func newFigures() *figures {
+	return &figures{
+		operations: map[string]int{}, outcomes: map[string]int{}, unanswered: map[string]int{},
+		events: map[cache.EventKind]int{}, faults: map[string]int{},
+	}
+}
+
+func (f *figures) count(ft fault, rec *record, workers []*worker) {
+	f.faults[ft.name]++
+	f.checked += len(rec.reads) + len(rec.writes)
+	f.allowances = append(f.allowances, allowance(rec.pause))
+	for i := range rec.reads {
+		f.operations[rec.reads[i].kind]++
+	}
+	for _, w := range rec.writes {
+		f.operations[w.kind]++
+		f.outcomes[[...]string{"applied", "lost", "not found", "failed", "unknown"}[w.outcome]]++
+	}
+	for _, feed := range rec.feeds {
+		for _, d := range feed.deliveries {
+			f.events[d.kind]++
+		}
+	}
+	for _, w := range workers {
+		for err, n := range w.unanswered {
+			f.unanswered[err] += n
+		}
+	}
+}
+
+func (f *figures) sampleHeap() {
+	runtime.GC()
+	runtime.GC() // the first only ages what pools hold
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	f.heap = append(f.heap, m.HeapAlloc)
+}
+
+// heapQuarter returns the median of the heap in a quarter of the run, from 0 to 3.
+func (f *figures) heapQuarter(q int) uint64 {
+	return percentile(f.heap[q*len(f.heap)/4:(q+1)*len(f.heap)/4], 50)
+}
+
+func percentile[T time.Duration | uint64](samples []T, p int) T {
+	return slices.Sorted(slices.Values(samples))[(len(samples)*p+99)/100-1]
+}
+
+func (r *run) logFigures() {
+	f, t := r.figures, r.t
+	t.Logf("%d checked operations in %v: %v", f.checked, r.now().Round(time.Second), f.operations)
+	t.Logf("%d faults: %v", r.checker.round, f.faults)
+	t.Logf("%d porcupine operations; writes: %v", r.checker.linearized, f.outcomes)
+	t.Logf("events: %v; calls without an answer: %v", f.events, f.unanswered)
+	for i, n := range r.nodes {
+		s := n.cache.Stats()
+		t.Logf("cache %d: %d loads, %d evictions, %d conflicts, %d reloads", i, s.Loads, s.Evictions, s.Conflicts, s.Reloads)
+	}
+	t.Logf("allowance over the staleness bound of %v: median %v, at most %v", staleness, percentile(f.allowances, 50), slices.Max(f.allowances))
+	t.Logf("Sync after healing: median %v, 99th percentile %v, at most %v; %d of %d calls failed",
+		percentile(f.syncs, 50), percentile(f.syncs, 99), slices.Max(f.syncs), f.failedSyncs, len(f.syncs)+f.failedSyncs)
+}

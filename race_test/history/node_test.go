@@ -1,0 +1,133 @@
+package history_test
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/proxy"
+	"github.com/metacache/metacache/store/etcd"
+)
+
+const (
+	prefix = "/h/"
+	budget = 6 << 10 // about half of the keys
+)
+
+var (
+	halves = [2][]string{
+		{"a0", "a1", "a2", "a3", "a4", "a5", "a6", "a7", "a8", "a9"},
+		{"b0", "b1", "b2", "b3", "b4", "b5", "b6", "b7", "b8", "b9"},
+	}
+	keys = slices.Concat(halves[:]...)
+)
+
+// A mark is a revision that only rises.
+type mark struct{ rev atomic.Int64 }
+
+func (m *mark) get() revision { return revision(m.rev.Load()) }
+
+func (m *mark) raise(to revision) {
+	for old := m.get(); old < to && !m.rev.CompareAndSwap(int64(old), int64(to)); {
+		old = m.get()
+	}
+}
+
+// A node is a cache with a client of its own, a map of all keys, and a mirror
+// of each half of them.
+type node struct {
+	links       [members]*proxy.Proxy
+	cache       *cache.Cache
+	all         *cache.Map[string]
+	mirrors     [2]*cache.Mirror[string]
+	subscribers []*subscriber
+
+	written, shown, synced mark // see floors
+}
+
+func startNode(t *testing.T, s servers, id int, opts ...etcd.Option) *node {
+	n := &node{}
+	var endpoints []string
+	for i := range n.links {
+		p, err := proxy.New(s.endpoint(i))
+		require.NoError(t, err)
+		t.Cleanup(p.Close)
+		n.links[i], endpoints = p, append(endpoints, p.Addr())
+	}
+	client, err := etcd.Dial(clientv3.Config{Endpoints: endpoints})
+	require.NoError(t, err)
+	t.Cleanup(func() { client.Close() })
+
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	n.cache, err = cache.Open(ctx, etcd.New(client, opts...), prefix,
+		cache.WithMaxBytes(budget), cache.WithMaxStaleness(staleness), cache.WithSubscriberBuffer(32<<10))
+	require.NoError(t, err)
+	var subscribed sync.WaitGroup
+	t.Cleanup(func() { n.cache.Close(); subscribed.Wait() })
+	subscribe := func(f feed, events iter.Seq2[cache.Event[string], error]) {
+		sub := &subscriber{feed: f}
+		n.subscribers = append(n.subscribers, sub)
+		subscribed.Go(func() { sub.follow(n.cache, events) })
+	}
+
+	n.all, err = cache.NewMap(n.cache, "", cache.String())
+	require.NoError(t, err)
+	subscribe(feed{name: fmt.Sprintf("cache %d's map", id), keys: keys}, n.all.Watch(t.Context()))
+	for i, half := range halves {
+		n.mirrors[i], err = cache.NewMirror(ctx, n.cache, "", cache.String(),
+			cache.WithKeyFilter(func(key string) bool { return slices.Contains(half, key) }))
+		require.NoError(t, err)
+		subscribe(feed{name: fmt.Sprintf("cache %d's mirror %d", id, i), keys: half, mirror: true}, n.mirrors[i].Watch(t.Context()))
+	}
+	return n
+}
+
+func (n *node) mirrorOf(key string) *cache.Mirror[string] { return n.mirrors[key[0]-'a'] }
+
+func (n *node) owed() floors { return floors{n.written.get(), n.shown.get(), n.synced.get()} }
+
+// A subscriber notes its events for as long as the run lasts.
+type subscriber struct {
+	reached mark
+
+	mu   sync.Mutex
+	feed feed
+	err  error
+}
+
+func (s *subscriber) follow(c *cache.Cache, events iter.Seq2[cache.Event[string], error]) {
+	count := 0
+	for ev, err := range events {
+		d := delivery{ev.Kind, ev.Key, versionOf(ev.Old), versionOf(ev.New), ev.Revision, ev.Last, c.Revision()}
+		s.mu.Lock()
+		if s.err = err; err == nil {
+			s.feed.deliveries = append(s.feed.deliveries, d)
+		}
+		s.mu.Unlock()
+		if ev.Last {
+			s.reached.raise(ev.Revision)
+		}
+		if count++; count%200 == 0 { // long enough to overflow the buffer
+			time.Sleep(40 * time.Millisecond)
+		}
+	}
+}
+
+// take returns the events since the last call, and the error that ended them.
+func (s *subscriber) take() (feed, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f := s.feed
+	s.feed.deliveries = nil
+	return f, s.err
+}

@@ -1,0 +1,167 @@
+package history_test
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/store/etcd"
+)
+
+// patience bounds every wait, so that a test that would hang fails by name.
+const patience = 2 * time.Minute
+
+// A run is a cluster and its caches, which live through all rounds.
+type run struct {
+	t       *testing.T
+	seed    uint64
+	burst   int // how many reads from memory a worker makes between rests
+	began   time.Time
+	servers servers
+	outside *outside
+	nodes   []*node
+	checker *checker
+	figures *figures
+	known   mark      // the highest revision that any writer has been told of
+	workers []*worker // of this round
+}
+
+func startRun(t *testing.T, seed uint64, burst int, opts ...etcd.Option) *run {
+	r := &run{t: t, seed: seed, burst: burst, began: time.Now(), servers: startServers(t), checker: newChecker(), figures: newFigures()}
+	r.outside = dialOutside(t, r.servers)
+	r.known.raise(1)
+	for id := range 3 {
+		r.nodes = append(r.nodes, startNode(t, r.servers, id, opts...))
+	}
+	return r
+}
+
+func (r *run) now() time.Duration { return time.Since(r.began) }
+
+func (r *run) hire(n *node) *worker {
+	id := len(r.workers)
+	w := &worker{run: r, node: n, id: id, unanswered: map[string]int{}}
+	w.rand = rand.New(rand.NewPCG(r.seed, uint64(r.checker.round)<<16|uint64(id)))
+	r.workers = append(r.workers, w)
+	return w
+}
+
+// round works through one fault, and checks all that was seen.
+func (r *run) round(f fault, hold time.Duration) {
+	r.workers = nil
+	director := r.hire(nil)
+	func() {
+		defer r.startWork()()
+		time.Sleep(20 * time.Millisecond)
+		heal := f.inject(r, director)
+		time.Sleep(hold)
+		heal()
+		r.timeSyncs()
+		time.Sleep(20 * time.Millisecond)
+	}()
+	settled := director.touch()
+	rec := r.collect(settled)
+	r.outside.record(&r.checker.truth)
+
+	round := r.checker.round
+	found := r.checker.check(rec)
+	for _, v := range found[:min(len(found), 10)] {
+		r.t.Errorf("%s: %s", v.promise, v.detail)
+	}
+	require.Zero(r.t, len(found), "violations in round %d (%s) with METACACHE_SEED=%d", round, f.name, r.seed)
+	r.checker.truth.forget(settled)
+	r.figures.count(f, rec, r.workers)
+	r.workers = nil
+}
+
+func (r *run) startWork() (finish func()) {
+	ctx, cancel := context.WithCancel(r.t.Context())
+	stop := make(chan struct{})
+	var wg sync.WaitGroup
+	start := func(n *node, rest time.Duration, job func(*worker, context.Context)) {
+		w := r.hire(n)
+		wg.Go(func() { w.work(ctx, stop, rest, job) })
+	}
+	for _, n := range r.nodes {
+		start(n, time.Millisecond, (*worker).readMemory)
+		start(n, 3*time.Millisecond, (*worker).readFresh)
+		for range 2 {
+			start(n, 4*time.Millisecond, (*worker).readMap)
+			start(n, 8*time.Millisecond, (*worker).writeCache)
+		}
+	}
+	for range 2 {
+		start(nil, 5*time.Millisecond, (*worker).writeOutside)
+	}
+	return func() {
+		close(stop)
+		defer time.AfterFunc(30*time.Millisecond, cancel).Stop()
+		wg.Wait()
+		cancel()
+	}
+}
+
+// timeSyncs measures how long each cache takes from now to complete a Sync.
+// One that finds the store unavailable is counted, and the clock runs on.
+func (r *run) timeSyncs() {
+	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	defer cancel()
+	healed := time.Now()
+	results := make([]struct {
+		took     time.Duration
+		failures int
+		err      error
+	}, len(r.nodes))
+	var wg sync.WaitGroup
+	for i, n := range r.nodes {
+		wg.Go(func() {
+			res := &results[i]
+			for res.err = n.cache.Sync(ctx); errors.Is(res.err, cache.ErrUnavailable) && ctx.Err() == nil; res.failures++ {
+				res.err = n.cache.Sync(ctx)
+			}
+			res.took = time.Since(healed)
+		})
+	}
+	wg.Wait()
+	for i, res := range results {
+		require.NoError(r.t, res.err, "P6: cache %d does not recover", i)
+		r.figures.syncs = append(r.figures.syncs, res.took)
+		r.figures.failedSyncs += res.failures
+	}
+}
+
+// collect waits until every subscriber has reached settled, reads each map
+// whole, and gathers the round's record.
+func (r *run) collect(settled revision) *record {
+	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	defer cancel()
+	rec := &record{}
+	for _, n := range r.nodes {
+		for _, s := range n.subscribers {
+			for s.reached.get() < settled && ctx.Err() == nil {
+				time.Sleep(time.Millisecond)
+			}
+			f, err := s.take()
+			require.NoError(r.t, err, "P10: the subscription to %s ended", f.name)
+			require.GreaterOrEqual(r.t, s.reached.get(), settled, "P10: the subscriber of %s is stuck", f.name)
+			rec.feeds = append(rec.feeds, f)
+		}
+		r.hire(n).getMany(ctx, keys...)
+		stats := n.cache.Stats()
+		require.LessOrEqual(r.t, stats.Bytes, int64(budget), "P9")
+		require.Zero(r.t, stats.Restores, "P6: a fault was taken for a restore")
+	}
+	for _, w := range r.workers {
+		rec.reads = append(rec.reads, w.reads...)
+		rec.writes = append(rec.writes, w.writes...)
+		rec.violations = append(rec.violations, w.violations...)
+		rec.pause = max(rec.pause, w.pause)
+	}
+	return rec
+}
