@@ -6,8 +6,8 @@ const faults = "./race_test/faults"
 var faultBugs = []bug{
 	{"fault: a stream on a frozen member is kept", "store/etcd/connect.go",
 		"st.helpers.Go(func() { w.guard(st) })", "", faults, "TestW3_.*Freezes"},
-	{"fault: a failed confirmation counts", "cache/confirm.go",
-		"c.fresh.blame(err)", "c.confirmed(time.Now())", faults, "TestW3_.*Cut"},
+	{"fault: an unconfirmed cache stays fresh", "cache/confirm.go",
+		"c.state.SetStale(stale)", "c.state.SetStale(false)", faults, "TestW3_.*Cut"},
 	{"fault: a lagging member is asked for proof", "store/etcd/proof.go",
 		"CountOnly: true}", "CountOnly: true, Serializable: true}", faults, "TestW4_"},
 	{"fault: a watch resumes without proof", "store/etcd/connect.go",
