@@ -64,7 +64,7 @@ func runQuick(t *testing.T, seed uint64) {
 }
 
 func runLong(t *testing.T, seed uint64) {
-	r := startRun(t, seed, 100)
+	r := startRun(t, seed, 60)
 	choose := rand.New(rand.NewPCG(seed, seed))
 	f := r.figures
 	for r.checker.round < longFaults || f.checked < longOperations {
