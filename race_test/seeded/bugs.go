@@ -7,7 +7,7 @@ const (
 	race = "./race_test"
 )
 
-var bugs = slices.Concat(cacheBugs, simBugs, recipeBugs, reconcileBugs, cmdlogBugs)
+var bugs = slices.Concat(cacheBugs, simBugs, historyBugs, faultBugs, recipeBugs, reconcileBugs, cmdlogBugs)
 
 // cacheBugs that begin with a number break that rule of the protocol in docs/design.md.
 var cacheBugs = []bug{
