@@ -5,7 +5,8 @@
 # Usage: race_test/etcd-versions.sh [version...]
 #
 # The servers are kept in $METACACHE_ETCD_DIR, by default metacache/etcd in the
-# user's cache directory, and are built only once.
+# user's cache directory, and are built only once. If $METACACHE_OLD_ETCD names a
+# binary older than 3.5.13, the script also checks that it is refused.
 set -eu
 
 cd "$(dirname "$0")/.."
@@ -41,6 +42,9 @@ for version; do
 		failed="$failed $version"
 	fi
 done
+if [ -n "${METACACHE_OLD_ETCD:-}" ]; then
+	go test -count=1 -run OldEtcd ./race_test/faults || failed="$failed $METACACHE_OLD_ETCD"
+fi
 if [ -n "$failed" ]; then
 	echo "failed on etcd$failed" >&2
 	exit 1

@@ -53,6 +53,18 @@ func loseWatchedMember(t *testing.T, frozen bool) {
 	require.NoError(t, err)
 	require.Equal(t, "old", e.Value())
 
+	// The old value is served only on the strength of a confirmation from before
+	// the write, which lasts for the bound.
+	until(t, "the roaming cache has the new value", func() bool {
+		confirmed := roaming.Stats().Confirmed
+		e, err := roaming.mirror.Get(ctx, "k")
+		if err != nil {
+			require.ErrorIs(t, err, cache.ErrStale)
+			return false
+		}
+		require.True(t, e.Value() == "new" || confirmed.Before(written), "the old value is served as fresh")
+		return e.Value() == "new"
+	})
 	roaming.converge(writer)
 
 	mend()

@@ -1,6 +1,7 @@
 package history_test
 
 import (
+	"cmp"
 	"math"
 	"slices"
 )
@@ -72,6 +73,7 @@ func (c *checker) checkWrites(writes []write) (settled []write) {
 	}
 	// A value names its write, and so the deletions in its transaction. Any other
 	// deletion goes to the oldest open write that could have made it.
+	slices.SortStableFunc(c.open, func(a, b openWrite) int { return cmp.Compare(a.start, b.start) })
 	c.open = slices.DeleteFunc(c.open, func(w openWrite) bool { return w.parts[0].value != "" && lands(w) })
 	c.open = slices.DeleteFunc(c.open, func(w openWrite) bool { return lands(w) || c.round-w.round >= openRounds })
 	for at := range unclaimed {

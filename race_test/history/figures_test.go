@@ -20,6 +20,7 @@ type figures struct {
 	failedSyncs int
 	allowances  []time.Duration
 	heap        []uint64
+	goroutines  []uint64
 }
 
 func newFigures() *figures {
@@ -58,11 +59,12 @@ func (f *figures) sampleHeap() {
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	f.heap = append(f.heap, m.HeapAlloc)
+	f.goroutines = append(f.goroutines, uint64(runtime.NumGoroutine()))
 }
 
-// heapQuarter returns the median of the heap in a quarter of the run, from 0 to 3.
-func (f *figures) heapQuarter(q int) uint64 {
-	return percentile(f.heap[q*len(f.heap)/4:(q+1)*len(f.heap)/4], 50)
+// quarter returns the median of the samples in a quarter of the run, from 0 to 3.
+func quarter(samples []uint64, q int) uint64 {
+	return percentile(samples[q*len(samples)/4:(q+1)*len(samples)/4], 50)
 }
 
 func percentile[T time.Duration | uint64](samples []T, p int) T {
@@ -80,6 +82,6 @@ func (r *run) logFigures() {
 		t.Logf("cache %d: %d loads, %d evictions, %d conflicts, %d reloads", i, s.Loads, s.Evictions, s.Conflicts, s.Reloads)
 	}
 	t.Logf("allowance over the staleness bound of %v: median %v, at most %v", staleness, percentile(f.allowances, 50), slices.Max(f.allowances))
-	t.Logf("Sync after healing: median %v, 99th percentile %v, at most %v; %d of %d calls failed",
-		percentile(f.syncs, 50), percentile(f.syncs, 99), slices.Max(f.syncs), f.failedSyncs, len(f.syncs)+f.failedSyncs)
+	t.Logf("the slowest cache's Sync after healing: median %v, 99th percentile %v, at most %v; %d calls failed",
+		percentile(f.syncs, 50), percentile(f.syncs, 99), slices.Max(f.syncs), f.failedSyncs)
 }

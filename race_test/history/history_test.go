@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/goleak"
 
+	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/store/etcd"
 )
 
@@ -25,6 +27,8 @@ const (
 	longOperations = 10_000_000
 	// outlast is long enough for a cache that fails to turn stale to be caught.
 	outlast = staleness + 600*time.Millisecond
+	// outage is long enough for keepalives, timeouts and back-offs to run out.
+	outage = 16 * time.Second
 )
 
 func TestMain(m *testing.M) {
@@ -60,30 +64,63 @@ func runQuick(t *testing.T, seed uint64) {
 		t.Logf("%v: %s", r.now().Round(time.Millisecond), faults[i].name)
 	}
 	r.logFigures()
-	require.Positive(t, r.figures.checked)
+	r.requireAnswers("Map.Get", "Mirror.Get", "Mirror.Peek", "snapshot", "Refresh")
 }
 
 func runLong(t *testing.T, seed uint64) {
 	r := startRun(t, seed, 60)
 	choose := rand.New(rand.NewPCG(seed, seed))
-	f := r.figures
-	for r.checker.round < longFaults || f.checked < longOperations {
+	f, outlasted := r.figures, 0
+	for _, ft := range faults {
+		if !strings.Contains(ft.name, "link") && !strings.Contains(ft.name, "member") {
+			continue // it is over at once
+		}
+		r.round(ft, outage)
+		t.Logf("Sync took %v after %v of %s", f.syncs[len(f.syncs)-1], outage, ft.name)
+	}
+	for logged := 0; r.checker.round < longFaults || f.checked < longOperations; {
 		for _, i := range choose.Perm(len(faults)) {
 			hold := time.Duration(10+choose.IntN(100)) * time.Millisecond
 			if choose.IntN(10) == 0 {
 				hold = outlast
 			}
-			r.round(faults[i], hold)
+			if r.round(faults[i], hold); hold > staleness+f.allowances[len(f.allowances)-1] {
+				outlasted++
+			}
 		}
-		if f.sampleHeap(); r.checker.round%100 == 0 {
+		if f.sampleHeap(); r.checker.round >= logged+100 {
+			logged = r.checker.round
 			t.Logf("%v: %d faults, %d operations, heap %d KiB", r.now().Round(time.Second), r.checker.round, f.checked, f.heap[len(f.heap)-1]>>10)
 		}
 	}
 	r.logFigures()
 
+	r.requireAnswers("Map.Get", "Map.GetMany", "Map.Peek", "Mirror.Get", "Mirror.Peek", "Mirror.All", "snapshot", "Refresh", "Sync+Get", "WaitFor+Get")
+	t.Logf("%d faults outlasted the staleness bound and its allowance", outlasted)
+	require.Positive(t, outlasted, "the machine is too busy for P5 to have been checked")
+	require.Positive(t, f.outcomes["unknown"])
+	for _, n := range r.nodes {
+		require.Positive(t, n.cache.Stats().Reloads)
+	}
+	before, after := quarter(f.goroutines, 1), quarter(f.goroutines, 3)
+	t.Logf("median goroutines: %d in the second quarter, %d in the last", before, after)
+	require.LessOrEqual(t, after, before+before/10, "goroutines pile up")
+
 	// The heap is that of the members too. They fill their logs in the first quarter.
-	early, late := f.heapQuarter(1), f.heapQuarter(3)
-	t.Logf("median heap by quarter, in KiB: %d, %d, %d, %d", f.heapQuarter(0)>>10, early>>10, f.heapQuarter(2)>>10, late>>10)
+	early, late := quarter(f.heap, 1), quarter(f.heap, 3)
+	t.Logf("median heap by quarter, in KiB: %d, %d, %d, %d", quarter(f.heap, 0)>>10, early>>10, quarter(f.heap, 2)>>10, late>>10)
 	require.LessOrEqual(t, late, early+early/10, "the heap is not flat")
 	require.LessOrEqual(t, percentile(f.syncs, 99), 2*time.Second, "Sync after healing, at the 99th percentile")
+}
+
+// requireAnswers fails a run that passed its checks by doing nothing.
+func (r *run) requireAnswers(kinds ...string) {
+	for _, kind := range kinds {
+		require.Positive(r.t, r.figures.operations[kind], "no %s was answered", kind)
+	}
+	require.Positive(r.t, r.figures.outcomes["applied"])
+	require.Positive(r.t, r.figures.events[cache.Updated])
+	for _, n := range r.nodes {
+		require.Positive(r.t, n.cache.Stats().Evictions)
+	}
 }

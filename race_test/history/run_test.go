@@ -107,7 +107,7 @@ func (r *run) startWork() (finish func()) {
 	}
 }
 
-// timeSyncs measures how long each cache takes from now to complete a Sync.
+// timeSyncs measures how long the slowest cache takes from now to complete a Sync.
 // One that finds the store unavailable is counted, and the clock runs on.
 func (r *run) timeSyncs() {
 	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
@@ -129,11 +129,13 @@ func (r *run) timeSyncs() {
 		})
 	}
 	wg.Wait()
+	var slowest time.Duration
 	for i, res := range results {
 		require.NoError(r.t, res.err, "P6: cache %d does not recover", i)
-		r.figures.syncs = append(r.figures.syncs, res.took)
+		slowest = max(slowest, res.took)
 		r.figures.failedSyncs += res.failures
 	}
+	r.figures.syncs = append(r.figures.syncs, slowest)
 }
 
 // collect waits until every subscriber has reached settled, reads each map

@@ -28,8 +28,10 @@ func (w *worker) observe(rd read, fn func(*read) error) {
 		w.reads = append(w.reads, rd)
 	case rd.bounded:
 		w.excuse("P7", rd.kind, err, outages...)
-	default:
+	case rd.kind == "Map.Peek":
 		w.excuse("P5", rd.kind, err, cache.ErrNotCached)
+	default:
+		w.excuse("P5", rd.kind, err)
 	}
 }
 

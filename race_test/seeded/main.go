@@ -41,13 +41,13 @@ func run(args []string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	tried, missed := 0, 0
+	tried, missed, passing := 0, 0, map[string]bool{}
 	for _, b := range bugs {
 		if !only.MatchString(b.name) {
 			continue
 		}
 		tried++
-		caughtBy, err := b.try(dir)
+		caughtBy, err := b.try(dir, passing)
 		if err != nil {
 			return fmt.Errorf("%s: %w", b.name, err)
 		}
@@ -79,8 +79,9 @@ func (b bug) seed(root string) ([]byte, error) {
 // failed matches a test that failed, or that was running at the timeout.
 var failed = regexp.MustCompile(`(?m)^(?:--- FAIL: |\t\t)(Test\w+)`)
 
-// try returns the tests that fail with b seeded.
-func (b bug) try(dir string) ([]string, error) {
+// try returns the tests that fail with b seeded. passing holds the sets of tests
+// that are known to pass without a bug.
+func (b bug) try(dir string, passing map[string]bool) ([]string, error) {
 	src, err := b.seed(".")
 	if err != nil {
 		return nil, err
@@ -96,10 +97,16 @@ func (b bug) try(dir string) ([]string, error) {
 	if err := os.WriteFile(overlay, replace, 0o600); err != nil {
 		return nil, err
 	}
-	out, err := exec.Command("go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-failfast",
-		"-timeout=40s", "-run", b.run, b.pkg).CombinedOutput()
+	out, err := b.test("-overlay=" + overlay)
 	if err == nil {
 		return nil, nil
+	}
+	// A failure, and above all a timeout, says nothing unless the bug caused it.
+	if target := b.pkg + " " + b.run; !passing[target] {
+		if out, err := b.test("-overlay="); err != nil {
+			return nil, fmt.Errorf("its tests fail without it: %w\n%s", err, out)
+		}
+		passing[target] = true
 	}
 	var tests []string
 	for _, m := range failed.FindAllSubmatch(out, -1) {
@@ -109,5 +116,12 @@ func (b bug) try(dir string) ([]string, error) {
 		return nil, fmt.Errorf("go test failed without naming a test: %w\n%s", err, out)
 	}
 	slices.Sort(tests)
-	return slices.Compact(tests), nil
+	if tests = slices.Compact(tests); strings.Contains(string(out), "test timed out") {
+		tests[len(tests)-1] += " (hangs)"
+	}
+	return tests, nil
+}
+
+func (b bug) test(overlay string) ([]byte, error) {
+	return exec.Command("go", "test", overlay, "-vet=off", "-count=1", "-failfast", "-timeout=40s", "-run", b.run, b.pkg).CombinedOutput()
 }

@@ -48,7 +48,15 @@ func (c *client) actions() []action {
 	if do == nil {
 		return nil
 	}
-	return []action{{c.name + c.ops[0] + ": " + name, do}}
+	all := []action{{c.name + c.ops[0] + ": " + name, do}}
+	if c.flight != 0 && c.read == nil && c.w.invalidations > 0 {
+		all = append(all, action{"the load of " + c.name + "fails", func() {
+			c.w.invalidations--
+			c.land(core.Loaded[string]{})
+			c.finish()
+		}})
+	}
+	return all
 }
 
 func (c *client) next(op, key string) (string, func()) {

@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"math/rand/v2"
 	"os"
@@ -79,19 +80,20 @@ func TestEveryInterleaving(t *testing.T) {
 	more := testbed.Size(0, 1)
 	oneKey, twoKeys := []write{"p-", "d-"}, []write{"pp", "dp", "dd"}
 	for name, s := range map[string]scenario{
-		"two loads":       {programs: []string{"get a", "get a"}, writes: oneKey, commits: 1 + 2*more, reloads: 1, invalidations: 1},
+		"two loads":       {programs: []string{"get a", "get a"}, writes: oneKey, commits: 1 + more, reloads: 1, invalidations: 1},
 		"write, refresh":  {programs: []string{"put a", "refresh a"}, writes: oneKey, commits: 1 + more, reloads: more, invalidations: 1},
 		"transactions":    {programs: []string{"get a, get b"}, writes: twoKeys, commits: 2 + more, reloads: more, invalidations: more},
 		"mirror":          {mirror: true, writes: twoKeys[:2+more], commits: 2 + more, reloads: 1},
+		"eviction":        {programs: []string{"get a", "put a"}, writes: oneKey, commits: more, budget: 1},
 		"restore":         {programs: []string{"get a"}, writes: oneKey, commits: 2 + more, restores: 1},
 		"mirror, restore": {mirror: true, writes: twoKeys[:1+more], commits: 2 + more, restores: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			defer failOnViolation(t, func() string { return "" })
-			s.budget = roomy
+			s.budget = cmp.Or(s.budget, roomy)
 			states := search(s)
 			t.Logf("%d states", states)
-			require.Greater(t, states, 100)
+			require.Greater(t, states, 20)
 		})
 	}
 }

@@ -15,8 +15,9 @@ type scenario struct {
 	commits  int      // how many they make
 	reloads  int
 	restores int
-	// invalidations is how many times a key may be dropped from the map. That is
-	// all that an eviction does; a small budget makes real ones too.
+	// invalidations is how many times a key may be dropped from the map, or a load
+	// may fail or land early. Dropping is all that an eviction does to the map;
+	// a budget of one byte makes real ones too.
 	invalidations int
 	budget        int64
 	mirror        bool // whether one opens, with a subscriber
@@ -85,7 +86,7 @@ func (w *world) actions() []action {
 		}
 	}
 	for _, key := range keys {
-		if w.invalidations > 0 && w.lazy.Lookup(key) != nil {
+		if w.invalidations > 0 && (w.lazy.Lookup(key) != nil || w.lazy.Registered() > 0) {
 			all = append(all, action{"invalidate " + key, func() { w.invalidations--; w.lazy.Invalidate(key) }})
 		}
 	}
