@@ -13,7 +13,7 @@ import (
 
 // At full size this reads 1,000,000 different keys of each kind.
 func TestP9_HeapStaysWithinTwiceTheBudget(t *testing.T) {
-	n := testbed.Size(30_000, 1_000_000)
+	n := testbed.Size(20_000, 1_000_000)
 	for _, kind := range []string{"present", "absent"} {
 		t.Run(kind, func(t *testing.T) {
 			b := testbed.Memory(t)

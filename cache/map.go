@@ -11,8 +11,7 @@ import (
 // A Map is a collection that loads keys on demand, keeps them current, and
 // evicts them under the cache's budget. It remembers absences too.
 type Map[T any] struct {
-	state *core.State
-	core  *core.Map[T]
+	core *core.Map[T]
 	collection[T]
 }
 
@@ -27,7 +26,7 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 	if err != nil {
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
-	m := &Map[T]{state: c.state}
+	m := &Map[T]{}
 	if m.core, err = core.NewMap(c.state, schema); err != nil {
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
@@ -41,7 +40,7 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 // It fails with [ErrNotFound] if the key is absent, with a [*DecodeError] if
 // its value is broken, and at once with [ErrStale] if the cache is stale.
 func (m *Map[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
-	if it := m.core.Lookup(key); it != nil && it.Stamp < m.state.Head().Gate {
+	if it := m.core.Hit(key); it != nil {
 		it.Use()
 		m.core.Hits.Inc()
 		return answer(&it.Entry)

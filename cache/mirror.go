@@ -18,8 +18,7 @@ import (
 // [ErrStale] as Get does. For several reads at one revision, or to read through
 // an outage, use [Mirror.At].
 type Mirror[T any] struct {
-	state *core.State
-	core  *core.Mirror[T]
+	core *core.Mirror[T]
 	collection[T]
 }
 
@@ -32,7 +31,7 @@ func NewMirror[T any](ctx context.Context, c *Cache, prefix string, codec Codec[
 	for err == nil {
 		var mirror *core.Mirror[T]
 		if mirror, err = loadMirror(ctx, c, schema, cfg.limit); mirror != nil {
-			m := &Mirror[T]{state: c.state, core: mirror}
+			m := &Mirror[T]{core: mirror}
 			m.collection = collection[T]{c: c, decoder: &mirror.Decoder, source: m, feed: mirror}
 			return m, nil
 		}
@@ -74,7 +73,7 @@ func loadMirror[T any](ctx context.Context, c *Cache, schema core.Schema[T], lim
 // It fails with [ErrNotFound] if the key is absent, with a [*DecodeError] if
 // its value is broken, and with [ErrStale] if the cache is stale.
 func (m *Mirror[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
-	if e := m.core.Lookup(key); e != nil && e.Stamp < m.state.Head().Gate {
+	if e := m.core.Hit(key); e != nil {
 		m.core.Hits.Inc()
 		return answer(e)
 	}
@@ -104,10 +103,10 @@ func (m *Mirror[T]) peek(op, key string) (*Entry[T], error) {
 
 // now returns the current view, or one that fails if Get would.
 func (m *Mirror[T]) now() View[T] {
-	h := m.state.Head()
+	h := m.c.state.Head()
 	switch {
 	case h.Closed || h.Serving():
-		return m.At(Snapshot{m.state.Snapshot(h)})
+		return m.At(Snapshot{m.c.state.Snapshot(h)})
 	case h.Stale:
 		return View[T]{err: m.c.staleError()}
 	}
@@ -149,7 +148,7 @@ func (m *Mirror[T]) usable() error {
 }
 
 func (m *Mirror[T]) current(_ context.Context, key string) (*core.Entry[T], error) {
-	epoch := m.state.Head().Epoch
+	epoch := m.c.state.Head().Epoch
 	e := m.core.Peek(key)
 	if e == nil {
 		e = m.core.Absence(epoch, key)
@@ -159,8 +158,8 @@ func (m *Mirror[T]) current(_ context.Context, key string) (*core.Entry[T], erro
 }
 
 func (m *Mirror[T]) currentMany(_ context.Context, keys []string) ([]*core.Entry[T], error) {
-	h := m.state.Head()
-	view := m.At(Snapshot{m.state.Snapshot(h)})
+	h := m.c.state.Head()
+	view := m.At(Snapshot{m.c.state.Snapshot(h)})
 	if view.err != nil {
 		return nil, view.err
 	}

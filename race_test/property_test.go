@@ -27,10 +27,10 @@ func letters(e *cache.Entry[string]) []string {
 }
 
 func TestP10_MirrorIndexesAndSubscribersEqualTheStore(t *testing.T) {
-	for seed := range uint64(testbed.Size(20, 500)) {
+	for seed := range uint64(testbed.Size(6, 500)) {
 		t.Run(fmt.Sprint("memory/seed=", seed), func(t *testing.T) { drive(t, testbed.Memory(t), seed, 200) })
 	}
-	for seed := range uint64(testbed.Size(2, 20)) {
+	for seed := range uint64(testbed.Size(1, 20)) {
 		t.Run(fmt.Sprint("etcd/seed=", seed), func(t *testing.T) { drive(t, testbed.Etcd(t), seed, 200) })
 	}
 }

@@ -78,6 +78,19 @@ func (m *Map[T]) Lookup(key string) *Item[T] {
 	return it
 }
 
+// Hit returns key's item if Get may answer with it at once, and otherwise nil.
+//
+// The gate comes first. In the other order, a reader could look a key up in a
+// stale cache, stall while the cache catches up, and find the gate open.
+func (m *Map[T]) Hit(key string) *Item[T] {
+	gate := m.state.Head().Gate
+	m.state.step()
+	if it, _ := m.index.Load(key); it != nil && it.Stamp < gate {
+		return it
+	}
+	return nil
+}
+
 // Peek returns key's published entry, or nil if the map has none.
 func (m *Map[T]) Peek(key string) (*Entry[T], *Head) {
 	it := m.Lookup(key)

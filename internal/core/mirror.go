@@ -45,6 +45,16 @@ func (m *Mirror[T]) Lookup(key string) *Entry[T] {
 	return e
 }
 
+// Hit is like [Map.Hit].
+func (m *Mirror[T]) Hit(key string) *Entry[T] {
+	gate := m.state.Head().Gate
+	m.state.step()
+	if e, _ := m.index.Load(key); e != nil && e.Stamp < gate {
+		return e
+	}
+	return nil
+}
+
 // Peek returns key's published entry. Nil means that the key is absent, provided
 // that Err, called afterwards, returns nil.
 func (m *Mirror[T]) Peek(key string) *Entry[T] {

@@ -2,8 +2,8 @@
 // I/O, reads no clock and waits for nothing but its own locks, so a test can
 // drive it one step at a time. Package cache feeds it from a store.
 //
-// Readers take no lock. They load an entry and then the [Head], and use the
-// entry only if the head has published it. Writers install every entry of a
+// Readers take no lock. They load an entry and the [Head], and use the entry
+// only if the head has published it. Writers install every entry of a
 // revision, each linked to the one that it replaces, and then swap the head. So
 // all of a revision, in all collections, appears in one atomic step.
 package core
@@ -58,6 +58,9 @@ func (h *Head) Serving() bool { return !h.Stale && !h.Lost && !h.Closed }
 // A State is one cache's collections and how far they have followed the store.
 type State struct {
 	head atomic.Pointer[Head]
+	// Step, if set, is called wherever a reader without the lock could see a
+	// change half made, or be overtaken by one. It lets a test act at those points.
+	Step func()
 	_    [56]byte // keeps lock traffic off the line that every hit reads
 
 	// turn is the right to advance, and to add or remove a collection. It is
@@ -77,10 +80,6 @@ type State struct {
 	mirrors uint64 // the last id given
 	subs    map[*Subscription]struct{}
 	retired Counts // of closed collections
-
-	// Step, if set, is called wherever a reader without the lock could see a
-	// change half made. It lets a test run readers at exactly those points.
-	Step func()
 }
 
 // New returns a state whose maps may hold maxBytes. It must be reloaded once

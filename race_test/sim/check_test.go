@@ -84,10 +84,13 @@ func (c *checker) read() {
 		if e != nil {
 			c.is("the map", key, e, rev, rev)
 		}
-		if it := w.lazy.Lookup(key); it != nil && it.Stamp < h.Gate {
+		if it := w.lazy.Hit(key); it != nil {
 			c.is("the map's fast path", key, &it.Entry, rev, rev)
 		}
 		if m := w.opener.mirror; m != nil {
+			if e := m.Hit(key); e != nil {
+				c.is("the mirror's fast path", key, e, rev, rev)
+			}
 			c.is("the mirror", key, m.Peek(key), rev, rev)
 			c.is("a snapshot", key, m.At(w.state.Snapshot(h)).Get(key), rev, rev)
 		}

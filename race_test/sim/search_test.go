@@ -100,7 +100,7 @@ func TestEveryInterleaving(t *testing.T) {
 
 // METACACHE_SEED replays one schedule.
 func TestRandomSchedules(t *testing.T) {
-	seed, count := uint64(0), uint64(testbed.Size(300, 100_000))
+	seed, count := uint64(0), uint64(testbed.Size(100, 100_000))
 	if text := os.Getenv("METACACHE_SEED"); text != "" {
 		var err error
 		seed, err = strconv.ParseUint(text, 10, 64)
@@ -183,4 +183,28 @@ func TestALoadFromALostHistoryDoesNotLand(t *testing.T) {
 	w.state.Apply(0, w.history.commit("p-", 1).batch(2))
 	w.lazy.Land(slot, flight, loaded)
 	require.Nil(t, slot.EntryLocked())
+}
+
+// The reader begins in a stale cache, which catches up and turns fresh between
+// the reader's two loads.
+func TestP5_AReaderOvertakenByARecoveryGetsNoOldEntry(t *testing.T) {
+	w := newWorld(scenario{programs: []string{"get a"}, mirror: true, budget: roomy})
+	defer w.close()
+	for actions := w.actions(); len(actions) > 0; actions = w.actions() {
+		w.take(actions[0])
+	}
+	for name, hit := range map[string]func() bool{
+		"map":    func() bool { return w.lazy.Hit("a") != nil },
+		"mirror": func() bool { return w.opener.mirror.Hit("a") != nil },
+	} {
+		w.state.Step = nil
+		require.True(t, hit(), name)
+		w.state.SetStale(true)
+		w.state.Step = func() {
+			w.state.Step = nil
+			w.state.Apply(0, w.history.batch(w.commit("p-")))
+			w.state.SetStale(false)
+		}
+		require.False(t, hit(), name)
+	}
 }

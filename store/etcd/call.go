@@ -25,6 +25,10 @@ type request[T any] struct {
 	// probe, if set, is a key that the caller may read. While a read of it
 	// succeeds, the request is slow rather than lost, and does not time out.
 	probe []byte
+	// hearOut lets an attempt that is under way at the timeout have a timeout of
+	// its own. To abandon a write's retry would leave in doubt a write that the
+	// cluster was plainly refusing.
+	hearOut bool
 	// prefer, if set, is the address of the member to try first.
 	prefer string
 }
@@ -42,7 +46,9 @@ type call[T any] struct {
 	mu       sync.Mutex
 	answered bool
 	value    T
-	err      error // the answer's, or else the last failure
+	err      error     // the answer's, or else the last failure
+	trying   time.Time // when the attempt under way began; zero between attempts
+	overdue  bool      // the timeout has passed, so no attempt may begin
 }
 
 // ask makes attempts at req until one is answered, ctx ends, or the store's
@@ -80,7 +86,11 @@ func (c *call[T]) persist(prefer string) {
 	for detours := 0; c.ctx.Err() == nil && s.client.Ctx().Err() == nil; {
 		a := &attempt{route: &c.route, choosy: detours < maxDetours, prefer: prefer}
 		start := time.Now()
+		if !c.setTrying(start) {
+			return
+		}
 		value, err := c.try(c.ctx, a)
+		more := c.setTrying(time.Time{})
 		overtaken := a.leave()
 		switch {
 		case err == nil:
@@ -111,8 +121,28 @@ func (c *call[T]) persist(prefer string) {
 			s.suspect(a.addr)
 			detours, prefer = 0, ""
 		}
-		_ = pause.Wait(c.ctx) // the loop's condition sees the error
+		if more {
+			_ = pause.Wait(c.ctx) // the loop's condition sees the error
+		}
 	}
+}
+
+// setTrying records when an attempt began, and reports whether there is time for one.
+func (c *call[T]) setTrying(since time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.trying = since
+	return !c.overdue
+}
+
+// expire forbids further attempts, and returns how long the last may still take.
+func (c *call[T]) expire() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.overdue = true; !c.hearOut || c.trying.IsZero() {
+		return 0
+	}
+	return c.store.timeout - time.Since(c.trying)
 }
 
 func (c *call[T]) answer(value T, err error) {
@@ -168,6 +198,10 @@ func (c *call[T]) supervise(start time.Time) {
 			hedge = time.After(gap)
 			gap *= 2
 		case <-deadline.C:
+			if left := c.expire(); left > 0 {
+				deadline.Reset(left)
+				continue
+			}
 			for _, addr := range c.route.members() {
 				s.suspect(addr)
 			}

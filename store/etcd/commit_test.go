@@ -173,3 +173,17 @@ func TestLonePutDescribesItsKey(t *testing.T) {
 	_, err := s.Commit(t.Context(), txn)
 	require.ErrorIs(t, err, store.ErrLeaseNotFound)
 }
+
+// Each refusal takes three fifths of the timeout, so the second comes after it.
+func TestARetryIsHeardOutSoThatARefusedWriteIsNotInDoubt(t *testing.T) {
+	t.Parallel()
+	const timeout = 5 * time.Second
+	refuse := func(context.Context, any, grpc.UnaryHandler) (any, error) {
+		time.Sleep(timeout * 3 / 5)
+		return nil, rpctypes.ErrGRPCNoLeader
+	}
+	client := dial(t, serve(t, onUnary(pb.KV_Txn_FullMethodName, refuse)).Endpoint())
+	_, err := etcd.New(client, etcd.WithTimeout(timeout)).Commit(t.Context(), store.Txn{Deletes: []store.Range{{Key: "p/a"}}})
+	require.ErrorIs(t, err, store.ErrUnavailable)
+	require.ErrorContains(t, err, "no leader")
+}

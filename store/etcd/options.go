@@ -44,8 +44,8 @@ func WithLogger(log *slog.Logger) Option {
 }
 
 // WithTimeout sets how long a call waits for a cluster that does not answer.
-// The default is 5 s. A large read may take longer, if the cluster goes on
-// answering small ones.
+// The default is 5 s. A write that is refused and sent again may take twice as
+// long, and a large read longer still, if the cluster goes on answering small ones.
 func WithTimeout(d time.Duration) Option {
 	return Option{func(s *Store) error {
 		if d <= 0 {
