@@ -24,6 +24,6 @@ var faultBugs = []bug{
 		"rpctypes.ErrLeaseNotFound, rpctypes.ErrPermissionDenied)", "rpctypes.ErrLeaseNotFound, rpctypes.ErrPermissionDenied, rpctypes.ErrNoSpace)", faults, "TestX1_"},
 	{"fault: a failed handshake is not reported", "store/etcd/call.go",
 		`strings.Contains(err.Error(), "balancer error")`, `strings.Contains("", "balancer error")`, faults, "TestTLS_AnUntrusted"},
-	{"fault: a refused write's last try is abandoned", "store/etcd/commit.go",
+	{"fault: a refused write's last try is abandoned", "store/etcd/write.go",
 		"hearOut: true, ", "", "./store/etcd", "TestARetryIsHeardOut"},
 }

@@ -22,7 +22,7 @@ type rpc[Req, Resp any] func(context.Context, *Req, ...grpc.CallOption) (*Resp, 
 // write sends req until etcd may have applied it, and then never again.
 func write[Req, Resp any](ctx context.Context, s *Store, send rpc[Req, Resp], req *Req) (*Resp, error) {
 	var doubt error
-	resp, err := ask(ctx, s, request[*Resp]{try: func(ctx context.Context, a *attempt) (*Resp, error) {
+	resp, err := ask(ctx, s, request[*Resp]{hearOut: true, try: func(ctx context.Context, a *attempt) (*Resp, error) {
 		resp, inDoubt, err := sendOnce(ctx, a, send, req)
 		if !inDoubt {
 			return resp, err
