@@ -1,0 +1,48 @@
+package main
+
+import (
+	"encoding/xml"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestDataHasTheStatedSizes(t *testing.T) {
+	assert.Len(t, key(0), keyBytes)
+	assert.Len(t, key(20*full.large), keyBytes)
+	assert.Len(t, encoded, valueBytes)
+}
+
+func TestZipfHasTheStatedSkew(t *testing.T) {
+	z, r, drawn := newZipf(1000), seeded(1), map[int]float64{}
+	for range 200_000 {
+		drawn[z.draw(r)]++
+	}
+	assert.InEpsilon(t, 9.77, drawn[z.byRank[0]]/drawn[z.byRank[9]], 0.05) // 10 to the power 0.99
+}
+
+func TestAVerdictGoesByTheMedian(t *testing.T) {
+	s := series{5, 1, 4, 2, 3}
+	assert.Equal(t, verdict{"3.00× (2.00 to 4.00)", "≥ 3×: met"}, atLeast(s, times, 3))
+	assert.Equal(t, "≥ 3.1×: **missed**", atLeast(s, times, 3.1).target)
+	assert.Equal(t, "≤ 2.9×: **missed**", atMost(s, times, 2.9).target)
+}
+
+func TestContendersTakeTurnsToGoFirst(t *testing.T) {
+	clock := 0.0
+	tick := contender{turn: func() float64 { clock++; return clock }}
+	assert.Equal(t, []series{{1, 4}, {2, 3}}, interleave(2, tick, tick))
+}
+
+func TestBarsAreDrawnToScale(t *testing.T) {
+	var svg struct {
+		Rects []struct {
+			Width string `xml:"width,attr"`
+		} `xml:"rect"`
+	}
+	require.NoError(t, xml.Unmarshal(drawChart([]panel{{bars: []bar{{name: "a<", quiet: series{1e6}}, {name: "b", quiet: series{2e6}}}}}), &svg))
+	require.Len(t, svg.Rects, 3)
+	assert.Equal(t, "430.0", svg.Rects[1].Width)
+	assert.Equal(t, "215.0", svg.Rects[2].Width)
+}

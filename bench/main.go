@@ -1,0 +1,146 @@
+// Command bench measures metacache beside its peers, prints a table in Markdown,
+// and draws the README's chart. docs/performance.md explains the method.
+//
+//	go run -C bench . -chart ../docs/hits.svg
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"runtime"
+	"runtime/debug"
+	"runtime/pprof"
+	"time"
+)
+
+// A scale says how much work the suites do.
+type scale struct {
+	rounds       int           // turns that each contender gets
+	turn         time.Duration // of a throughput test
+	small, large int           // keys
+	calls        int           // in one turn of a latency test
+	accesses     int           // in a trace for the hit ratio
+	idle, fleet  int           // caches
+	idleFor      time.Duration
+}
+
+var (
+	full  = scale{rounds: 9, turn: 500 * time.Millisecond, small: 10_000, large: 1_000_000, calls: 1000, accesses: 500_000, idle: 100, fleet: 1000, idleFor: 10 * time.Second}
+	quick = scale{rounds: 2, turn: 20 * time.Millisecond, small: 500, large: 5000, calls: 50, accesses: 10_000, idle: 3, fleet: 10, idleFor: 3 * time.Second}
+)
+
+// A bench is one run of some suites.
+type bench struct {
+	scale
+	report
+	ctx context.Context
+}
+
+var suites = []struct {
+	name string
+	run  func(*bench)
+}{
+	{"hits-small", func(b *bench) { b.hits(b.small) }},
+	{"hits-large", func(b *bench) { b.hits(b.large) }},
+	{"sync", (*bench).syncThenGet},
+	{"misses", (*bench).misses},
+	{"put", (*bench).serialPut},
+	{"update", (*bench).contendedUpdate},
+	{"delay", (*bench).changeDelay},
+	{"mirror", (*bench).mirrorLoad},
+	{"ratio", (*bench).hitRatio},
+	{"fleet", (*bench).manyCaches},
+}
+
+func main() {
+	log.SetFlags(0)
+	if dir := os.Getenv(serveVariable); dir != "" {
+		serve(dir)
+		return
+	}
+	if err := run(); err != nil {
+		log.Fatal("bench: ", err)
+	}
+}
+
+func run() error {
+	var names []string
+	for _, s := range suites {
+		names = append(names, s.name)
+	}
+	only := flag.String("run", "", fmt.Sprintf("run only the suites that match this `regexp`, of %v", names))
+	small := flag.Bool("quick", false, "run at a small size, to check the suites; the figures mean little")
+	rounds := flag.Int("rounds", 0, fmt.Sprintf("turns for each contender (default %d)", full.rounds))
+	chart := flag.String("chart", "", "draw the hits as an SVG chart in this `file`")
+	profile := flag.String("cpuprofile", "", "write a CPU profile, with the label \"contender\", to this `file`")
+	flag.Parse()
+
+	match, err := regexp.Compile(*only)
+	switch {
+	case err != nil:
+		return fmt.Errorf("-run: %w", err)
+	case flag.NArg() > 0:
+		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
+	case *rounds < 0:
+		return fmt.Errorf("-rounds is %d, and must be positive", *rounds)
+	}
+	b := &bench{scale: full, ctx: context.Background()}
+	if *small {
+		b.scale = quick
+	}
+	if *rounds > 0 {
+		b.rounds = *rounds
+	}
+	if *profile != "" {
+		f, err := os.Create(*profile)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		check(pprof.StartCPUProfile(f))
+		defer pprof.StopCPUProfile()
+	}
+	for _, s := range suites {
+		if match.MatchString(s.name) {
+			log.Printf("measuring %s", s.name)
+			s.run(b)
+			debug.FreeOSMemory()
+		}
+	}
+	if len(b.rows) == 0 {
+		return fmt.Errorf("-run %q matches none of %v", *only, names)
+	}
+	fmt.Printf("%s, %s/%s, %d cores; medians of %d rounds, with their quartiles\n\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), b.rounds)
+	b.print(os.Stdout)
+	if *chart == "" {
+		return nil
+	}
+	if len(b.panels) == 0 {
+		return errors.New("-chart needs the suite hits-small or hits-large")
+	}
+	return os.WriteFile(*chart, drawChart(b.panels), 0o644)
+}
+
+// check ends the run on an error, since no figure means anything after one.
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}
+
+// expect ends the run if a contender did not do the work that it is timed for.
+func expect[T comparable](what string, got, want T) {
+	if got != want {
+		panic(fmt.Sprintf("%s: got %v, want %v", what, got, want))
+	}
+}

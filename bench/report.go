@@ -1,0 +1,128 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+)
+
+// A unit writes figures in a way that suits their size, which it is given.
+type unit func(size float64) (factor float64, suffix string)
+
+func plain(suffix string) unit { return func(float64) (float64, string) { return 1, suffix } }
+
+var (
+	times   = plain("×")
+	percent = plain("%")
+	points  = plain(" points")
+)
+
+func perSecond(size float64) (float64, string) {
+	switch {
+	case size >= 1e6:
+		return 1e-6, " M/s"
+	case size >= 1e3:
+		return 1e-3, " k/s"
+	}
+	return 1, "/s"
+}
+
+func seconds(size float64) (float64, string) {
+	switch {
+	case size >= 1:
+		return 1, " s"
+	case size >= 1e-3:
+		return 1e3, " ms"
+	}
+	return 1e6, " µs"
+}
+
+// digits writes v with three significant digits, and at most two decimals.
+func digits(v float64) string {
+	decimals := 0
+	for limit := 100.0; math.Abs(v) < limit && decimals < 2 && v != 0; limit /= 10 {
+		decimals++
+	}
+	return strconv.FormatFloat(v, 'f', decimals, 64)
+}
+
+func (u unit) one(v float64) string {
+	factor, suffix := u(v)
+	return digits(v*factor) + suffix
+}
+
+// spread writes the median of s and, if they differ, its quartiles.
+func (u unit) spread(s series) string {
+	factor, _ := u(s.median())
+	low, high := digits(s.quantile(0.25)*factor), digits(s.quantile(0.75)*factor)
+	if low == high {
+		return u.one(s.median())
+	}
+	return fmt.Sprintf("%s (%s to %s)", u.one(s.median()), low, high)
+}
+
+// A verdict is a result and how it compares with its target, if it has one.
+type verdict struct{ result, target string }
+
+func atLeast(s series, u unit, target float64) verdict {
+	return judge(u.spread(s), "≥", u, target, s.median() >= target)
+}
+
+func atMost(s series, u unit, target float64) verdict {
+	return judge(u.spread(s), "≤", u, target, s.median() <= target)
+}
+
+func judge(result, sign string, u unit, target float64, met bool) verdict {
+	_, suffix := u(target)
+	word := "met"
+	if !met {
+		word = "**missed**"
+	}
+	return verdict{result, fmt.Sprintf("%s %g%s: %s", sign, target, suffix, word)}
+}
+
+type row struct {
+	work, ours, peer string
+	verdict
+}
+
+// A report gathers what the suites measured.
+type report struct {
+	rows   []row
+	panels []panel
+}
+
+func (r *report) add(work, ours, peer string, v verdict) {
+	r.rows = append(r.rows, row{work, ours, peer, v})
+}
+
+// compare adds a row that shows a figure beside a peer's.
+func (r *report) compare(work string, u unit, ours series, peerName string, peer series, v verdict) {
+	r.add(work, u.spread(ours), peerName+" "+u.spread(peer), v)
+}
+
+func (r *report) print(w io.Writer) {
+	fmt.Fprintln(w, "| Work | metacache | Peer | Result | Target |\n|---|---|---|---|---|")
+	for _, row := range r.rows {
+		fmt.Fprintf(w, "| %s | %s | %s | %s | %s |\n", row.work, row.ours, row.peer, row.result, row.target)
+	}
+	for _, p := range r.panels {
+		fmt.Fprintf(w, "\n| Hits, %s | Quiet | Lost to changes |\n|---|---|---|\n", p.title)
+		for _, bar := range p.bars {
+			lost := "not measured"
+			if bar.lost != nil {
+				lost = percent.spread(bar.lost)
+			}
+			fmt.Fprintf(w, "| %s | %s | %s |\n", bar.name, unit(perSecond).spread(bar.quiet), lost)
+		}
+	}
+}
+
+// count writes n with commas between its thousands.
+func count(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
+	}
+	return fmt.Sprintf("%s,%03d", count(n/1000), n%1000)
+}

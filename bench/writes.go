@@ -1,0 +1,81 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"sync"
+
+	"go.etcd.io/etcd/client/v3/concurrency"
+
+	"github.com/metacache/metacache/cache"
+)
+
+// serialPut measures one writer. Both sides encode.
+func (b *bench) serialPut() {
+	srv := b.startServer()
+	defer srv.close()
+	m, client := must(cache.NewMap(srv.cache("/ours/"), "", codec)), srv.client()
+	names, z := keys(b.small), newZipf(b.small)
+	writing := func(put func(key string)) func() float64 {
+		r := seeded(0)
+		return func() float64 {
+			return throughput(1, b.turn, func(int) int {
+				put(names[z.draw(r)])
+				return 1
+			})
+		}
+	}
+	f := interleave(b.rounds,
+		contender{"metacache", writing(func(key string) { must(m.Put(b.ctx, key, value)) })},
+		contender{"clientv3", writing(func(key string) { must(client.Put(b.ctx, "/theirs/"+key, string(must(json.Marshal(value))))) })},
+	)
+	b.compare("Serial `Put`, fsync off", perSecond, f[0], "clientv3", f[1], atLeast(f[0].over(f[1]), times, 0.8))
+}
+
+// contendedUpdate measures increments of one key, and checks that none is lost.
+func (b *bench) contendedUpdate() {
+	const writers = 64
+	srv := b.startServer()
+	defer srv.close()
+	m, client := must(cache.NewMap(srv.cache("/ours/"), "", codec)), srv.client()
+	fill(b.ctx, srv.store(), "/ours/", 1, encoded)
+	fill(b.ctx, srv.store(), "/theirs/", 1, encoded)
+	updating := func(prefix string, slowest *series, update func()) func() float64 {
+		epoch := func() int { return decode(must(client.Get(b.ctx, prefix+key(0))).Kvs[0].Value).Epoch }
+		return func() float64 {
+			var mu sync.Mutex
+			var took series
+			before := epoch()
+			rate := throughput(writers, 2*b.turn, func(int) int {
+				t := timed(update)
+				mu.Lock()
+				defer mu.Unlock()
+				took = append(took, t)
+				return 1
+			})
+			expect("increments under "+prefix, epoch()-before, len(took))
+			*slowest = append(*slowest, slices.Max(took))
+			return rate
+		}
+	}
+	var ours, theirs series
+	f := interleave(b.rounds,
+		contender{"metacache", updating("/ours/", &ours, func() {
+			must(m.Update(b.ctx, key(0), func(p partition) (partition, error) {
+				p.Epoch++
+				return p, nil
+			}))
+		})},
+		contender{"STM", updating("/theirs/", &theirs, func() {
+			must(concurrency.NewSTM(client, func(stm concurrency.STM) error {
+				p := decode([]byte(stm.Get("/theirs/" + key(0))))
+				p.Epoch++
+				stm.Put("/theirs/"+key(0), string(must(json.Marshal(p))))
+				return nil
+			}))
+		})},
+	)
+	b.compare(fmt.Sprintf("%d goroutines updating one key", writers), perSecond, f[0], "STM", f[1], atLeast(f[0].over(f[1]), times, 3))
+	b.compare("… the slowest update of a round", seconds, ours, "STM", theirs, verdict{result: times.spread(ours.over(theirs))})
+}
