@@ -20,11 +20,14 @@ type Ticket struct {
 	hash   uint64
 	charge int64
 	recent *list.Element // nil once ristretto has admitted it
+	laps   int           // through the window, after the first
 }
 
 const (
 	// windowShare is the part of the budget, as a divisor, for recent entries.
-	windowShare = 10
+	windowShare = 4
+	// maxLaps is how many more times an entry in use may go through the window.
+	maxLaps = 3
 	// maxReprieves bounds the work of one call.
 	maxReprieves = 16
 )
@@ -35,6 +38,10 @@ const (
 // New entries queue in a window, since a warm ristretto turns away nearly every
 // key that it has not seen, a key just loaded or written included. Those that
 // leave the window are offered to ristretto, which has the rest of the budget.
+//
+// An entry that was used in the window goes round again, a few times, and each lap
+// counts as one use. So a burst of reads runs its course there, and does not pass
+// for lasting popularity.
 //
 // Readers never call ristretto, whose Get costs more than a whole hit. They
 // count uses on the entry, and the count is passed on when it matters: when the
@@ -88,14 +95,24 @@ func (b *Budget) Remove(t *Ticket) {
 
 // Trim evicts entries until the rest fit.
 func (b *Budget) Trim() {
-	reprieves := 0
+	// With fewer laps than entries, the newest does not come to the front.
+	laps, reprieves := min(maxReprieves, b.window.Len()/2), 0
 	for b.windowBytes > b.limit/windowShare {
 		if b.main == nil {
 			b.main = newPolicy(b.limit-b.limit/windowShare, b.window.Len()*windowShare)
 		}
 		t := b.window.Front().Value.(*Ticket)
 		b.dequeue(t)
-		b.main.record(t, t.owner.TakeUses(t.key))
+		uses := t.owner.TakeUses(t.key)
+		if uses > 0 && t.laps < maxLaps && laps > 0 {
+			laps--
+			t.laps++
+			b.main.record(t, 1)
+			b.enqueue(t)
+			continue
+		}
+		t.laps = maxLaps // for good: if it is reprieved, it is offered again at once
+		b.main.record(t, uses)
 		for _, loser := range b.main.offer(t) {
 			if uses := loser.owner.TakeUses(loser.key); uses > 0 && reprieves < maxReprieves {
 				reprieves++
