@@ -29,7 +29,7 @@ func (b *bench) manyCaches() {
 	// A confirmation then needs a progress request too, to reach the store's revision.
 	b.requestRate("… while other prefixes change", b.fleet, &sent, func() { must(writer.Put(b.ctx, "/other/key", "")) })
 
-	l := b.fanOut(srv, caches, b.calls/50)
+	l := b.fanOut(srv, caches, max(b.calls/50, 2))
 	b.compare(fmt.Sprintf("A change, until readable in all %s caches: median", count(b.fleet)), seconds, l[0].p50, "raw watches", l[1].p50, verdict{result: times.spread(l[0].p50.over(l[1].p50))})
 	b.compare("… 99th percentile", seconds, l[0].p99, "raw watches", l[1].p99, verdict{result: times.spread(l[0].p99.over(l[1].p99))})
 }

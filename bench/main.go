@@ -30,7 +30,7 @@ type scale struct {
 }
 
 var (
-	full  = scale{rounds: 9, turn: 500 * time.Millisecond, small: 10_000, large: 1_000_000, calls: 1000, accesses: 500_000, idle: 100, fleet: 1000, idleFor: 10 * time.Second}
+	full  = scale{rounds: 15, turn: 250 * time.Millisecond, small: 10_000, large: 1_000_000, calls: 500, accesses: 500_000, idle: 100, fleet: 1000, idleFor: 10 * time.Second}
 	quick = scale{rounds: 2, turn: 20 * time.Millisecond, small: 500, large: 5000, calls: 50, accesses: 10_000, idle: 3, fleet: 10, idleFor: 3 * time.Second}
 )
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"runtime"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -33,14 +34,14 @@ func (b *bench) mirrorLoad() {
 		}
 	}
 	var heap series
-	f := interleave((b.rounds+1)/2,
+	f := interleave((b.rounds+2)/3,
 		contender{"metacache", func() float64 {
 			var m *cache.Mirror[partition]
 			before := liveHeap()
 			took := timed(func() { m = must(cache.NewMirror(b.ctx, c, "", codec)) })
 			defer m.Close()
 			expect("keys mirrored", must(m.Len()), n)
-			heap = append(heap, beyondKeysAndValues(liveHeap()-before, n))
+			heap = append(heap, (liveHeap()-before)/float64(n))
 			return took
 		}},
 		contender{"GetStream", raw(func(keep func([]*mvccpb.KeyValue)) {
@@ -58,8 +59,10 @@ func (b *bench) mirrorLoad() {
 		name, fastest = "one Get and decoding", f[2]
 	}
 	b.compare("Loading a mirror of "+count(n)+" keys", seconds, f[0], name, fastest, atMost(f[0].over(fastest), times, 1.3))
-	b.add("… heap for each key, beyond its 40 and 200 bytes", "", "", atMost(heap, plain(" B"), 150))
-	b.add("… if the codec would not write those bytes", "", "", atMost(series{b.foreignHeap(n / 10)}, plain(" B"), 150))
+	bare := slices.Repeat(series{bareHeap(n / 10)}, len(heap))
+	b.compare("… its heap for each key", plain(" B"), heap, "the key and the decoded value alone", bare, atMost(heap.minus(bare), plain(" B"), 150))
+	foreign := series{b.foreignHeap(n / 10)}
+	b.add("… if the codec would not write the stored bytes", plain(" B").spread(foreign), "", atMost(foreign.minus(bare), plain(" B"), 150))
 }
 
 // foreignHeap measures a mirror whose values end in a newline, as an editor's do.
@@ -70,7 +73,19 @@ func (b *bench) foreignHeap(n int) float64 {
 	defer c.Close()
 	before := liveHeap()
 	must(cache.NewMirror(b.ctx, c, "", codec))
-	return beyondKeysAndValues(liveHeap()-before, n)
+	return (liveHeap() - before) / float64(n)
 }
 
-func beyondKeysAndValues(heap float64, n int) float64 { return heap/float64(n) - keyBytes - valueBytes }
+// bareHeap measures the bytes of a key and its decoded value, with nothing that
+// points to them and no rounding of the value's own size.
+func bareHeap(n int) float64 {
+	names := make([]string, n)
+	before := liveHeap()
+	values := make([]partition, n)
+	for i := range n {
+		names[i], values[i] = key(i), *decode(encoded)
+	}
+	defer runtime.KeepAlive(names)
+	defer runtime.KeepAlive(values)
+	return (liveHeap() - before) / float64(n)
+}

@@ -35,16 +35,21 @@ var patterns = []struct {
 			return z.draw(r)
 		}
 	}},
-	// Half of the accesses go to new keys, each read about eight times and then
-	// never again. A twentieth of the cache's size are in use at once.
-	{"bursty", func(r *rand.Rand, z zipf, _, capacity int) func(int) int {
+	{"short bursts", bursty(20)},
+	{"long bursts", bursty(4)},
+}
+
+// bursty sends half of the accesses to new keys, each read about eight times and
+// then never again. The cache's size over divisor are in use at once.
+func bursty(divisor int) pattern {
+	return func(r *rand.Rand, z zipf, _, capacity int) func(int) int {
 		return func(i int) int {
 			if r.IntN(2) == 0 {
-				return len(z.byRank) + i/16 + r.IntN(capacity/20)
+				return len(z.byRank) + i/16 + r.IntN(capacity/divisor)
 			}
 			return z.draw(r)
 		}
-	}},
+	}
 }
 
 // hitRatio replays traces through caches that hold the same number of keys.
@@ -53,7 +58,7 @@ func (b *bench) hitRatio() {
 	z := newZipf(20 * capacity)
 	for _, p := range patterns {
 		var ours, otters series
-		for round := range (b.rounds + 2) / 3 {
+		for round := range (b.rounds + 4) / 5 {
 			trace, next := make([]string, b.accesses), p.make(seeded(round), z, b.accesses, capacity)
 			for i := range trace {
 				trace[i] = key(next(i))

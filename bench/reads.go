@@ -2,7 +2,10 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"sync/atomic"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/metacache/metacache/cache"
 )
@@ -16,26 +19,29 @@ func (b *bench) syncThenGet() {
 	fill(b.ctx, srv.store(), "/b/", b.small, encoded)
 	c, client := srv.cache("/b/"), srv.client()
 	m := must(cache.NewMap(c, "", codec))
-	names, z := keys(b.small), newZipf(b.small)
-	must(m.GetMany(b.ctx, names...))
+	load := newTraffic(b.small)
+	must(m.GetMany(b.ctx, load.keys...))
 	reading := func(get func(key string) int) func() float64 {
-		var picks [callers]func() int
-		for i := range picks {
-			r := seeded(i)
-			picks[i] = func() int { return z.draw(r) }
-		}
+		var calls [callers]int
 		return func() float64 {
-			return throughput(callers, b.turn, func(caller int) int { return get(names[picks[caller]()]) })
+			return throughput(callers, b.turn, func(caller int) int {
+				calls[caller]++
+				trace := load.traces[0]
+				return get(trace[(caller*len(trace)/callers+calls[caller])%len(trace)])
+			})
 		}
 	}
+	direct := func(key string) int { return len(must(client.Get(b.ctx, "/b/"+key)).Kvs) }
 	f := interleave(b.rounds,
 		contender{"metacache", reading(func(key string) int {
 			check(c.Sync(b.ctx))
 			return must(m.Get(b.ctx, key)).Value().Leader
 		})},
-		contender{"clientv3", reading(func(key string) int { return len(must(client.Get(b.ctx, "/b/"+key)).Kvs) })},
+		contender{"clientv3", reading(direct)},
+		contender{"limit", func() float64 { return throughput(1, b.turn, func(int) int { return callers * direct(load.keys[0]) }) }},
 	)
 	b.compare(fmt.Sprintf("`Sync` then `Get`, %d callers", callers), perSecond, f[0], "clientv3", f[1], atLeast(f[0].over(f[1]), times, 30))
+	b.compare("… the limit: one round trip shared by all, at no cost", perSecond, nil, "clientv3", f[2], verdict{result: times.spread(f[2].over(f[1]))})
 }
 
 // misses measures reads of keys that are in etcd alone. Both sides decode.
@@ -64,8 +70,10 @@ func (b *bench) misses() {
 			return readAll(func(key string) int { return must(m.Get(b.ctx, key)).Value().Leader })
 		}},
 		contender{"clientv3", func() float64 { return readAll(direct) }},
+		contender{"limit", func() float64 { return b.batchedGets(client, names) }},
 	)
 	b.compare(fmt.Sprintf("Misses of different keys, %d callers", callers), perSecond, f[0], "clientv3", f[1], atLeast(f[0].over(f[1]), times, 4))
+	b.compare("… the limit: full transactions of gets, with no cache", perSecond, nil, "clientv3", f[2], verdict{result: times.spread(f[2].over(f[1]))})
 
 	m := must(cache.NewMap(c, "", codec))
 	var ours, theirs int
@@ -82,4 +90,22 @@ func (b *bench) misses() {
 	)
 	expect("hits among the misses", c.Stats().Hits, 0)
 	b.compare("A lone miss", seconds, l[0].p50, "clientv3", l[1].p50, atMost(l[0].p50.over(l[1].p50), times, 1.2))
+}
+
+// batchedGets reads and decodes keys, with as many on their way as there are callers.
+func (b *bench) batchedGets(client *clientv3.Client, keys []string) float64 {
+	const batch = 128
+	chunks := slices.Collect(slices.Chunk(keys, batch))
+	return together(callers/batch, func(lane int) (sum int) {
+		for i := lane; i < len(chunks); i += callers / batch {
+			var gets []clientv3.Op
+			for _, key := range chunks[i] {
+				gets = append(gets, clientv3.OpGet("/b/"+key))
+			}
+			for _, r := range must(client.Txn(b.ctx).Then(gets...).Commit()).Responses {
+				sum += decode(r.GetResponseRange().Kvs[0].Value).Leader
+			}
+		}
+		return sum
+	})
 }

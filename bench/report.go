@@ -54,6 +54,9 @@ func (u unit) one(v float64) string {
 
 // spread writes the median of s and, if they differ, its quartiles.
 func (u unit) spread(s series) string {
+	if len(s) == 0 {
+		return ""
+	}
 	factor, _ := u(s.median())
 	low, high := digits(s.quantile(0.25)*factor), digits(s.quantile(0.75)*factor)
 	if low == high {

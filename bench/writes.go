@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 
 	"github.com/metacache/metacache/cache"
@@ -26,11 +27,19 @@ func (b *bench) serialPut() {
 			})
 		}
 	}
+	direct := func(key string) { must(client.Put(b.ctx, key, string(must(json.Marshal(value))))) }
+	watch := client.Watch(b.ctx, "/watched/", clientv3.WithPrefix(), clientv3.WithCreatedNotify())
+	<-watch
 	f := interleave(b.rounds,
 		contender{"metacache", writing(func(key string) { must(m.Put(b.ctx, key, value)) })},
-		contender{"clientv3", writing(func(key string) { must(client.Put(b.ctx, "/theirs/"+key, string(must(json.Marshal(value))))) })},
+		contender{"clientv3", writing(func(key string) { direct("/theirs/" + key) })},
+		contender{"limit", writing(func(key string) {
+			direct("/watched/" + key)
+			decode((<-watch).Events[0].Kv.Value)
+		})},
 	)
 	b.compare("Serial `Put`, fsync off", perSecond, f[0], "clientv3", f[1], atLeast(f[0].over(f[1]), times, 0.8))
+	b.compare("… the limit: a put and its own event, with no cache", perSecond, nil, "clientv3", f[2], verdict{result: times.spread(f[2].over(f[1]))})
 }
 
 // contendedUpdate measures increments of one key, and checks that none is lost.
@@ -47,7 +56,7 @@ func (b *bench) contendedUpdate() {
 			var mu sync.Mutex
 			var took series
 			before := epoch()
-			rate := throughput(writers, 2*b.turn, func(int) int {
+			rate := throughput(writers, 4*b.turn, func(int) int {
 				t := timed(update)
 				mu.Lock()
 				defer mu.Unlock()

@@ -3,6 +3,8 @@ package cache
 import (
 	"context"
 	"fmt"
+	"runtime"
+	"sync"
 	"time"
 
 	"github.com/metacache/metacache/internal/core"
@@ -12,6 +14,9 @@ import (
 const (
 	// fullBatch is the number of keys at which a batch takes no more callers.
 	fullBatch = 128
+	// lanes is how many reads may be out at once. With two, the store works on one
+	// while the callers of the other run.
+	lanes = 2
 	// maxLinger is how long a batch waits for a lane, so that a read that hangs
 	// holds up no other for long.
 	maxLinger = 20 * time.Millisecond
@@ -23,22 +28,30 @@ const (
 type batcher struct {
 	c     *Cache
 	lanes chan struct{} // holds a token for each read that is out
-	open  *batch        // guarded by State.Mu
+
+	// Guarded by State.Mu.
+	open  *batch
+	crowd int // how many callers recent batches had
 }
 
 // A batch is one read. With no keys, it asks only for the store's revision.
 type batch struct {
-	keys []store.Range // guarded by State.Mu while the batch is open
 	done chan struct{}
+
+	// Guarded by State.Mu while the batch is open.
+	keys    []store.Range
+	callers int
 
 	// Set before done is closed.
 	began time.Time
 	at    core.Mark
 	found map[string]store.KeyValue
 	err   error
+
+	reached sync.Once // for the first caller that sees the cache reach it
 }
 
-func (r *batcher) init(c *Cache, lanes int) { r.c, r.lanes = c, make(chan struct{}, lanes) }
+func (r *batcher) init(c *Cache) { r.c, r.lanes = c, make(chan struct{}, lanes) }
 
 // join returns a batch whose read has not begun.
 func (r *batcher) join() (*batch, error) {
@@ -47,27 +60,32 @@ func (r *batcher) join() (*batch, error) {
 	if r.c.state.Head().Closed {
 		return nil, ErrClosed
 	}
-	return r.joinLocked(), nil
+	b, isNew := r.joinLocked()
+	if isNew {
+		r.c.goroutines.Go(func() { r.run(b) })
+	}
+	return b, nil
 }
 
 // joinLocked is join for a caller that has seen that the cache is not closed.
-// It may add keys until it unlocks.
-func (r *batcher) joinLocked() *batch {
-	if r.open == nil || len(r.open.keys) >= fullBatch {
-		b := &batch{done: make(chan struct{})}
-		r.open = b
-		r.c.goroutines.Go(func() { r.run(b) })
+// It may add keys until it unlocks, and must have a goroutine run a new batch.
+func (r *batcher) joinLocked() (b *batch, isNew bool) {
+	if isNew = r.open == nil || len(r.open.keys) >= fullBatch; isNew {
+		r.open = &batch{done: make(chan struct{})}
 	}
-	return r.open
+	r.open.callers++
+	return r.open, isNew
 }
 
 func (r *batcher) run(b *batch) {
 	defer close(b.done)
+	growStackForStore(0)
 	if r.takeLane() {
 		defer func() { <-r.lanes }()
 	}
 	c := r.c
 	c.state.Mu.Lock()
+	r.gatherLocked(b)
 	if r.open == b {
 		r.open = nil
 	}
@@ -83,6 +101,20 @@ func (r *batcher) run(b *batch) {
 	case ctx.Err() != nil:
 		b.err = fmt.Errorf("%w: no answer within %v", ErrUnavailable, c.patience())
 	}
+}
+
+// gatherLocked lets the callers that the last batch has just woken join b. Without
+// it, the first of them would send a read of its own, and the rest would wait for
+// that and then for theirs. A caller that is alone is not delayed.
+func (r *batcher) gatherLocked(b *batch) {
+	mu := &r.c.state.Mu
+	for seen := 0; r.open == b && seen < b.callers && b.callers < r.crowd; {
+		seen = b.callers
+		mu.Unlock()
+		runtime.Gosched()
+		mu.Lock()
+	}
+	r.crowd = max(b.callers, r.crowd/2)
 }
 
 func (r *batcher) takeLane() bool {

@@ -35,6 +35,7 @@ type Cache struct {
 	confirms batcher
 	loads    batcher
 	flights  singleflight.Group
+	updates  queue
 	sessions map[*Session]core.Epoch // the live ones; guarded by State.Mu
 
 	conflicts, loadErrors atomic.Uint64
@@ -64,8 +65,8 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 	}
 	c := &Cache{st: st, prefix: prefix, config: cfg, state: core.New(cfg.maxBytes), sessions: map[*Session]core.Epoch{}}
 	c.life, c.end = context.WithCancel(context.Background())
-	c.confirms.init(c, 1)
-	c.loads.init(c, 2)
+	c.confirms.init(c)
+	c.loads.init(c)
 	w, err := c.reload(ctx)
 	if err != nil {
 		c.Close()

@@ -65,3 +65,20 @@ type bytesCodec struct{}
 func (bytesCodec) Decode(_ string, data []byte) ([]byte, error) { return bytes.Clone(data), nil }
 
 func (bytesCodec) Encode(_ string, v, _ []byte) ([]byte, error) { return bytes.Clone(v), nil }
+
+// reproducer returns a function that gives the bytes that a value of codec most
+// likely came from, or nil. Only this package's codecs have one, since they are
+// known to be cheap and to have no effects.
+func reproducer[T any](codec Codec[T]) func(*T, func([]byte)) error {
+	switch known := any(codec).(type) {
+	case jsoncodec.Codec[T]:
+		return known.Lend
+	case stringCodec, bytesCodec:
+		return func(v *T, use func([]byte)) error {
+			data, err := codec.Encode("", *v, nil)
+			use(data)
+			return err
+		}
+	}
+	return nil
+}

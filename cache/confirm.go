@@ -45,7 +45,7 @@ func (c *Cache) confirm(ctx context.Context) error {
 			return b.err
 		}
 		if err = c.await(ctx, b.at, waitProgress); err == nil {
-			c.confirmed(b.began)
+			b.reached.Do(func() { c.confirmed(b.began) })
 		}
 		if !restored(err) {
 			return err

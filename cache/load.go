@@ -73,9 +73,10 @@ func (m *Map[T]) gather(ctx context.Context, slots []*core.Slot[T]) ([]*core.Ent
 		}
 		flight, isNew := m.core.JoinLocked(slot)
 		storeKey := m.core.Prefix() + slot.Key
+		leads := false // whether this flight's goroutine sends the read
 		if isNew {
 			if b == nil {
-				b = c.loads.joinLocked()
+				b, leads = c.loads.joinLocked()
 			}
 			b.keys = append(b.keys, store.Range{Key: storeKey})
 			c.goroutines.Add(1)
@@ -86,6 +87,9 @@ func (m *Map[T]) gather(ctx context.Context, slots []*core.Slot[T]) ([]*core.Ent
 		read := b
 		flights = append(flights, c.flights.DoChan(strconv.FormatUint(uint64(flight), 36), func() (any, error) {
 			defer c.goroutines.Done()
+			if leads {
+				c.loads.run(read)
+			}
 			loaded, err := m.load(read, storeKey)
 			m.core.Land(slot, flight, loaded)
 			return nil, err
@@ -98,6 +102,7 @@ func (m *Map[T]) gather(ctx context.Context, slots []*core.Slot[T]) ([]*core.Ent
 // it returns neither that nor an error, the key must be loaded again.
 func (m *Map[T]) load(b *batch, storeKey string) (core.Loaded[T], error) {
 	c := m.c
+	growStackForCodec(0)
 	<-b.done
 	if b.err != nil {
 		c.loadErrors.Add(1)

@@ -40,9 +40,9 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 // It fails with [ErrNotFound] if the key is absent, with a [*DecodeError] if
 // its value is broken, and at once with [ErrStale] if the cache is stale.
 func (m *Map[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
-	if it := m.core.Hit(key); it != nil {
+	if h := m.core.Hit(key); h != nil {
+		it := core.ItemOf[T](h)
 		it.Use()
-		m.core.Hits.Inc()
 		return answer(&it.Entry)
 	}
 	return m.get(ctx, "get", key)

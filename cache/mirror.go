@@ -1,11 +1,14 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/core"
@@ -27,6 +30,7 @@ type Mirror[T any] struct {
 // collections stay current meanwhile.
 func NewMirror[T any](ctx context.Context, c *Cache, prefix string, codec Codec[T], opts ...CollectionOption) (*Mirror[T], error) {
 	schema, cfg, err := newSchema(c, prefix, codec, opts)
+	schema.Reproduce = reproducer(codec)
 	retry := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
 	for err == nil {
 		var mirror *core.Mirror[T]
@@ -54,13 +58,16 @@ func loadMirror[T any](ctx context.Context, c *Cache, schema core.Schema[T], lim
 		}
 	}()
 	var at core.Mark
+	var adding errgroup.Group // one page, while the next is read
 	for page, err := range c.readPrefix(ctx, schema.Prefix, 0) {
-		if err == nil {
-			at, err = page.at, opening.Add(page.kvs)
-		}
-		if err != nil {
+		if err := cmp.Or(adding.Wait(), err); err != nil {
 			return nil, err
 		}
+		at = page.at
+		adding.Go(func() error { return opening.Add(page.kvs) })
+	}
+	if err := adding.Wait(); err != nil {
+		return nil, err
 	}
 	if err := c.await(ctx, at, waitProgress); err != nil {
 		return nil, err
@@ -73,9 +80,8 @@ func loadMirror[T any](ctx context.Context, c *Cache, schema core.Schema[T], lim
 // It fails with [ErrNotFound] if the key is absent, with a [*DecodeError] if
 // its value is broken, and with [ErrStale] if the cache is stale.
 func (m *Mirror[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
-	if e := m.core.Hit(key); e != nil {
-		m.core.Hits.Inc()
-		return answer(e)
+	if h := m.core.Hit(key); h != nil {
+		return answer(core.EntryOf[T](h))
 	}
 	if err := m.c.serving(ctx); err != nil {
 		return nil, keyError("get", key, err)

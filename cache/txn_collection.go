@@ -171,7 +171,7 @@ func (t TxCollection[T]) read(w *write[T]) (*core.Entry[T], error) {
 	case k != nil || tx.drops(w.storeKey):
 		return decoder.Absence(tx.epoch, w.key), nil
 	}
-	e, err := t.col.source.current(tx.ctx, w.key)
+	e, err := t.col.editable(tx.ctx, w.key)
 	if err != nil {
 		return nil, t.fail("get", w.key, err)
 	}
@@ -183,7 +183,7 @@ func (t TxCollection[T]) read(w *write[T]) (*core.Entry[T], error) {
 }
 
 func keyValue[T any](storeKey string, e *core.Entry[T]) store.KeyValue {
-	return store.KeyValue{Key: storeKey, Value: e.Raw, Created: e.Created, Modified: e.Modified, Lease: e.Lease}
+	return store.KeyValue{Key: storeKey, Value: e.Raw(), Created: e.Created, Modified: e.Modified, Lease: e.Lease}
 }
 
 func (t TxCollection[T]) encodeAndPut(w *write[T], v T, base *core.Entry[T]) error {

@@ -19,14 +19,14 @@ var errNilFunc = errors.New("the function is nil")
 // error, Update returns that error as it is; if fn changes nothing, nothing is
 // written. Either verdict is checked against the store first.
 //
+// A cache's updates of one key take turns, so they seldom collide.
+//
 // The key keeps its session, and stored fields that T does not know survive.
 func (col *collection[T]) Update(ctx context.Context, key string, fn func(T) (T, error), opts ...WriteOption) (*Entry[T], error) {
 	if fn == nil {
 		return nil, keyError("update", key, errNilFunc)
 	}
-	return col.write(ctx, "update", key, opts, func(w *write[T]) (*core.Entry[T], error) {
-		return w.modify(ctx, mustExist(fn))
-	})
+	return col.modify(ctx, "update", key, mustExist(fn), opts)
 }
 
 // Upsert is Update for a key that may be absent: then fn gets the zero value
@@ -35,9 +35,42 @@ func (col *collection[T]) Upsert(ctx context.Context, key string, fn func(v T, f
 	if fn == nil {
 		return nil, keyError("upsert", key, errNilFunc)
 	}
-	return col.write(ctx, "upsert", key, opts, func(w *write[T]) (*core.Entry[T], error) {
-		return w.modify(ctx, mayBeAbsent(fn))
-	})
+	return col.modify(ctx, "upsert", key, mayBeAbsent(fn), opts)
+}
+
+func (col *collection[T]) modify(ctx context.Context, op, key string, fn edit[T], opts []WriteOption) (*Entry[T], error) {
+	done, err := col.c.updates.take(ctx, col.c.life, col.decoder.Prefix()+key)
+	if err != nil {
+		return nil, keyError(op, key, err)
+	}
+	defer done()
+	return col.write(ctx, op, key, opts, func(w *write[T]) (*core.Entry[T], error) { return w.modify(ctx, fn) })
+}
+
+// editable returns key's published entry, with the bytes that it came from.
+func (col *collection[T]) editable(ctx context.Context, key string) (*core.Entry[T], error) {
+	e, err := col.source.current(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	if whole := col.decoder.Whole(e); whole != nil {
+		return whole, nil
+	}
+	// The mirror did not keep them, and the value no longer gives them.
+	c, storeKey := col.c, col.decoder.Prefix()+key
+	b := &batch{keys: []store.Range{{Key: storeKey}}}
+	if err := c.read(ctx, b); err != nil {
+		return nil, err
+	}
+	if err := c.await(ctx, b.at, waitProgress); restored(err) {
+		return nil, errNewEpoch
+	} else if err != nil {
+		return nil, err
+	}
+	if kv, found := b.found[storeKey]; found {
+		return col.decoder.Present(b.at.Epoch, kv), nil
+	}
+	return col.decoder.Absence(b.at.Epoch, key), nil
 }
 
 // An edit makes a key's next value from a private copy of its current one.
@@ -64,7 +97,7 @@ func mustExist[T any](fn func(T) (T, error)) edit[T] {
 
 // modify is one attempt at an Update or an Upsert.
 func (w *write[T]) modify(ctx context.Context, fn edit[T]) (*core.Entry[T], error) {
-	base, err := w.col.source.current(ctx, w.key)
+	base, err := w.col.editable(ctx, w.key)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +132,7 @@ func (w *write[T]) edit(base *core.Entry[T], fn edit[T]) (v T, err error) {
 		if base.Err != nil {
 			return v, base.Err
 		}
-		if v, err = w.col.decoder.Decode(w.key, bytes.Clone(base.Raw)); err != nil {
+		if v, err = w.col.decoder.Decode(w.key, bytes.Clone(base.Raw())); err != nil {
 			return v, &DecodeError{Key: w.key, Modified: base.Modified, Err: err}
 		}
 	}
@@ -107,5 +140,5 @@ func (w *write[T]) edit(base *core.Entry[T], fn edit[T]) (v T, err error) {
 }
 
 func sameContent[T any](base, next *core.Entry[T]) bool {
-	return !base.Absent() && next.Lease == base.Lease && bytes.Equal(next.Raw, base.Raw)
+	return !base.Absent() && next.Lease == base.Lease && bytes.Equal(next.Raw(), base.Raw())
 }

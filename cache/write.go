@@ -41,7 +41,7 @@ func (col *collection[T]) Put(ctx context.Context, key string, v T, opts ...Writ
 		var own []store.Guard
 		if slices.ContainsFunc(w.cfg.guards, w.pins) {
 			var err error
-			if base, err = col.source.current(ctx, w.key); err != nil {
+			if base, err = col.editable(ctx, w.key); err != nil {
 				return nil, err
 			}
 			own = append(own, unchanged(w.storeKey, base))
@@ -138,25 +138,25 @@ func unchanged[T any](storeKey string, e *core.Entry[T]) store.Guard {
 // encode returns the entry that writing v would make, but for its revisions.
 // base is the entry that v was derived from, or nil.
 func (w *write[T]) encode(v T, base *core.Entry[T]) (*core.Entry[T], error) {
-	e := &core.Entry[T]{Key: w.key}
+	e := &core.Entry[T]{Header: core.Header{Key: w.key}}
 	var prev []byte
 	if base != nil {
 		e.Created, e.Lease = base.Created, base.Lease
 		if !base.Undecodable {
-			prev = base.Raw
+			prev = base.Raw()
 		}
 	}
 	if w.cfg.session != nil {
 		e.Lease = w.cfg.session.id
 	}
-	var err error
-	if e.Raw, err = w.col.decoder.Encode(w.key, v, prev); err != nil {
+	raw, err := w.col.decoder.Encode(w.key, v, prev)
+	if err != nil {
 		return nil, fmt.Errorf("encode: %w", err)
 	}
 	// Decoding now keeps out of the store a value that nobody could read, and
 	// gives the entry a value that does not share memory with the caller's.
-	e.Raw = slices.Clone(e.Raw)
-	if e.Value, err = w.col.decoder.Decode(w.key, e.Raw); err != nil {
+	e.Keep(slices.Clone(raw))
+	if e.Value, err = w.col.decoder.Decode(w.key, e.Raw()); err != nil {
 		return nil, fmt.Errorf("the encoded value does not decode: %w", err)
 	}
 	return e, nil
@@ -165,7 +165,7 @@ func (w *write[T]) encode(v T, base *core.Entry[T]) (*core.Entry[T], error) {
 // put commits e and completes it. own, if given, pins the key to the entry that
 // e was derived from, so the key's incarnation is known without asking.
 func (w *write[T]) put(ctx context.Context, e *core.Entry[T], own ...store.Guard) error {
-	txn := store.Txn{Guards: own, Puts: []store.Put{{Key: w.storeKey, Value: e.Raw, Lease: e.Lease}}}
+	txn := store.Txn{Guards: own, Puts: []store.Put{{Key: w.storeKey, Value: e.Raw(), Lease: e.Lease}}}
 	if len(own) == 0 {
 		txn.Stats = []string{w.storeKey}
 	}

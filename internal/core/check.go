@@ -25,10 +25,8 @@ func (s *State) Check() error {
 	return nil
 }
 
-func (e *Entry[T]) check(h *Head, key string) error {
-	switch {
-	case e.Key != key:
-		return fmt.Errorf("%q holds the entry of %q", key, e.Key)
+func (e *Entry[T]) check(h *Head) error {
+	switch key := e.Key; {
 	case e.Stamp > h.Stamp || e.Modified > h.Revision:
 		return fmt.Errorf("%q at revision %d is ahead of revision %d", key, e.Modified, h.Revision)
 	case e.prev.Load() != nil:
@@ -41,9 +39,13 @@ func (e *Entry[T]) check(h *Head, key string) error {
 
 func (m *Map[T]) checkLocked(h *Head) (int64, error) {
 	var size, charged int64
-	for key, it := range m.index.All() {
-		if err := it.check(h, key); err != nil {
+	for e := range m.index.all {
+		key, it := e.Key, ItemOf[T](e)
+		if err := it.check(h); err != nil {
 			return 0, err
+		}
+		if m.Lookup(key) != it {
+			return 0, fmt.Errorf("the index does not find %q", key)
 		}
 		if it.ticket == nil || it.ticket.Charge() < it.size() {
 			return 0, fmt.Errorf("%q is not paid for", key)
@@ -79,7 +81,7 @@ func (m *Mirror[T]) checkLocked(h *Head) (int64, error) {
 	}
 	var bytes int64
 	for e := range v.tree.Scan {
-		if err := e.check(h, e.Key); err != nil {
+		if err := e.check(h); err != nil {
 			return 0, err
 		}
 		if e.Absent() || m.Lookup(e.Key) != e {
@@ -94,8 +96,8 @@ func (m *Mirror[T]) checkLocked(h *Head) (int64, error) {
 			}
 		}
 	}
-	if v.Len() != m.index.Size() || bytes != v.bytes {
-		return 0, fmt.Errorf("the view has %d keys of %d bytes, but %d keys are indexed and %d bytes counted", v.Len(), bytes, m.index.Size(), v.bytes)
+	if v.Len() != m.index.len || bytes != v.bytes {
+		return 0, fmt.Errorf("the view has %d keys of %d bytes, but %d keys are indexed and %d bytes counted", v.Len(), bytes, m.index.len, v.bytes)
 	}
 	return 0, nil
 }

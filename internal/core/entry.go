@@ -3,15 +3,16 @@ package core
 import (
 	"fmt"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/metacache/metacache/store"
 )
 
 // An Entry is one version of a key, or its absence. Only prev ever changes.
 type Entry[T any] struct {
-	Stamp Stamp
-	*Origin
-	Key string // relative to Origin.Prefix
+	Header   // first; see EntryOf
+	Value  T // next, since a hit reads it too
+
 	// prev is the published entry that this one replaces, for as long as this
 	// one is not published itself.
 	prev atomic.Pointer[Entry[T]]
@@ -19,8 +20,22 @@ type Entry[T any] struct {
 	Created  store.Revision
 	Modified store.Revision
 	Lease    store.LeaseID
-	Raw      []byte
-	Value    T
+	stored
+}
+
+// A Header is the part of an entry that does not depend on its type.
+type Header struct {
+	Key   string // relative to Origin.Prefix
+	Stamp Stamp
+	*Origin
+}
+
+// EntryOf returns the entry that begins with h, or nil if h is.
+func EntryOf[T any](h *Header) *Entry[T] { return (*Entry[T])(unsafe.Pointer(h)) }
+
+// clone returns an unpublished copy of e.
+func (e *Entry[T]) clone() *Entry[T] {
+	return &Entry[T]{Header: Header{Key: e.Key, Origin: e.Origin}, Value: e.Value, Created: e.Created, Modified: e.Modified, Lease: e.Lease, stored: e.stored}
 }
 
 // An Origin is what many entries have in common.

@@ -3,8 +3,6 @@ package core
 import (
 	"iter"
 	"slices"
-
-	"github.com/metacache/metacache/store"
 )
 
 // A Kind says what an Event reports.
@@ -109,9 +107,4 @@ func narrate[T any](old, cur *Entry[T], yield func(Event[T]) bool) bool {
 	// After a restore this reports even a key that is as it was, since guards
 	// made from the subscriber's old entry no longer hold.
 	return yield(Event[T]{Kind: Updated, Key: cur.Key, Old: old, New: cur})
-}
-
-// Is reports whether e is the version kv of its key.
-func (e *Entry[T]) Is(kv store.KeyValue) bool {
-	return e.Created == kv.Created && e.Modified == kv.Modified && e.Lease == kv.Lease && string(e.Raw) == string(kv.Value)
 }

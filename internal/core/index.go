@@ -99,8 +99,7 @@ func (m *Mirror[T]) AddIndex(fn func(*Entry[T]) []string) (*Index[T], error) {
 
 	var spoiled []*Entry[T]
 	for key, err := range panics {
-		e := indexed.Get(key)
-		e = &Entry[T]{Origin: e.Origin, Key: e.Key, Created: e.Created, Modified: e.Modified, Lease: e.Lease, Raw: e.Raw}
+		e := indexed.Get(key).clone()
 		m.spoil(e, err)
 		spoiled = append(spoiled, e)
 	}
@@ -112,4 +111,12 @@ func (m *Mirror[T]) AddIndex(fn func(*Entry[T]) []string) (*Index[T], error) {
 	defer s.Mu.Unlock()
 	s.advanceLocked(*s.Head(), []update{u})
 	return x, nil
+}
+
+// spoil is Decoder.spoil for an entry whose value may be all that it has of its bytes.
+func (m *Mirror[T]) spoil(e *Entry[T], cause error) {
+	if whole := m.Whole(e); whole != nil {
+		e.stored = whole.stored
+	}
+	m.Decoder.spoil(e, cause)
 }

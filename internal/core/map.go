@@ -5,23 +5,18 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/puzpuzpuz/xsync/v4"
-
 	"github.com/metacache/metacache/internal/budget"
-	"github.com/metacache/metacache/internal/counter"
 	"github.com/metacache/metacache/store"
 )
 
 // A Map holds some of the keys under a prefix. Every entry in it is the truth
 // as of the head: an event replaces it, or it is dropped.
 type Map[T any] struct {
-	index *xsync.Map[string, *Item[T]] // written under State.Mu
-	Hits  counter.Counter
+	front // of Items
 	Decoder[T]
 	audience
 	Misses atomic.Uint64
 	closed atomic.Bool
-	seed   maphash.Seed
 
 	// Guarded by State.Mu.
 	slots            map[string]*Slot[T]
@@ -34,6 +29,12 @@ type Item[T any] struct {
 	uses   atomic.Uint32
 	ticket *budget.Ticket // guarded by State.Mu; nil outside the index
 	Entry[T]
+}
+
+// ItemOf returns the item that h, from a Map's index, is part of.
+func ItemOf[T any](h *Header) *Item[T] {
+	var it *Item[T]
+	return (*Item[T])(unsafe.Add(unsafe.Pointer(h), -int(unsafe.Offsetof(it.Entry))))
 }
 
 // maxUses caps Item.uses, so that reading a popular key writes no memory.
@@ -53,18 +54,16 @@ const bookkeeping = 300
 // size is what an item is charged. The decoded value is taken to be as large
 // as the bytes that it came from, which are kept too.
 func (it *Item[T]) size() int64 {
-	return bookkeeping + int64(unsafe.Sizeof(*it)) + int64(len(it.Prefix)+len(it.Key)+2*len(it.Raw))
+	return bookkeeping + int64(unsafe.Sizeof(*it)) + int64(len(it.Prefix)+len(it.Key)+2*it.Size())
 }
 
 // NewMap adds an empty map to s.
 func NewMap[T any](s *State, schema Schema[T]) (*Map[T], error) {
 	m := &Map[T]{
-		index:   xsync.NewMap[string, *Item[T]](),
-		Hits:    counter.New(),
 		Decoder: Decoder[T]{schema: schema, state: s},
-		seed:    maphash.MakeSeed(),
 		slots:   map[string]*Slot[T]{},
 	}
+	m.init(s)
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	s.Mu.Lock()
@@ -74,19 +73,8 @@ func NewMap[T any](s *State, schema Schema[T]) (*Map[T], error) {
 
 // Lookup returns key's newest item, which may not be published yet, or nil.
 func (m *Map[T]) Lookup(key string) *Item[T] {
-	it, _ := m.index.Load(key)
-	return it
-}
-
-// Hit returns key's item if Get may answer with it at once, and otherwise nil.
-//
-// The gate comes first. In the other order, a reader could look a key up in a
-// stale cache, stall while the cache catches up, and find the gate open.
-func (m *Map[T]) Hit(key string) *Item[T] {
-	gate := m.state.Head().Gate
-	m.state.step()
-	if it, _ := m.index.Load(key); it != nil && it.Stamp < gate {
-		return it
+	if e := m.index.get(key); e != nil {
+		return ItemOf[T](e)
 	}
 	return nil
 }
@@ -142,24 +130,25 @@ func (m *Map[T]) storeLocked(it *Item[T]) {
 		m.bytes -= old.size()
 		m.state.budget.Resize(it.ticket, it.size())
 	} else {
-		it.ticket = m.state.budget.Add(m, it.Key, maphash.String(m.seed, it.Key), it.size())
+		it.ticket = m.state.budget.Add(m, it.Key, maphash.String(m.index.seed, it.Key), it.size())
 	}
 	m.bytes += it.size()
-	m.index.Store(it.Key, it)
+	m.index.put(&it.Header)
 }
 
 func (m *Map[T]) dropLocked(it *Item[T]) {
 	it.ticket = nil
 	m.bytes -= it.size()
-	m.index.Delete(it.Key)
+	m.index.delete(it.Key)
 }
 
 func (m *Map[T]) resetLocked() {
-	for _, it := range m.index.All() {
+	for e := range m.index.all {
+		it := ItemOf[T](e)
 		m.state.budget.Remove(it.ticket)
 		it.ticket = nil
 	}
-	m.index.Clear()
+	m.index.clear()
 	m.bytes = 0
 	// A load in flight may have read a value that an event, now lost, replaced.
 	for _, slot := range m.slots {
@@ -181,6 +170,6 @@ func (m *Map[T]) statsLocked() CollectionStats {
 			Hits: m.Hits.Value(), Misses: m.Misses.Load(),
 			Loads: m.loads, Evictions: m.evictions, DecodeErrors: m.errors.Load(),
 		},
-		Prefix: m.Prefix(), Entries: m.index.Size(), Bytes: m.bytes,
+		Prefix: m.Prefix(), Entries: m.index.len, Bytes: m.bytes,
 	}
 }

@@ -4,17 +4,13 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/puzpuzpuz/xsync/v4"
-
-	"github.com/metacache/metacache/internal/counter"
 	"github.com/metacache/metacache/store"
 )
 
 // A Mirror holds every key under a prefix twice over: in a hash index for point
 // reads, and in a [View] for scans and snapshots. Both show one head.
 type Mirror[T any] struct {
-	index *xsync.Map[string, *Entry[T]] // written under State.Mu, once open
-	Hits  counter.Counter
+	front
 	Decoder[T]
 	audience
 	id    uint64
@@ -30,7 +26,7 @@ type Mirror[T any] struct {
 }
 
 // weight is what an entry counts against its mirror's limit.
-func (e *Entry[T]) weight() int64 { return int64(len(e.Key) + len(e.Raw)) }
+func (e *Entry[T]) weight() int64 { return int64(len(e.Key) + e.Size()) }
 
 func (m *Mirror[T]) tooLarge(bytes int64) error {
 	if m.limit == 0 || bytes <= m.limit {
@@ -40,20 +36,7 @@ func (m *Mirror[T]) tooLarge(bytes int64) error {
 }
 
 // Lookup returns key's newest entry, which may not be published yet, or nil.
-func (m *Mirror[T]) Lookup(key string) *Entry[T] {
-	e, _ := m.index.Load(key)
-	return e
-}
-
-// Hit is like [Map.Hit].
-func (m *Mirror[T]) Hit(key string) *Entry[T] {
-	gate := m.state.Head().Gate
-	m.state.step()
-	if e, _ := m.index.Load(key); e != nil && e.Stamp < gate {
-		return e
-	}
-	return nil
-}
+func (m *Mirror[T]) Lookup(key string) *Entry[T] { return EntryOf[T](m.index.get(key)) }
 
 // Peek returns key's published entry. Nil means that the key is absent, provided
 // that Err, called afterwards, returns nil.
@@ -108,7 +91,7 @@ func (m *Mirror[T]) setViewLocked(next *Head, v *View[T]) {
 // failLocked frees the mirror. A mirror that cannot hold all keys shows none.
 func (m *Mirror[T]) failLocked(next *Head, err error) {
 	m.failure.CompareAndSwap(nil, &err)
-	m.index.Clear()
+	m.index.clear()
 	for _, x := range m.indexes {
 		x.terms = nil
 	}

@@ -1,9 +1,9 @@
 package core
 
 import (
-	"github.com/puzpuzpuz/xsync/v4"
+	"runtime"
+	"sync"
 
-	"github.com/metacache/metacache/internal/counter"
 	"github.com/metacache/metacache/store"
 )
 
@@ -25,11 +25,10 @@ type Opening[T any] struct {
 // the cache to reach the revision of the read, and calls Finish or Abort.
 func NewMirror[T any](s *State, schema Schema[T], limit int64) (*Opening[T], error) {
 	m := &Mirror[T]{
-		index:   xsync.NewMap[string, *Entry[T]](),
-		Hits:    counter.New(),
 		Decoder: Decoder[T]{schema: schema, state: s},
 		limit:   limit,
 	}
+	m.init(s)
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	s.Mu.Lock()
@@ -42,15 +41,37 @@ func NewMirror[T any](s *State, schema Schema[T], limit int64) (*Opening[T], err
 
 // Add takes the next keys of the read.
 func (o *Opening[T]) Add(kvs []store.KeyValue) error {
-	for _, kv := range kvs {
-		if _, ok := o.m.Relative(kv.Key); ok {
-			e := o.m.Entry(o.epoch, kv)
+	for _, e := range o.decode(kvs) {
+		if e != nil {
 			o.view.tree.Load(e)
 			o.view.bytes += e.weight()
-			o.m.index.Store(e.Key, e)
 		}
 	}
 	return o.m.tooLarge(o.view.bytes)
+}
+
+// minShare is the fewest keys that are worth a goroutine.
+const minShare = 256
+
+// decode returns the entries of kvs, with nil for a key outside the mirror. That
+// is most of the work of loading, so it takes up to four cores.
+func (o *Opening[T]) decode(kvs []store.KeyValue) []*Entry[T] {
+	entries := make([]*Entry[T], len(kvs))
+	shares := max(min(runtime.GOMAXPROCS(0), 4, len(kvs)/minShare), 1)
+	work := func(share int) {
+		for i := share * len(kvs) / shares; i < (share+1)*len(kvs)/shares; i++ {
+			if _, ok := o.m.Relative(kvs[i].Key); ok {
+				entries[i] = o.m.Entry(o.epoch, kvs[i])
+			}
+		}
+	}
+	var others sync.WaitGroup
+	for share := 1; share < shares; share++ {
+		others.Go(func() { work(share) })
+	}
+	work(0)
+	others.Wait()
+	return entries
 }
 
 // Abort gives up.
@@ -61,6 +82,10 @@ func (o *Opening[T]) Abort() { o.m.Close() }
 // meanwhile. Without a mirror, the caller must Abort.
 func (o *Opening[T]) Finish(read Mark) (*Mirror[T], error) {
 	m, s := o.m, o.m.state
+	// This is slow, so it comes before the turn.
+	index := m.index.of(o.view.Len(), func(yield func(*Header) bool) {
+		o.view.tree.Scan(func(e *Entry[T]) bool { return yield(&e.Header) })
+	})
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	if err := m.Err(); err != nil {
@@ -81,6 +106,7 @@ func (o *Opening[T]) Finish(read Mark) (*Mirror[T], error) {
 		return nil, nil
 	}
 	m.opening = nil
+	m.index.take(index)
 	s.advanceLocked(next, []update{u})
 	if err := m.Err(); err != nil {
 		return nil, err

@@ -95,7 +95,7 @@ func (u *mirrorUpdate[T]) installLocked(next *Head) {
 		// A deletion stays in the index until it is published, to lead to prev.
 		c.cur.Stamp = next.Stamp
 		c.cur.prev.Store(c.old)
-		m.index.Store(c.cur.Key, c.cur)
+		m.index.put(&c.cur.Header)
 		for j, x := range m.indexes {
 			x.remember(c.cur.Key, u.terms[i*len(m.indexes)+j])
 		}
@@ -107,7 +107,7 @@ func (u *mirrorUpdate[T]) installLocked(next *Head) {
 func (u *mirrorUpdate[T]) settleLocked(h *Head) {
 	for _, c := range u.changes {
 		if c.cur.Absent() {
-			u.m.index.Delete(c.cur.Key)
+			u.m.index.delete(c.cur.Key)
 		}
 		c.cur.prev.Store(nil)
 		u.m.state.step()

@@ -14,6 +14,9 @@ type Schema[T any] struct {
 	Filter func(key string) bool // nil for all keys
 	Decode func(key string, data []byte) (T, error)
 	Encode func(key string, v T, prev []byte) ([]byte, error)
+	// Reproduce, if set, guesses cheaply at the bytes that v came from, and lends
+	// them to use. Where it is right, the entry does not keep them.
+	Reproduce func(v *T, use func([]byte)) error
 	// Broken makes the error of a key whose value cannot be used.
 	Broken func(key string, modified store.Revision, cause error) error
 }
@@ -77,18 +80,21 @@ func (d *Decoder[T]) fill(e *Entry[T], epoch Epoch, kv store.KeyValue) {
 		return
 	}
 	d.fillPresent(e, epoch, kv)
+	d.remember(e, kv.Value)
 }
 
 // Present is Entry for a key that exists, though perhaps with no revisions yet.
+// The entry keeps its bytes.
 func (d *Decoder[T]) Present(epoch Epoch, kv store.KeyValue) *Entry[T] {
-	e := &Entry[T]{Key: kv.Key[len(d.schema.Prefix):]}
+	e := &Entry[T]{Header: Header{Key: kv.Key[len(d.schema.Prefix):]}}
 	d.fillPresent(e, epoch, kv)
+	e.Keep(kv.Value)
 	return e
 }
 
 func (d *Decoder[T]) fillPresent(e *Entry[T], epoch Epoch, kv store.KeyValue) {
 	e.Origin = d.Origin(epoch)
-	e.Created, e.Modified, e.Lease, e.Raw = kv.Created, kv.Modified, kv.Lease, kv.Value
+	e.Created, e.Modified, e.Lease = kv.Created, kv.Modified, kv.Lease
 	_, err := d.Contains(e.Key)
 	if err == nil {
 		e.Value, err = d.Decode(e.Key, kv.Value)
@@ -101,7 +107,7 @@ func (d *Decoder[T]) fillPresent(e *Entry[T], epoch Epoch, kv store.KeyValue) {
 
 // Absence returns an entry that says that key does not exist.
 func (d *Decoder[T]) Absence(epoch Epoch, key string) *Entry[T] {
-	return &Entry[T]{Origin: &d.originsOf(epoch).absent, Key: key}
+	return &Entry[T]{Header: Header{Key: key, Origin: &d.originsOf(epoch).absent}}
 }
 
 // spoil turns e, which nobody else has yet, into its key's error.

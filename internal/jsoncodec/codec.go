@@ -12,6 +12,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"sync"
 )
 
 // A Codec converts between T and JSON. It is safe for concurrent use.
@@ -45,7 +46,12 @@ func (c Codec[T]) Encode(_ string, v T, prev []byte) ([]byte, error) {
 	if err := checkStrings(reflect.ValueOf(&v), fresh); err != nil {
 		return nil, err
 	}
-	want, err := c.read(fresh)
+	var want reading[T]
+	if len(prev) == 0 {
+		_, err = c.unmarshal(fresh)
+	} else {
+		want, err = c.read(fresh)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("value could not be read back from its JSON: %w", err)
 	}
@@ -68,6 +74,32 @@ func (c Codec[T]) Encode(_ string, v T, prev []byte) ([]byte, error) {
 		return err == nil && got.same(want)
 	})
 }
+
+// Lend calls use with what Encode returns for a v with no prev, but checks
+// nothing. The bytes are valid only during that call.
+func (Codec[T]) Lend(v *T, use func([]byte)) error {
+	e := encoders.Get().(*encoder)
+	defer encoders.Put(e)
+	e.text.Reset()
+	if err := e.Encode(v); err != nil {
+		return err
+	}
+	use(bytes.TrimSuffix(e.text.Bytes(), []byte("\n")))
+	return nil
+}
+
+// An encoder writes to its text, and leaves <, > and & legible.
+type encoder struct {
+	*json.Encoder
+	text bytes.Buffer
+}
+
+var encoders = sync.Pool{New: func() any {
+	e := new(encoder)
+	e.Encoder = json.NewEncoder(&e.text)
+	e.SetEscapeHTML(false)
+	return e
+}}
 
 // A reading is what T makes of some JSON.
 type reading[T any] struct {
@@ -107,16 +139,11 @@ func (c Codec[T]) unmarshal(text []byte) (T, error) {
 	return v, nil
 }
 
-// marshal leaves <, > and & legible, and passes a pointer so that marshalers
-// with pointer receivers are used, as their unmarshalers are.
-func marshal[T any](v T) ([]byte, error) {
-	var buf bytes.Buffer
-	enc := json.NewEncoder(&buf)
-	enc.SetEscapeHTML(false)
-	if err := enc.Encode(&v); err != nil {
-		return nil, err
-	}
-	return bytes.TrimSuffix(buf.Bytes(), []byte("\n")), nil
+// marshal passes a pointer so that marshalers with pointer receivers are used, as
+// their unmarshalers are.
+func marshal[T any](v T) (text []byte, err error) {
+	err = Codec[T]{}.Lend(&v, func(lent []byte) { text = bytes.Clone(lent) })
+	return text, err
 }
 
 func holdsInterface(t reflect.Type, seen map[reflect.Type]bool) bool {

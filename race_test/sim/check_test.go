@@ -84,12 +84,12 @@ func (c *checker) read() {
 		if e != nil {
 			c.is("the map", key, e, rev, rev)
 		}
-		if it := w.lazy.Hit(key); it != nil {
-			c.is("the map's fast path", key, &it.Entry, rev, rev)
+		if hit := w.lazy.Hit(key); hit != nil {
+			c.is("the map's fast path", key, core.EntryOf[string](hit), rev, rev)
 		}
 		if m := w.opener.mirror; m != nil {
-			if e := m.Hit(key); e != nil {
-				c.is("the mirror's fast path", key, e, rev, rev)
+			if hit := m.Hit(key); hit != nil {
+				c.is("the mirror's fast path", key, core.EntryOf[string](hit), rev, rev)
 			}
 			c.is("the mirror", key, m.Peek(key), rev, rev)
 			c.is("a snapshot", key, m.At(w.state.Snapshot(h)).Get(key), rev, rev)

@@ -1,0 +1,199 @@
+package core
+
+import (
+	"hash/maphash"
+	"iter"
+	"math/bits"
+	"math/rand/v2"
+	"sync/atomic"
+)
+
+// A table finds entries by key. One goroutine at a time writes it, and any number
+// read it without a lock. A read returns what the key had at some moment during
+// the call.
+//
+// It points straight at entries, which hold their own keys. A general concurrent
+// map, such as xsync's, puts a node in between, which costs every hit a cache miss
+// and every key 24 bytes.
+//
+// An entry stays in its slot until it is replaced or deleted, so no reader can
+// miss one that is being moved. To resize is to fill a new array and swap it in;
+// the old one then stays as it was, for the readers that are still in it.
+type table struct {
+	buckets atomic.Pointer[[]bucket]
+	seed    maphash.Seed
+	secrets [2]uint64
+	len     int
+}
+
+// A bucket is one cache line. An entry is in the first bucket that had room, from
+// the one that its hash names on.
+type bucket struct {
+	// tags has a byte for each slot: zero if it is free, and otherwise seven bits
+	// of the hash with the top bit set. Its last byte counts the entries that went
+	// past this bucket because it was full; at 255 it sticks.
+	tags  atomic.Uint64
+	slots [bucketSlots]atomic.Pointer[Header]
+}
+
+const (
+	bucketSlots = 7
+	maxLoad     = 4 // entries for each bucket
+
+	lowBits   = 0x00_01_01_01_01_01_01_01 // of each tag
+	highBits  = lowBits << 7
+	onePassed = 1 << (8 * bucketSlots)
+	stuck     = 255 * onePassed
+)
+
+func (t *table) init() {
+	t.seed, t.secrets = maphash.MakeSeed(), [2]uint64{rand.Uint64() | 1, rand.Uint64()}
+	t.clear()
+}
+
+func (t *table) hash(key string) uint64 {
+	if len(key) < minLong {
+		return maphash.String(t.seed, key)
+	}
+	hash := t.secrets[0] + uint64(len(key))
+	for i := len(key) - 16; i > 0; i -= 16 {
+		hash = blockAt(key, i).mix(hash, t.secrets[1])
+	}
+	high, low := bits.Mul64(blockAt(key, 0).mix(hash, t.secrets[1]), t.secrets[0])
+	return high ^ low
+}
+
+// locate returns the first of n buckets to look in for a hash, and its tag.
+func locate(hash uint64, n int) (home int, tag uint64) {
+	high, _ := bits.Mul64(hash, uint64(n))
+	return int(high), hash&0x7f | 0x80
+}
+
+// matches sets the top bit of each byte of tags that equals tag, and rarely of
+// one that does not.
+func matches(tags, tag uint64) uint64 {
+	x := tags ^ tag*lowBits
+	return (x - lowBits) &^ x & highBits
+}
+
+func firstSlot(matches uint64) int { return bits.TrailingZeros64(matches) / 8 }
+
+// get returns key's entry, or nil.
+func (t *table) get(key string) *Header {
+	e, _, _, _ := t.find(*t.buckets.Load(), key)
+	return e
+}
+
+// find returns key's entry, or nil, and where it is.
+func (t *table) find(buckets []bucket, key string) (e *Header, home, at, slot int) {
+	home, tag := locate(t.hash(key), len(buckets))
+	at = home
+	for range buckets {
+		tags := buckets[at].tags.Load()
+		for m := matches(tags, tag); m != 0; m &= m - 1 {
+			slot = firstSlot(m)
+			if e = buckets[at].slots[slot].Load(); e != nil && e.Key == key {
+				return e, home, at, slot
+			}
+		}
+		if tags < onePassed {
+			break
+		}
+		if at++; at == len(buckets) {
+			at = 0
+		}
+	}
+	return nil, 0, 0, 0
+}
+
+// put makes e the entry of its key.
+func (t *table) put(e *Header) {
+	buckets := *t.buckets.Load()
+	if old, _, at, slot := t.find(buckets, e.Key); old != nil {
+		buckets[at].slots[slot].Store(e)
+		return
+	}
+	if t.len++; t.len > maxLoad*len(buckets) {
+		buckets = t.resize(2 * t.len)
+	}
+	t.insert(buckets, e)
+}
+
+// insert adds a key that is not there. The way to it is marked before it appears.
+func (t *table) insert(buckets []bucket, e *Header) {
+	for at, tag := locate(t.hash(e.Key), len(buckets)); ; at = (at + 1) % len(buckets) {
+		b := &buckets[at]
+		tags := b.tags.Load()
+		if free := ^tags & highBits; free != 0 {
+			b.slots[firstSlot(free)].Store(e)
+			b.tags.Store(tags | tag<<(8*firstSlot(free)))
+			return
+		}
+		if tags < stuck {
+			b.tags.Store(tags + onePassed)
+		}
+	}
+}
+
+// delete removes key, if it is there.
+func (t *table) delete(key string) {
+	buckets := *t.buckets.Load()
+	e, home, at, slot := t.find(buckets, key)
+	if e == nil {
+		return
+	}
+	buckets[at].tags.And(^(0xff << (8 * slot)))
+	buckets[at].slots[slot].Store(nil)
+	for i := home; i != at; i = (i + 1) % len(buckets) {
+		if tags := buckets[i].tags.Load(); tags < stuck {
+			buckets[i].tags.Store(tags - onePassed)
+		}
+	}
+	if t.len--; t.len < len(buckets)/2 {
+		t.resize(2 * t.len)
+	}
+}
+
+// resize makes room for n entries, and no more.
+func (t *table) resize(n int) []bucket {
+	buckets := make([]bucket, n/maxLoad+1)
+	for e := range t.all {
+		t.insert(buckets, e)
+	}
+	t.buckets.Store(&buckets)
+	return buckets
+}
+
+// of returns a new table, for t to take, of n entries with different keys. It may
+// be called by any goroutine.
+func (t *table) of(n int, entries iter.Seq[*Header]) *table {
+	buckets := make([]bucket, (n+n/2)/maxLoad+1)
+	for e := range entries {
+		t.insert(buckets, e)
+	}
+	filled := &table{len: n}
+	filled.buckets.Store(&buckets)
+	return filled
+}
+
+func (t *table) take(filled *table) {
+	t.buckets.Store(filled.buckets.Load())
+	t.len = filled.len
+}
+
+func (t *table) clear() {
+	t.buckets.Store(new(make([]bucket, 1)))
+	t.len = 0
+}
+
+// all yields the entries, in no order, to the writer, who must not change them meanwhile.
+func (t *table) all(yield func(*Header) bool) {
+	buckets := *t.buckets.Load()
+	for i := range buckets {
+		for slot := range bucketSlots {
+			if e := buckets[i].slots[slot].Load(); e != nil && !yield(e) {
+				return
+			}
+		}
+	}
+}

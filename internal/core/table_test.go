@@ -1,0 +1,156 @@
+package core
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+// TestMain fixes rapid's seed. Pass -rapid.seed=0 for a random one.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+func newTable() *table {
+	tb := new(table)
+	tb.init()
+	return tb
+}
+
+// colliding returns n keys that all belong in the last bucket of tb.
+func colliding(tb *table, n int) []string {
+	var keys []string
+	size := len(*tb.buckets.Load())
+	for i := 0; len(keys) < n; i++ {
+		if home, _ := locate(tb.hash(fmt.Sprint(i)), size); home == size-1 {
+			keys = append(keys, fmt.Sprint(i))
+		}
+	}
+	return keys
+}
+
+func TestTableBehavesAsAMap(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		tb, model := newTable(), map[string]*Header{}
+		for range rapid.IntRange(1, 20).Draw(t, "runs") {
+			from, n := rapid.IntRange(0, 200).Draw(t, "from"), rapid.IntRange(1, 200).Draw(t, "n")
+			put := rapid.Bool().Draw(t, "put")
+			for i := from; i < from+n; i++ {
+				if key := fmt.Sprint(i); put {
+					model[key] = &Header{Key: key}
+					tb.put(model[key])
+				} else {
+					delete(model, key)
+					tb.delete(key)
+				}
+			}
+			for i := range 400 {
+				if key := fmt.Sprint(i); tb.get(key) != model[key] {
+					t.Fatalf("key %s has %p, not %p", key, tb.get(key), model[key])
+				}
+			}
+			held := map[string]*Header{}
+			for e := range tb.all {
+				held[e.Key] = e
+			}
+			require.True(t, maps.Equal(model, held))
+			require.Equal(t, len(model), tb.len)
+			require.LessOrEqual(t, len(*tb.buckets.Load()), 2*tb.len+1, "it shrinks")
+		}
+	})
+}
+
+func TestTableFindsKeysPastABucketWhoseCountSticks(t *testing.T) {
+	tb := newTable()
+	tb.resize(400)
+	keys := colliding(tb, 300)
+	for _, key := range keys {
+		tb.put(&Header{Key: key})
+	}
+	for i, key := range slices.Backward(keys) {
+		for _, left := range keys[:i+1] {
+			require.NotNil(t, tb.get(left))
+		}
+		tb.delete(key)
+		require.Nil(t, tb.get(key))
+	}
+}
+
+func TestTableReadersNeitherMissAKeyNorGoBack(t *testing.T) {
+	const stable = 20
+	tb := newTable()
+	for i := range stable {
+		tb.put(&Header{Key: fmt.Sprint("stable", i)})
+	}
+	var written atomic.Int64 // the value that every stable key has reached
+	var readers sync.WaitGroup
+	for range 2 {
+		readers.Go(func() {
+			for i, floor := 0, int64(0); floor >= 0; i, floor = i+1, written.Load() {
+				if e := tb.get(fmt.Sprint("stable", i%stable)); e == nil || int64(e.Stamp) < floor {
+					assert.Failf(t, "a read is wrong", "it got %+v once %d was written", e, floor)
+					return
+				}
+			}
+		})
+	}
+	for round := 1; round <= 100; round++ { // each grows the table, and shrinks it
+		for i := range 300 {
+			tb.put(&Header{Key: fmt.Sprint(i)})
+			tb.put(&Header{Key: fmt.Sprint("stable", i%stable), Stamp: Stamp(round)})
+		}
+		written.Store(int64(round))
+		for i := range 300 {
+			tb.delete(fmt.Sprint(i))
+		}
+	}
+	written.Store(-1)
+	readers.Wait()
+}
+
+// Each key is given the tag and the bucket of the one stored, so only the
+// comparison can tell them apart.
+func TestAHitComparesEveryByteOfTheKey(t *testing.T) {
+	s := New(1)
+	require.True(t, s.Reload(Mark{Revision: 1}, new(Reloading)))
+	for n := 1; n <= 70; n++ {
+		key := strings.Repeat("k", n)
+		others := []string{key + "k", key[1:]}
+		for i := range n {
+			others = append(others, key[:i]+"x"+key[i+1:])
+		}
+		for _, other := range others {
+			var f front
+			f.init(s)
+			h := &Header{Key: other}
+			f.index.put(h)
+			require.Same(t, h, f.Hit(strings.Clone(other)))
+			h.Key = key
+			require.Nil(t, f.Hit(other), "%q passed for %q", other, key)
+		}
+	}
+}
+
+func TestSimilarKeysSpreadOverTheTable(t *testing.T) {
+	for _, format := range []string{"%d", "%016d", "topic-%d/partition/owner", "tenant/namespace/topic-%07d/part-0001", "%d" + strings.Repeat("/", 100)} {
+		tb, homes, tags := newTable(), map[int]bool{}, map[uint64]bool{}
+		for i := range 10_000 {
+			home, tag := locate(tb.hash(fmt.Sprintf(format, i)), 10_000)
+			homes[home], tags[tag] = true, true
+		}
+		assert.Greater(t, len(homes), 6000, format) // chance gives 6,321, give or take 31
+		assert.Len(t, tags, 128, format)
+	}
+}
