@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"runtime"
 	"slices"
 	"testing"
@@ -55,13 +56,15 @@ func (b *bench) hits(n int) {
 	b.panels = append(b.panels, p)
 	bare := p.bars[2]
 	fastest := slices.MaxFunc(p.bars[3:], func(a, b bar) int { return int(a.quiet.median() - b.quiet.median()) })
+	fed := slices.DeleteFunc(slices.Clone(p.bars[3:]), func(b bar) bool { return b.lost == nil })
+	steadiest := slices.MinFunc(fed, func(a, b bar) int { return cmp.Compare(a.lost.median(), b.lost.median()) })
 	for i, ours := range p.bars[:2] {
 		work := "`" + ours.name + "` hit, " + p.title
 		b.compare(work, perSecond, ours.quiet, fastest.name, fastest.quiet, atLeast(ours.quiet.over(fastest.quiet), times, 1.5))
 		b.add("… beside the limit", "", bare.name+" "+unit(perSecond).spread(bare.quiet), atLeast(ours.quiet.over(bare.quiet), times, 0.8))
 		allocations := testing.AllocsPerRun(10, func() { readers[i].read(load.traces[0][:stride]) })
 		b.add("… allocations in "+count(stride)+" hits", "", "", atMost(series{allocations}, plain(""), 0))
-		b.compare("… lost to "+count(changesPerSecond)+" changes a second", percent, ours.lost, fastest.name, fastest.lost, atMost(ours.lost.minus(fastest.lost), points, 0))
+		b.compare("… lost to "+count(changesPerSecond)+" changes a second", percent, ours.lost, steadiest.name, steadiest.lost, atMost(ours.lost.minus(steadiest.lost), points, 0))
 	}
 }
 

@@ -87,7 +87,15 @@ func run() error {
 	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	case *rounds < 0:
-		return fmt.Errorf("-rounds is %d, and must be positive", *rounds)
+		return fmt.Errorf("-rounds is %d, and must not be negative", *rounds)
+	case *chart != "" && !match.MatchString("hits-small") && !match.MatchString("hits-large"):
+		return errors.New("-chart needs the suite hits-small or hits-large")
+	case *chart != "": // to fail now rather than after the run
+		f, err := os.OpenFile(*chart, os.O_WRONLY|os.O_CREATE, 0o644)
+		if err != nil {
+			return fmt.Errorf("-chart: %w", err)
+		}
+		f.Close()
 	}
 	b := &bench{scale: full, ctx: context.Background()}
 	if *small {
@@ -119,9 +127,6 @@ func run() error {
 	b.print(os.Stdout)
 	if *chart == "" {
 		return nil
-	}
-	if len(b.panels) == 0 {
-		return errors.New("-chart needs the suite hits-small or hits-large")
 	}
 	return os.WriteFile(*chart, drawChart(b.panels), 0o644)
 }

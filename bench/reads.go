@@ -41,7 +41,7 @@ func (b *bench) syncThenGet() {
 		contender{"limit", func() float64 { return throughput(1, b.turn, func(int) int { return callers * direct(load.keys[0]) }) }},
 	)
 	b.compare(fmt.Sprintf("`Sync` then `Get`, %d callers", callers), perSecond, f[0], "clientv3", f[1], atLeast(f[0].over(f[1]), times, 30))
-	b.compare("… the limit: one round trip shared by all, at no cost", perSecond, nil, "clientv3", f[2], verdict{result: times.spread(f[2].over(f[1]))})
+	b.compare("… the limit: one round trip shared by all, at no cost", perSecond, nil, "a lone Get × 256:", f[2], verdict{result: times.spread(f[2].over(f[1]))})
 }
 
 // misses measures reads of keys that are in etcd alone. Both sides decode.

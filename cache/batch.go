@@ -53,22 +53,36 @@ type batch struct {
 
 func (r *batcher) init(c *Cache) { r.c, r.lanes = c, make(chan struct{}, lanes) }
 
-// join returns a batch whose read has not begun.
-func (r *batcher) join() (*batch, error) {
+// read returns a batch that read keys, and began after the call.
+func (r *batcher) read(ctx context.Context, keys ...store.Range) (*batch, error) {
+	b, err := r.join(keys)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-b.done:
+		return b, b.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (r *batcher) join(keys []store.Range) (*batch, error) {
 	r.c.state.Mu.Lock()
 	defer r.c.state.Mu.Unlock()
 	if r.c.state.Head().Closed {
 		return nil, ErrClosed
 	}
 	b, isNew := r.joinLocked()
-	if isNew {
+	if b.keys = append(b.keys, keys...); isNew {
 		r.c.goroutines.Go(func() { r.run(b) })
 	}
 	return b, nil
 }
 
-// joinLocked is join for a caller that has seen that the cache is not closed.
-// It may add keys until it unlocks, and must have a goroutine run a new batch.
+// joinLocked returns a batch whose read has not begun. The caller has seen that the
+// cache is not closed. It may add keys until it unlocks, and must have a goroutine
+// run a new batch.
 func (r *batcher) joinLocked() (b *batch, isNew bool) {
 	if isNew = r.open == nil || len(r.open.keys) >= fullBatch; isNew {
 		r.open = &batch{done: make(chan struct{})}

@@ -67,12 +67,14 @@ func (bytesCodec) Decode(_ string, data []byte) ([]byte, error) { return bytes.C
 func (bytesCodec) Encode(_ string, v, _ []byte) ([]byte, error) { return bytes.Clone(v), nil }
 
 // reproducer returns a function that gives the bytes that a value of codec most
-// likely came from, or nil. Only this package's codecs have one, since they are
-// known to be cheap and to have no effects.
+// likely came from, or nil. It runs on values that readers share, so only this
+// package's codecs have one, and only where they call none of the user's code.
 func reproducer[T any](codec Codec[T]) func(*T, func([]byte)) error {
 	switch known := any(codec).(type) {
 	case jsoncodec.Codec[T]:
-		return known.Lend
+		if known.Pure() {
+			return known.Lend
+		}
 	case stringCodec, bytesCodec:
 		return func(v *T, use func([]byte)) error {
 			data, err := codec.Encode("", *v, nil)

@@ -32,17 +32,9 @@ func (c *Cache) confirm(ctx context.Context) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		b, err := c.confirms.join()
+		b, err := c.confirms.read(ctx)
 		if err != nil {
 			return err
-		}
-		select {
-		case <-b.done:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		if b.err != nil {
-			return b.err
 		}
 		if err = c.await(ctx, b.at, waitProgress); err == nil {
 			b.reached.Do(func() { c.confirmed(b.began) })

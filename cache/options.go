@@ -83,8 +83,8 @@ type CollectionOption struct{ apply func(*collectionConfig) error }
 // WithKeyFilter limits a collection to the keys, relative to its prefix, that
 // keep accepts. Other keys are never decoded, and naming one fails with
 // [ErrOutsideCollection]. That lets collections of different types share a
-// prefix. keep must always give the same answer for a key, and must not call
-// the cache. With several filters, a key must pass them all.
+// prefix. keep must be safe for concurrent use, always give the same answer for
+// a key, and not call the cache. With several filters, a key must pass them all.
 func WithKeyFilter(keep func(key string) bool) CollectionOption {
 	return CollectionOption{func(cfg *collectionConfig) error {
 		if keep == nil {

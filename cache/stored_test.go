@@ -1,16 +1,19 @@
 package cache_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testbed"
+	"github.com/metacache/metacache/store/storetest"
 )
 
 func TestAMirrorHoldsAValueOnce(t *testing.T) {
@@ -50,28 +53,41 @@ func grow(v topic) (topic, error) {
 	return v, nil
 }
 
-// A moody value marshals as its mood says, and not by its own content.
-type moody struct{ N int }
+// A sorted list's marshaler changes it.
+type sorted []int
 
-var mood atomic.Int64
+func (s sorted) MarshalJSON() ([]byte, error) {
+	slices.Sort(s)
+	return json.Marshal([]int(s))
+}
 
-func (v moody) MarshalJSON() ([]byte, error) {
-	return fmt.Appendf(nil, `{"N":%d}`, int64(v.N)+mood.Load()), nil
+func TestAMirrorRunsNoMarshalerOnASharedValue(t *testing.T) {
+	b := testbed.Memory(t)
+	b.Put("/b/k", `{"replicas":[3,1,2]}`)
+	m := must(cache.NewMirror(t.Context(), open(t, b.Store), "", cache.JSON[map[string]*sorted]()))
+	require.Equal(t, sorted{3, 1, 2}, *must(m.Peek("k")).Value()["replicas"])
 }
 
 func TestAnEditReadsBytesThatTheValueNoLongerGives(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
-		b.Put("/b/k", `{"N":1}`)
-		c := open(t, b.Store)
-		m := must(cache.NewMirror(t.Context(), c, "", cache.JSON[moody]()))
-		mood.Store(5)
-		defer mood.Store(0)
+		b.Put("/b/k", `[1]`)
+		ctx, c := t.Context(), open(t, b.Store)
+		m := must(cache.NewMirror(ctx, c, "", cache.JSON[[]int]()))
+		shared := must(m.Peek("k")).Value()
+		shared[0] = 2
 		errSeen := errors.New("seen")
-		look := func(v moody) (moody, error) {
-			require.Equal(t, 1, v.N)
+		look := func(v []int) ([]int, error) {
+			assert.Equal(t, []int{1}, v)
 			return v, errSeen
 		}
-		require.ErrorIs(t, errOf(m.Update(t.Context(), "k", look)), errSeen)
-		require.ErrorIs(t, errOf(c.Txn(t.Context(), func(tx *cache.Tx) error { return m.In(tx).Update("k", look) })), errSeen)
+		require.ErrorIs(t, errOf(m.Update(ctx, "k", look)), errSeen)
+		require.ErrorIs(t, errOf(c.Txn(ctx, func(tx *cache.Tx) error { return m.In(tx).Update("k", look) })), errSeen)
+
+		hung := b.Store.Hold(storetest.BeforeRead, testbed.IsLoad)
+		update := testbed.Go(func() (*cache.Entry[[]int], error) { return m.Update(ctx, "k", look) })
+		<-hung.Reached()
+		shared[0] = 1
+		c.Close()
+		require.ErrorIs(t, errOf(update()), cache.ErrClosed)
 	})
 }

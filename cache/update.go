@@ -19,7 +19,8 @@ var errNilFunc = errors.New("the function is nil")
 // error, Update returns that error as it is; if fn changes nothing, nothing is
 // written. Either verdict is checked against the store first.
 //
-// A cache's updates of one key take turns, so they seldom collide.
+// A cache's updates of one key take turns, so they seldom collide. Each holds up
+// the next for at most 50 ms.
 //
 // The key keeps its session, and stored fields that T does not know survive.
 func (col *collection[T]) Update(ctx context.Context, key string, fn func(T) (T, error), opts ...WriteOption) (*Entry[T], error) {
@@ -39,6 +40,9 @@ func (col *collection[T]) Upsert(ctx context.Context, key string, fn func(v T, f
 }
 
 func (col *collection[T]) modify(ctx context.Context, op, key string, fn edit[T], opts []WriteOption) (*Entry[T], error) {
+	if err := col.check(key); err != nil {
+		return nil, keyError(op, key, err)
+	}
 	done, err := col.c.updates.take(ctx, col.c.life, col.decoder.Prefix()+key)
 	if err != nil {
 		return nil, keyError(op, key, err)
@@ -58,8 +62,8 @@ func (col *collection[T]) editable(ctx context.Context, key string) (*core.Entry
 	}
 	// The mirror did not keep them, and the value no longer gives them.
 	c, storeKey := col.c, col.decoder.Prefix()+key
-	b := &batch{keys: []store.Range{{Key: storeKey}}}
-	if err := c.read(ctx, b); err != nil {
+	b, err := c.loads.read(ctx, store.Range{Key: storeKey})
+	if err != nil {
 		return nil, err
 	}
 	if err := c.await(ctx, b.at, waitProgress); restored(err) {

@@ -3,7 +3,6 @@ package core
 import (
 	"bytes"
 	"hash/maphash"
-	"math"
 
 	"github.com/metacache/metacache/store"
 )
@@ -12,13 +11,16 @@ import (
 // carry over what the value's type has no room for. But most values encode to the
 // very bytes that they came from, and then a mirror keeps only a checksum.
 type stored struct {
-	raw       *[]byte // nil if they are not kept
-	size, sum uint32  // of bytes that are not
+	raw *[]byte // nil if they are not kept
+
+	// Of bytes that are not kept.
+	size int
+	sum  uint64
 }
 
 var checksumSeed = maphash.MakeSeed()
 
-func checksum(data []byte) uint32 { return uint32(maphash.Bytes(checksumSeed, data)) }
+func checksum(data []byte) uint64 { return maphash.Bytes(checksumSeed, data) }
 
 // Keep records the entry's bytes.
 func (s *stored) Keep(raw []byte) { s.raw = &raw }
@@ -32,12 +34,12 @@ func (s *stored) Raw() []byte {
 }
 
 // Size returns the length of the entry's bytes, whether or not it keeps them.
-func (s *stored) Size() int { return len(s.Raw()) + int(s.size) }
+func (s *stored) Size() int { return len(s.Raw()) + s.size }
 
 // remember records the bytes that e's value was decoded from.
 func (d *Decoder[T]) remember(e *Entry[T], raw []byte) {
-	if d.reproduces(e, func(guess []byte) bool { return bytes.Equal(guess, raw) }) && int64(len(raw)) <= math.MaxUint32 {
-		e.size, e.sum = uint32(len(raw)), checksum(raw)
+	if d.reproduces(e, func(guess []byte) bool { return bytes.Equal(guess, raw) }) {
+		e.size, e.sum = len(raw), checksum(raw)
 	} else {
 		e.Keep(raw)
 	}
@@ -56,7 +58,7 @@ func (d *Decoder[T]) reproduces(e *Entry[T], right func(guess []byte) bool) bool
 }
 
 // Whole returns e, or a copy of it, that has its bytes. It returns nil if the
-// value no longer gives them: its marshaler is erratic, or a reader changed it.
+// value no longer gives them: a reader has changed it.
 func (d *Decoder[T]) Whole(e *Entry[T]) *Entry[T] {
 	if e.raw != nil || e.Absent() {
 		return e

@@ -9,10 +9,13 @@ package jsoncodec
 
 import (
 	"bytes"
+	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
+	"time"
 )
 
 // A Codec converts between T and JSON. It is safe for concurrent use.
@@ -23,7 +26,25 @@ type Codec[T any] struct {
 
 // New returns a codec for T.
 func New[T any]() Codec[T] {
-	return Codec[T]{useNumber: holdsInterface(reflect.TypeFor[T](), map[reflect.Type]bool{})}
+	return Codec[T]{useNumber: reaches(reflect.TypeFor[T](), isInterface, map[reflect.Type]bool{})}
+}
+
+// Pure reports whether marshaling a decoded T runs none of the user's code, which
+// might change the value.
+func (Codec[T]) Pure() bool { return !reaches(reflect.TypeFor[T](), hasHooks, map[reflect.Type]bool{}) }
+
+func isInterface(t reflect.Type) bool { return t.Kind() == reflect.Interface }
+
+// hasHooks counts unmarshalers too, since one can put anything in an interface.
+func hasHooks(t reflect.Type) bool {
+	if t == reflect.TypeFor[time.Time]() || t == reflect.TypeFor[json.RawMessage]() {
+		return false
+	}
+	return slices.ContainsFunc([]reflect.Type{
+		reflect.TypeFor[json.Marshaler](), reflect.TypeFor[json.Unmarshaler](),
+		reflect.TypeFor[encoding.TextMarshaler](), reflect.TypeFor[encoding.TextUnmarshaler](),
+		reflect.TypeFor[interface{ IsZero() bool }](),
+	}, reflect.PointerTo(t).Implements)
 }
 
 // Decode returns the value in data, or the zero value and an error.
@@ -146,19 +167,22 @@ func marshal[T any](v T) (text []byte, err error) {
 	return text, err
 }
 
-func holdsInterface(t reflect.Type, seen map[reflect.Type]bool) bool {
+// reaches reports whether t, or a type that is encoded as part of it, matches.
+func reaches(t reflect.Type, matches func(reflect.Type) bool, seen map[reflect.Type]bool) bool {
 	if seen[t] {
 		return false
 	}
-	seen[t] = true
-	switch t.Kind() {
-	case reflect.Interface:
+	if seen[t] = true; matches(t) {
 		return true
-	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
-		return holdsInterface(t.Elem(), seen)
+	}
+	switch t.Kind() {
+	case reflect.Map:
+		return reaches(t.Key(), matches, seen) || reaches(t.Elem(), matches, seen)
+	case reflect.Pointer, reflect.Slice, reflect.Array:
+		return reaches(t.Elem(), matches, seen)
 	case reflect.Struct:
 		for f := range t.Fields() {
-			if encoded(f) && holdsInterface(f.Type, seen) {
+			if encoded(f) && reaches(f.Type, matches, seen) {
 				return true
 			}
 		}

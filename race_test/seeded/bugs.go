@@ -91,6 +91,8 @@ var cacheBugs = []bug{
 		"return len(guess) == e.Size() && checksum(guess) == e.sum", "return true", unit, "TestAnEditReads"},
 	{"a mirror drops bytes that it cannot make again", "internal/core/stored.go",
 		"return bytes.Equal(guess, raw)", "return true", unit, "TestAMirrorsEdits"},
+	{"a mirror runs a marshaler on a shared value", "cache/codec.go",
+		"if known.Pure() {", "if true {", unit, "TestAMirrorRunsNo"},
 	{"a hit compares only the start of a key", "internal/core/hit.go",
 		"differs |= ", "_ = ", "./internal/core", "TestAHitCompares"},
 	{"a resize shows its array before filling it", "internal/core/table.go",
