@@ -14,20 +14,22 @@ type EventKind int
 const (
 	// Created reports a key that was absent. A mirror's subscriber first gets
 	// one for each key that exists.
-	Created = EventKind(core.Created)
+	Created EventKind = iota + 1
 	// Updated reports a new version of the same incarnation. A key that was
 	// deleted and created again is always Deleted and then Created.
-	Updated = EventKind(core.Updated)
+	Updated
 	// Deleted reports a key that is now absent.
-	Deleted = EventKind(core.Deleted)
+	Deleted
 	// Synced comes once: for a mirror after its current state, and for a map
 	// first of all. Every later change follows it.
-	Synced = EventKind(core.Synced)
+	Synced
 	// Missed tells a map's subscriber that changes up to the event's revision
 	// were lost, because it fell behind or the cache reloaded. Whatever it has
 	// derived from the map must be read again. A mirror never sends it.
-	Missed = EventKind(core.Missed)
+	Missed
 )
+
+var eventKinds = [...]EventKind{core.Created: Created, core.Updated: Updated, core.Deleted: Deleted, core.Synced: Synced, core.Missed: Missed}
 
 func (k EventKind) String() string {
 	if k < Created || k > Missed {
@@ -55,7 +57,7 @@ type Event[T any] struct {
 }
 
 func newEvent[T any](ev core.Event[T], rev store.Revision) Event[T] {
-	out := Event[T]{Kind: EventKind(ev.Kind), Key: ev.Key, Revision: rev}
+	out := Event[T]{Kind: eventKinds[ev.Kind], Key: ev.Key, Revision: rev}
 	if ev.Old != nil {
 		out.Old, _ = answer(ev.Old)
 	}

@@ -167,7 +167,7 @@ func (w *write[T]) encode(v T, base *core.Entry[T]) (*core.Entry[T], error) {
 func (w *write[T]) put(ctx context.Context, e *core.Entry[T], own ...store.Guard) error {
 	txn := store.Txn{Guards: own, Puts: []store.Put{{Key: w.storeKey, Value: e.Raw(), Lease: e.Lease}}}
 	if len(own) == 0 {
-		txn.Stats = []string{w.storeKey}
+		txn.Describe = []string{w.storeKey}
 	}
 	res, epoch, err := w.col.c.commit(ctx, w.epoch, txn, w.cfg)
 	if err != nil {
@@ -175,7 +175,7 @@ func (w *write[T]) put(ctx context.Context, e *core.Entry[T], own ...store.Guard
 	}
 	e.Origin, e.Modified = w.col.decoder.Origin(epoch), res.Revision
 	if len(own) == 0 {
-		e.Created = res.Stats[0].Created
+		e.Created = res.Described[0].Created
 	} else if e.Created == 0 {
 		e.Created = res.Revision
 	}

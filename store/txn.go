@@ -13,8 +13,8 @@ type Txn struct {
 	Guards  []Guard
 	Deletes []Range
 	Puts    []Put
-	// Stats names keys to describe in [Result.Stats], as the writes leave them.
-	Stats []string
+	// Describe names keys to report in [Result.Described], as the writes leave them.
+	Describe []string
 }
 
 // A Condition is what a [Guard] requires of its key.
@@ -98,15 +98,15 @@ type Result struct {
 	Revision Revision
 	// Deleted counts the keys that were deleted.
 	Deleted int64
-	// Stats has an element for each of [Txn.Stats], with Key, Created and
+	// Described has an element for each of [Txn.Describe], with Key, Created and
 	// Modified set. For an absent key it is the zero KeyValue.
-	Stats []KeyValue
+	Described []KeyValue
 }
 
 // Limits bound one [Txn].
 type Limits struct {
 	// MaxOps bounds the number of guards and, separately, the number of
-	// deletes, puts and stats together.
+	// deletes, puts and keys to describe together.
 	MaxOps int
 	// MaxBytes bounds [Txn.Size].
 	MaxBytes int
@@ -129,7 +129,7 @@ func (t Txn) Size() int {
 	for _, p := range t.Puts {
 		n += len(p.Key) + len(p.Value) + opOverhead
 	}
-	for _, key := range t.Stats {
+	for _, key := range t.Describe {
 		n += len(key) + opOverhead
 	}
 	return n
@@ -138,7 +138,7 @@ func (t Txn) Size() int {
 // Validate returns the error with which a store that has these limits must
 // refuse t, or nil. The error matches [ErrTooLarge] if t exceeds them.
 func (t Txn) Validate(limits Limits) error {
-	ops := len(t.Deletes) + len(t.Puts) + len(t.Stats)
+	ops := len(t.Deletes) + len(t.Puts) + len(t.Describe)
 	switch {
 	case ops == 0 && len(t.Guards) == 0:
 		return errors.New("store: empty transaction")
@@ -159,9 +159,9 @@ func (t Txn) Validate(limits Limits) error {
 			return errors.New("store: delete of an empty key")
 		}
 	}
-	for _, key := range t.Stats {
+	for _, key := range t.Describe {
 		if key == "" {
-			return errors.New("store: stat of an empty key")
+			return errors.New("store: description of an empty key")
 		}
 	}
 	return t.validatePuts()

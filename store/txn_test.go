@@ -40,17 +40,17 @@ func TestTxnValidate(t *testing.T) {
 	require.NoError(t, store.Txn{Deletes: []store.Range{{Prefix: true}}}.Validate(limits))
 	require.NoError(t, store.Txn{Guards: []store.Guard{{Key: "a", Condition: store.Absent}}}.Validate(limits))
 	for want, txn := range map[string]store.Txn{
-		"empty transaction":      {},
-		"guard on an empty key":  {Guards: []store.Guard{{Condition: store.Absent}}},
-		"unknown condition 0":    {Guards: []store.Guard{{Key: "a"}}},
-		"unknown condition 5":    {Guards: []store.Guard{{Key: "a", Condition: 5, Revision: 1}}},
-		"has revision 0":         {Guards: []store.Guard{{Key: "a", Condition: store.CreatedAt}}},
-		"has revision -1":        {Guards: []store.Guard{{Key: "a", Condition: store.ModifiedAt, Revision: -1}}},
-		"delete of an empty key": {Deletes: []store.Range{{}}},
-		"stat of an empty key":   {Stats: []string{""}},
-		"put of an empty key":    {Puts: []store.Put{{}}},
-		`"t/a" is put twice`:     {Puts: slices.Repeat(a, 2)},
-		"both put and deleted":   {Puts: a, Deletes: []store.Range{{Key: "t/", Prefix: true}}},
+		"empty transaction":           {},
+		"guard on an empty key":       {Guards: []store.Guard{{Condition: store.Absent}}},
+		"unknown condition 0":         {Guards: []store.Guard{{Key: "a"}}},
+		"unknown condition 5":         {Guards: []store.Guard{{Key: "a", Condition: 5, Revision: 1}}},
+		"has revision 0":              {Guards: []store.Guard{{Key: "a", Condition: store.CreatedAt}}},
+		"has revision -1":             {Guards: []store.Guard{{Key: "a", Condition: store.ModifiedAt, Revision: -1}}},
+		"delete of an empty key":      {Deletes: []store.Range{{}}},
+		"description of an empty key": {Describe: []string{""}},
+		"put of an empty key":         {Puts: []store.Put{{}}},
+		`"t/a" is put twice`:          {Puts: slices.Repeat(a, 2)},
+		"both put and deleted":        {Puts: a, Deletes: []store.Range{{Key: "t/", Prefix: true}}},
 	} {
 		err := txn.Validate(limits)
 		require.ErrorContains(t, err, want)
@@ -60,10 +60,10 @@ func TestTxnValidate(t *testing.T) {
 
 func TestTxnLimits(t *testing.T) {
 	txn := store.Txn{
-		Guards:  slices.Repeat([]store.Guard{{Key: "g", Condition: store.Absent}}, 3),
-		Deletes: []store.Range{{Key: "dd"}},
-		Puts:    []store.Put{{Key: "ppp", Value: []byte("value")}},
-		Stats:   []string{"s"},
+		Guards:   slices.Repeat([]store.Guard{{Key: "g", Condition: store.Absent}}, 3),
+		Deletes:  []store.Range{{Key: "dd"}},
+		Puts:     []store.Put{{Key: "ppp", Value: []byte("value")}},
+		Describe: []string{"s"},
 	}
 	size := 3*2*1 + 2*2 + 3 + 5 + 1 + 6*48
 	require.Equal(t, size, txn.Size())
@@ -75,7 +75,7 @@ func TestTxnLimits(t *testing.T) {
 		{txn, store.Limits{MaxOps: 3, MaxBytes: size}, false},
 		{txn, store.Limits{MaxOps: 3, MaxBytes: size - 1}, true},
 		{store.Txn{Guards: txn.Guards}, store.Limits{MaxOps: 2, MaxBytes: size}, true},
-		{store.Txn{Deletes: txn.Deletes, Puts: txn.Puts, Stats: txn.Stats}, store.Limits{MaxOps: 2, MaxBytes: size}, true},
+		{store.Txn{Deletes: txn.Deletes, Puts: txn.Puts, Describe: txn.Describe}, store.Limits{MaxOps: 2, MaxBytes: size}, true},
 	} {
 		err := tc.txn.Validate(tc.limits)
 		require.Equal(t, tc.tooLarge, errors.Is(err, store.ErrTooLarge), "%+v", tc)

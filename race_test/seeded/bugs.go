@@ -54,7 +54,7 @@ var cacheBugs = []bug{
 	{"an edit gets the shared value", "cache/update.go",
 		"if v, err = w.col.decoder.Decode(w.key, bytes.Clone(base.Raw())); err != nil {", "if v = base.Value; false {", race, "TestR5_"},
 	{"a verdict from the cache is not checked", "cache/update.go",
-		"store.Txn{Guards: []store.Guard{guard}}", "store.Txn{Stats: []string{guard.Key}}", unit, "TestUpdateChecks"},
+		"store.Txn{Guards: []store.Guard{guard}}", "store.Txn{Describe: []string{guard.Key}}", unit, "TestUpdateChecks"},
 	{"growth is not charged", "internal/budget/budget.go",
 		"if size <= t.charge && size >= t.charge-t.charge/8 {", "if true {", race, "TestR6_"},
 	{"a write with a lost reply is sent again", "cache/commit.go",

@@ -42,16 +42,16 @@ type Election struct {
 	candidates *cache.Mirror[[]byte]
 }
 
-// An Option configures [New] and [Lock].
+// An Option configures [Open] and [Lock].
 type Option struct{ apply func(*Election) }
 
 // WithTTL sets how long a candidate keeps its place after the store last heard
 // from it. The default is 10 seconds.
 func WithTTL(ttl time.Duration) Option { return Option{func(e *Election) { e.ttl = ttl }} }
 
-// New follows the election under prefix, which is relative to the cache's, ends
+// Open follows the election under prefix, which is relative to the cache's, ends
 // in a slash, and holds nothing else. ctx bounds the opening only.
-func New(ctx context.Context, c *cache.Cache, prefix string, opts ...Option) (*Election, error) {
+func Open(ctx context.Context, c *cache.Cache, prefix string, opts ...Option) (*Election, error) {
 	e := &Election{c: c, ttl: 10 * time.Second}
 	for _, opt := range opts {
 		if opt.apply != nil {

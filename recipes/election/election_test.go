@@ -34,7 +34,7 @@ func errOf[T any](_ T, err error) error { return err }
 func join(t *testing.T, st store.Store, opts ...election.Option) (*cache.Cache, *election.Election) {
 	c := must(cache.Open(t.Context(), st, ""))
 	t.Cleanup(func() { c.Close() })
-	return c, must(election.New(t.Context(), c, "e/", opts...))
+	return c, must(election.Open(t.Context(), c, "e/", opts...))
 }
 
 // enter starts a campaign, and returns its lease once it is in the queue.
@@ -143,7 +143,7 @@ func TestAFailedCampaignLeavesTheQueue(t *testing.T) {
 		<-term.Context().Done()
 		require.NoError(t, term.Resign())
 		require.Empty(t, b.Dump(""))
-		require.ErrorContains(t, errOf(election.New(t.Context(), c, "e")), `end in "/"`)
+		require.ErrorContains(t, errOf(election.Open(t.Context(), c, "e")), `end in "/"`)
 		require.ErrorContains(t, errOf(election.Lock(t.Context(), c, "e/", election.WithTTL(0))), "positive")
 	})
 }

@@ -38,7 +38,7 @@ func (e *Election) Campaign(ctx context.Context, name string) (*Term, error) {
 // Lock waits for the lock at prefix; [Term.Resign] releases it. It is a
 // campaign in an election that lasts as long as the term. Locks are not reentrant.
 func Lock(ctx context.Context, c *cache.Cache, prefix string, opts ...Option) (*Term, error) {
-	e, err := New(ctx, c, prefix, opts...)
+	e, err := Open(ctx, c, prefix, opts...)
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ func BenchmarkOneKey(b *testing.B) {
 	s, ctx := etcd.New(client), b.Context()
 	key, value := "p/"+strings.Repeat("k", 38), strings.Repeat("v", 200)
 	txn := putTxn(key, value)
-	txn.Stats = []string{key}
+	txn.Describe = []string{key}
 	run := func(name string, fn func() error) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()

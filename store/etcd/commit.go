@@ -48,8 +48,8 @@ func (s *Store) commit(ctx context.Context, txn store.Txn) (store.Result, error)
 
 // isLonePut reports whether txn only puts a small value and describes its key.
 func isLonePut(txn store.Txn) bool {
-	return len(txn.Guards)+len(txn.Deletes) == 0 && len(txn.Puts) == 1 && len(txn.Stats) == 1 &&
-		txn.Stats[0] == txn.Puts[0].Key && len(txn.Puts[0].Value) <= maxLonePut
+	return len(txn.Guards)+len(txn.Deletes) == 0 && len(txn.Puts) == 1 && len(txn.Describe) == 1 &&
+		txn.Describe[0] == txn.Puts[0].Key && len(txn.Puts[0].Value) <= maxLonePut
 }
 
 // put commits a lone put as a plain one, which costs etcd less than a transaction.
@@ -63,5 +63,5 @@ func (s *Store) put(ctx context.Context, p store.Put) (store.Result, error) {
 	if resp.PrevKv != nil {
 		stat.Created = store.Revision(resp.PrevKv.CreateRevision)
 	}
-	return store.Result{Revision: rev, Stats: []store.KeyValue{stat}}, nil
+	return store.Result{Revision: rev, Described: []store.KeyValue{stat}}, nil
 }

@@ -49,7 +49,7 @@ func TestCommitIsNotResent(t *testing.T) {
 	for _, f := range []error{rpctypes.ErrGRPCDeadlineExceeded, rpctypes.ErrGRPCCanceled, rpctypes.ErrGRPCTimeout, rpctypes.ErrGRPCNoSpace, errors.New("new")} {
 		for _, stats := range [][]string{nil, {"p/a"}} { // a transaction, and a lone put
 			failure.Store(&f)
-			_, err = etcd.New(client).Commit(t.Context(), store.Txn{Puts: []store.Put{{Key: "p/a"}}, Stats: stats})
+			_, err = etcd.New(client).Commit(t.Context(), store.Txn{Puts: []store.Put{{Key: "p/a"}}, Describe: stats})
 			requireUnknown(t, err)
 			require.ErrorContains(t, err, rpctypes.ErrorDesc(f))
 			require.EqualValues(t, 1, applied.Swap(0), f)
@@ -118,7 +118,7 @@ func TestDefaultLimitsAreAccepted(t *testing.T) {
 
 	// Limits above the server's draw its own refusals, and gRPC's.
 	s = etcd.New(dial(t, m.Endpoint()), etcd.WithLimits(store.Limits{MaxOps: 1000, MaxBytes: 8 << 20}))
-	many.Stats = []string{"one too many"}
+	many.Describe = []string{"one too many"}
 	for _, txn := range []store.Txn{many, putTxn("k", strings.Repeat("v", 1536<<10)), putTxn("k", strings.Repeat("v", 3<<20))} {
 		_, err := s.Commit(t.Context(), txn)
 		require.ErrorIs(t, err, store.ErrTooLarge)
@@ -163,11 +163,11 @@ func TestRevokeWhoseReplyIsLostSucceeds(t *testing.T) {
 func TestLonePutDescribesItsKey(t *testing.T) {
 	t.Parallel()
 	s := direct(t, serve(t))
-	txn := store.Txn{Puts: []store.Put{{Key: "p/a"}}, Stats: []string{"p/a"}}
+	txn := store.Txn{Puts: []store.Put{{Key: "p/a"}}, Describe: []string{"p/a"}}
 	for rev := store.Revision(2); rev <= 4; rev++ {
 		result, err := s.Commit(t.Context(), txn)
 		require.NoError(t, err)
-		require.Equal(t, store.Result{Revision: rev, Stats: []store.KeyValue{{Key: "p/a", Created: 2, Modified: rev}}}, result)
+		require.Equal(t, store.Result{Revision: rev, Described: []store.KeyValue{{Key: "p/a", Created: 2, Modified: rev}}}, result)
 	}
 	txn.Puts[0].Lease = 1
 	_, err := s.Commit(t.Context(), txn)

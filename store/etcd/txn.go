@@ -7,13 +7,13 @@ import (
 )
 
 // encodeTxn translates a valid txn. On success it runs the deletes, the puts
-// and the stats, in that order.
+// and the descriptions, in that order.
 //
 // On failure it reads the key of each guard, to tell which ones failed. Those
 // reads also make a txn of guards alone linearizable: etcd answers one that has
 // no operation in either branch from local state.
 func encodeTxn(txn store.Txn) *pb.TxnRequest {
-	req := &pb.TxnRequest{Success: make([]*pb.RequestOp, 0, len(txn.Deletes)+len(txn.Puts)+len(txn.Stats))}
+	req := &pb.TxnRequest{Success: make([]*pb.RequestOp, 0, len(txn.Deletes)+len(txn.Puts)+len(txn.Describe))}
 	for _, g := range txn.Guards {
 		req.Compare = append(req.Compare, encodeGuard(g))
 		req.Failure = append(req.Failure, statOp(g.Key))
@@ -27,7 +27,7 @@ func encodeTxn(txn store.Txn) *pb.TxnRequest {
 		put := &pb.PutRequest{Key: []byte(p.Key), Value: p.Value, Lease: int64(p.Lease)}
 		req.Success = append(req.Success, &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: put}})
 	}
-	for _, key := range txn.Stats {
+	for _, key := range txn.Describe {
 		req.Success = append(req.Success, statOp(key))
 	}
 	return req
@@ -76,7 +76,7 @@ func decodeTxn(txn store.Txn, resp *pb.TxnResponse) (store.Result, error) {
 		result.Deleted += op.GetResponseDeleteRange().GetDeleted()
 	}
 	for i, op := range resp.Responses[len(txn.Deletes)+len(txn.Puts):] {
-		result.Stats = append(result.Stats, decodeStat(txn.Stats[i], op))
+		result.Described = append(result.Described, decodeStat(txn.Describe[i], op))
 	}
 	return result, nil
 }

@@ -21,9 +21,9 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Result, error)
 	}
 	deleted := s.writeLocked(txn.Deletes, txn.Puts)
 	res := store.Result{Revision: s.history.revision(), Deleted: deleted}
-	for _, key := range txn.Stats {
+	for _, key := range txn.Describe {
 		kv := s.history.current(key)
-		res.Stats = append(res.Stats, store.KeyValue{Key: kv.Key, Created: kv.Created, Modified: kv.Modified})
+		res.Described = append(res.Described, store.KeyValue{Key: kv.Key, Created: kv.Created, Modified: kv.Modified})
 	}
 	return res, nil
 }

@@ -91,7 +91,7 @@ func TestBadOptionFailsEveryCall(t *testing.T) {
 		st := memory.New(opt)
 		_, err := read(t, st, 0)
 		require.ErrorContains(t, err, name)
-		_, err = st.Commit(t.Context(), store.Txn{Stats: []string{"a"}})
+		_, err = st.Commit(t.Context(), store.Txn{Describe: []string{"a"}})
 		require.ErrorContains(t, err, name)
 		_, err = st.Watch(t.Context(), store.WatchRequest{})
 		require.ErrorContains(t, err, name)
@@ -104,7 +104,7 @@ func TestWithLimits(t *testing.T) {
 	limits := store.Limits{MaxOps: 1, MaxBytes: 1000}
 	st := memory.New(memory.Option{}, memory.WithLimits(limits))
 	require.Equal(t, limits, st.Limits())
-	_, err := st.Commit(t.Context(), store.Txn{Stats: []string{"a", "b"}})
+	_, err := st.Commit(t.Context(), store.Txn{Describe: []string{"a", "b"}})
 	require.ErrorIs(t, err, store.ErrTooLarge)
 }
 

@@ -33,15 +33,15 @@ func callInvalidRequests(s *suite) {
 	}
 	put := s.puts("v", "a")
 	for what, txn := range map[string]store.Txn{
-		"nothing":                  {},
-		"a put of an empty key":    {Puts: []store.Put{put[0], {}}},
-		"a delete of an empty key": {Puts: put, Deletes: []store.Range{{}}},
-		"a stat of an empty key":   {Puts: put, Stats: []string{""}},
-		"a guard on an empty key":  {Puts: put, Guards: []store.Guard{{Condition: store.Absent}}},
-		"no condition":             {Puts: put, Guards: []store.Guard{s.guard("a", 0, 0)}},
-		"no revision":              {Puts: put, Guards: []store.Guard{s.guard("a", store.ModifiedAt, 0)}},
-		"a key put twice":          {Puts: s.puts("v", "a", "a")},
-		"a put in a deleted range": {Puts: put, Deletes: []store.Range{s.prefix("")}},
+		"nothing":                       {},
+		"a put of an empty key":         {Puts: []store.Put{put[0], {}}},
+		"a delete of an empty key":      {Puts: put, Deletes: []store.Range{{}}},
+		"a description of an empty key": {Puts: put, Describe: []string{""}},
+		"a guard on an empty key":       {Puts: put, Guards: []store.Guard{{Condition: store.Absent}}},
+		"no condition":                  {Puts: put, Guards: []store.Guard{s.guard("a", 0, 0)}},
+		"no revision":                   {Puts: put, Guards: []store.Guard{s.guard("a", store.ModifiedAt, 0)}},
+		"a key put twice":               {Puts: s.puts("v", "a", "a")},
+		"a put in a deleted range":      {Puts: put, Deletes: []store.Range{s.prefix("")}},
 	} {
 		_, err := s.st.Commit(s.ctx, txn)
 		s.refused("Commit with "+what, err)

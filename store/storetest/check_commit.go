@@ -14,7 +14,7 @@ var commitChecks = []check{
 	{"Commit/Guards", commitGuards},
 	{"Commit/ConflictNamesEveryGuard", commitConflict},
 	{"Commit/Deletes", commitDeletes},
-	{"Commit/Stats", commitStats},
+	{"Commit/Describe", commitDescribe},
 	{"Commit/NoChange", commitNoChange},
 	{"Commit/MaxOps", commitMaxOps},
 	{"Commit/MaxBytes", commitMaxBytes},
@@ -88,20 +88,20 @@ func commitDeletes(s *suite) {
 	s.holds(s.kv("t1", "v", r1, r1), s.kv("t10", "v", r1, r1), s.kv("uu", "v", r1, r1), s.kv("v", "w", res.Revision, res.Revision))
 }
 
-func commitStats(s *suite) {
+func commitDescribe(s *suite) {
 	r1 := s.commit(store.Txn{Puts: s.puts("1", "kept", "changed", "dropped")}).Revision
 	txn := store.Txn{Deletes: []store.Range{s.key("dropped")}, Puts: s.puts("2", "changed", "new")}
 	for _, name := range []string{"new", "dropped", "changed", "none", "kept", "new"} {
-		txn.Stats = append(txn.Stats, s.root+name)
+		txn.Describe = append(txn.Describe, s.root+name)
 	}
 	res := s.commit(txn)
 	r2, absent := res.Revision, store.KeyValue{}
-	s.sameStats(res.Stats, s.kv("new", "", r2, r2), absent, s.kv("changed", "", r1, r2), absent, s.kv("kept", "", r1, r1), s.kv("new", "", r2, r2))
-	s.sameStats(s.commit(store.Txn{Stats: []string{s.root + "kept"}}).Stats, s.kv("kept", "", r1, r1))
+	s.sameDescriptions(res.Described, s.kv("new", "", r2, r2), absent, s.kv("changed", "", r1, r2), absent, s.kv("kept", "", r1, r1), s.kv("new", "", r2, r2))
+	s.sameDescriptions(s.commit(store.Txn{Describe: []string{s.root + "kept"}}).Described, s.kv("kept", "", r1, r1))
 }
 
-// sameStats compares the fields that the contract sets in [store.Result.Stats].
-func (s *suite) sameStats(got []store.KeyValue, want ...store.KeyValue) {
+// sameDescriptions compares the fields that the contract sets in [store.Result.Described].
+func (s *suite) sameDescriptions(got []store.KeyValue, want ...store.KeyValue) {
 	s.Helper()
 	for i := range min(len(got), len(want)) {
 		if want[i].Modified != 0 {
@@ -138,9 +138,9 @@ func commitMaxOps(s *suite) {
 		all = append(all, i)
 	}
 	for what, txn := range map[string]store.Txn{
-		"one guard too many":  {Guards: append(slices.Clone(full.Guards), s.guard("x", store.Absent, 0)), Puts: full.Puts},
-		"one delete too many": {Puts: full.Puts, Deletes: []store.Range{s.key("x")}},
-		"one stat too many":   {Puts: full.Puts, Stats: []string{s.root + "x"}},
+		"one guard too many":       {Guards: append(slices.Clone(full.Guards), s.guard("x", store.Absent, 0)), Puts: full.Puts},
+		"one delete too many":      {Puts: full.Puts, Deletes: []store.Range{s.key("x")}},
+		"one description too many": {Puts: full.Puts, Describe: []string{s.root + "x"}},
 	} {
 		_, err := s.st.Commit(s.ctx, txn)
 		s.refused(what, err)

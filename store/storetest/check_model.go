@@ -62,7 +62,7 @@ func (m *model) randomRange() store.Range {
 }
 
 func (m *model) randomTxn(value string) store.Txn {
-	txn := store.Txn{Stats: []string{m.randomKey()}}
+	txn := store.Txn{Describe: []string{m.randomKey()}}
 	for range m.rand.IntN(5) - 2 {
 		key := m.randomKey()
 		kv := m.now().kvs[key]
@@ -116,7 +116,7 @@ func (m *model) stepCommit(txn store.Txn) {
 		next.kvs[p.Key] = kv
 		changes = append(changes, kv)
 	}
-	m.sameStats(res.Stats, next.kvs[txn.Stats[0]])
+	m.sameDescriptions(res.Described, next.kvs[txn.Describe[0]])
 	if next.rev < old.rev || next.rev == old.rev && len(changes) > 0 {
 		m.Fatalf("a commit of %d changes has revision %d, after %d", len(changes), next.rev, old.rev)
 	}
