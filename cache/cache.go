@@ -32,6 +32,7 @@ type Cache struct {
 
 	watch    atomic.Pointer[watch]
 	fresh    freshness
+	journal  journal
 	confirms batcher
 	loads    batcher
 	flights  singleflight.Group
@@ -67,6 +68,10 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 	c.life, c.end = context.WithCancel(context.Background())
 	c.confirms.init(c)
 	c.loads.init(c)
+	if cfg.logger != nil {
+		c.journal.unlogged = make(chan Transition, maxUnlogged)
+		c.goroutines.Go(c.keepLogging)
+	}
 	w, err := c.reload(ctx)
 	if err != nil {
 		c.Close()

@@ -108,6 +108,11 @@ func (c *Cache) judgeLocked() {
 	left := c.config.maxStaleness - time.Since(f.confirmed)
 	if stale := left <= 0; stale != c.state.Head().Stale {
 		c.state.SetStale(stale)
+		var cause error
+		if stale {
+			cause = f.errorLocked()
+		}
+		c.noteStale(cause)
 	}
 	switch {
 	case left <= 0:
@@ -127,6 +132,10 @@ func (c *Cache) staleError() error {
 	f := &c.fresh
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	return f.errorLocked()
+}
+
+func (f *freshness) errorLocked() error {
 	age := time.Since(f.confirmed).Round(time.Millisecond)
 	if f.cause == nil {
 		return fmt.Errorf("%w: last confirmed %v ago", ErrStale, age)

@@ -22,9 +22,15 @@
 //
 // Readers share one decoded value. Whatever it points to, such as a slice's
 // elements or a map's, must not be changed. Update hands out a private copy.
+// Under the race detector the cache checks this, and panics with the key.
 //
 // Codecs, key filters and index functions may run on the cache's own goroutine,
 // where they delay every change. They must not call the cache.
+//
+// # Monitoring
+//
+// [Cache.Stats], [WithLogger] and [Cache.Audit] show what a cache is doing.
+// Packages cacheprom and cachehttp serve it to Prometheus and to people.
 //
 // Everything in this package is safe for concurrent use, unless it says not.
 package cache

@@ -15,8 +15,12 @@ type Entry[T any] struct{ core core.Entry[T] }
 func (e *Entry[T]) Key() string { return e.core.Key }
 
 // Value returns a shallow copy of the value. What it points to is shared with
-// every other reader, and must not be changed.
-func (e *Entry[T]) Value() T { return e.core.Value }
+// every other reader, and must not be changed. Under the race detector, such a
+// change makes the cache panic with the key.
+func (e *Entry[T]) Value() T {
+	e.core.CheckRead()
+	return e.core.Value
+}
 
 // Created returns the key's incarnation: the revision that created it. It
 // differs after the key is deleted and created again.

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/metacache/metacache/internal/backoff"
@@ -26,6 +27,7 @@ func (c *Cache) follow(w *watch) {
 		if time.Since(began) > retry.Max {
 			retry.Reset() // a watch that breaks at once counts as a failed try
 		}
+		c.noteReloading(err)
 		for err != nil {
 			c.fresh.blame(err)
 			if retry.Wait(c.life) != nil {
@@ -33,6 +35,7 @@ func (c *Cache) follow(w *watch) {
 			}
 			w, err = c.reload(c.life)
 		}
+		c.noteReloading(nil)
 	}
 }
 
@@ -43,6 +46,7 @@ func (c *Cache) drain(w *watch) error {
 		b, err := w.Next()
 		if err != nil {
 			if errors.Is(err, store.ErrRestored) {
+				c.noteRestore(w.epoch+1, err)
 				c.state.Lose(w.epoch)
 				c.loseSessions(w.epoch + 1)
 			}
@@ -82,6 +86,9 @@ func (c *Cache) reload(ctx context.Context) (*watch, error) {
 // observe takes the revision at which the store answered a linearizable request
 // and returns the answer's epoch. If it proves a restore, the follower reloads.
 func (c *Cache) observe(began core.Mark, answered store.Revision) core.Epoch {
+	if answered < began.Revision { // first, since the reload may follow at once
+		c.noteRestore(began.Epoch+1, fmt.Errorf("%w: it answered from revision %d after reaching %d", ErrRestored, answered, began.Revision))
+	}
 	epoch := c.state.Observe(began, answered)
 	if epoch != began.Epoch {
 		c.loseSessions(epoch)

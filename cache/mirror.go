@@ -110,13 +110,10 @@ func (m *Mirror[T]) peek(op, key string) (*Entry[T], error) {
 // now returns the current view, or one that fails if Get would.
 func (m *Mirror[T]) now() View[T] {
 	h := m.c.state.Head()
-	switch {
-	case h.Closed || h.Serving():
-		return m.At(Snapshot{m.c.state.Snapshot(h)})
-	case h.Stale:
-		return View[T]{err: m.c.staleError()}
+	if err := m.c.unserved(h); err != nil && !h.Closed {
+		return View[T]{err: err}
 	}
-	return View[T]{err: fmt.Errorf("%w: it is reloading: %w", ErrStale, ErrRestored)}
+	return m.At(Snapshot{m.c.state.Snapshot(h)})
 }
 
 // Len is [View.Len] at the current revision.

@@ -3,6 +3,7 @@ package cache
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 )
@@ -17,6 +18,7 @@ type config struct {
 	maxBytes         int64
 	maxStaleness     time.Duration
 	subscriberBuffer int64
+	logger           *slog.Logger // nil for none
 }
 
 // An Option configures [Open].
@@ -62,6 +64,18 @@ func WithSubscriberBuffer(n int64) Option {
 	return Option{func(cfg *config) error {
 		cfg.subscriberBuffer = n
 		return positive("WithSubscriberBuffer", n)
+	}}
+}
+
+// WithLogger logs each [Transition] once, with its cause, and nothing else. By
+// default nothing is logged. The logger has a goroutine of its own, which Close
+// waits for; its handler may call anything else.
+func WithLogger(log *slog.Logger) Option {
+	return Option{func(cfg *config) error {
+		if cfg.logger = log; log == nil {
+			return errors.New("WithLogger: the logger is nil")
+		}
+		return nil
 	}}
 }
 

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -12,10 +13,15 @@ import (
 // Stats describe a cache at one moment. Counters run from [Open], and include
 // collections that have been closed.
 type Stats struct {
-	Prefix    string
-	Revision  store.Revision
-	Confirmed time.Time // reads see every write that was committed before this
-	Stale     bool      // whether Get fails with ErrStale
+	Prefix       string
+	Revision     store.Revision
+	Confirmed    time.Time // reads see every write that was committed before this
+	MaxStaleness time.Duration
+	Stale        bool // whether Get fails with ErrStale
+	Reloading    bool // whether the history has broken, and the state is not replaced yet
+	// Err says why Get cannot answer at once, if it cannot: the cache is closed,
+	// stale, or reloading after a restore.
+	Err error
 
 	Bytes    int64 // accounted to maps; never above MaxBytes
 	MaxBytes int64
@@ -36,6 +42,7 @@ type Stats struct {
 	SubscriberLag int64
 
 	Collections []CollectionStats // the open ones, by prefix
+	Transitions []Transition      // the last 16, oldest first
 }
 
 // CollectionStats describe one collection. The counters are as in [Stats].
@@ -46,6 +53,10 @@ type CollectionStats struct {
 	Bytes   int64  // as WithMaxBytes, or WithMirrorLimit, counts them
 	Err     error  // why it cannot be read, if it cannot
 
+	Broken int // entries whose values are broken
+	// BrokenKeys has the errors of up to 20 of those, in key order.
+	BrokenKeys []DecodeError
+
 	Hits, Misses, Loads, Evictions, DecodeErrors uint64
 }
 
@@ -54,18 +65,31 @@ func (c *Cache) Stats() Stats {
 	s := c.state.Stats()
 	stats := Stats{
 		Prefix: c.prefix, Revision: s.Head.Revision, Confirmed: c.fresh.last(), Stale: s.Head.Stale,
+		MaxStaleness: c.config.maxStaleness, Err: c.unserved(s.Head),
 		Bytes: s.Bytes, MaxBytes: c.config.maxBytes,
 		Hits: s.Hits, Misses: s.Misses, Loads: s.Loads, LoadErrors: c.loadErrors.Load(),
 		Evictions: s.Evictions, DecodeErrors: s.DecodeErrors, Conflicts: c.conflicts.Load(),
 		Reloads: s.Head.Reloads - 1, Restores: uint64(s.Head.Epoch),
 		Subscribers: s.Subscribers, SubscriberLag: int64(s.Lag),
 	}
+	stats.Transitions, stats.Reloading = c.journal.read()
 	for _, col := range s.Collections {
 		stats.Collections = append(stats.Collections, CollectionStats{
 			Prefix: strings.TrimPrefix(col.Prefix, c.prefix), Mirror: col.Mirror, Entries: col.Entries, Bytes: col.Bytes, Err: col.Err,
 			Hits: col.Hits, Misses: col.Misses, Loads: col.Loads, Evictions: col.Evictions, DecodeErrors: col.DecodeErrors,
+			Broken: col.Broken, BrokenKeys: decodeErrors(col.BrokenKeys),
 		})
 	}
 	slices.SortStableFunc(stats.Collections, func(a, b CollectionStats) int { return cmp.Compare(a.Prefix, b.Prefix) })
 	return stats
+}
+
+func decodeErrors(errs []error) (list []DecodeError) {
+	for _, err := range errs {
+		if broken, ok := errors.AsType[*DecodeError](err); ok {
+			list = append(list, *broken)
+		}
+	}
+	slices.SortFunc(list, func(a, b DecodeError) int { return cmp.Compare(a.Key, b.Key) })
+	return list
 }

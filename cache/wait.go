@@ -95,6 +95,19 @@ func (c *Cache) serving(ctx context.Context) error {
 	return err
 }
 
+// unserved returns why Get cannot answer at once from what h publishes, or nil.
+func (c *Cache) unserved(h *core.Head) error {
+	switch {
+	case h.Closed:
+		return ErrClosed
+	case h.Stale:
+		return c.staleError()
+	case h.Lost:
+		return fmt.Errorf("%w: it is reloading: %w", ErrStale, ErrRestored)
+	}
+	return nil
+}
+
 // settled returns the current epoch, once the cache's entries belong to it.
 func (c *Cache) settled(ctx context.Context) (core.Epoch, error) {
 	for {

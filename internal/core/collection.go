@@ -19,6 +19,8 @@ type collection interface {
 	published(h *Head) view
 	listeners() *audience
 	statsLocked() CollectionStats
+	// auditLocked returns nil if the collection publishes nothing.
+	auditLocked() Audit
 	// checkLocked returns what the collection is charged, or a broken invariant.
 	checkLocked(h *Head) (int64, error)
 }

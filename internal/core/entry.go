@@ -20,6 +20,7 @@ type Entry[T any] struct {
 	Created  store.Revision
 	Modified store.Revision
 	Lease    store.LeaseID
+	seal     seal
 	stored
 }
 
@@ -35,7 +36,7 @@ func EntryOf[T any](h *Header) *Entry[T] { return (*Entry[T])(unsafe.Pointer(h))
 
 // clone returns an unpublished copy of e.
 func (e *Entry[T]) clone() *Entry[T] {
-	return &Entry[T]{Header: Header{Key: e.Key, Origin: e.Origin}, Value: e.Value, Created: e.Created, Modified: e.Modified, Lease: e.Lease, stored: e.stored}
+	return &Entry[T]{Header: Header{Key: e.Key, Origin: e.Origin}, Value: e.Value, Created: e.Created, Modified: e.Modified, Lease: e.Lease, seal: e.seal, stored: e.stored}
 }
 
 // An Origin is what many entries have in common.

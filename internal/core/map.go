@@ -20,6 +20,7 @@ type Map[T any] struct {
 
 	// Guarded by State.Mu.
 	slots            map[string]*Slot[T]
+	broken           brokenSet
 	bytes            int64
 	loads, evictions uint64
 }
@@ -125,6 +126,7 @@ func (m *Map[T]) storeLocked(it *Item[T]) {
 		slot.entry = &it.Entry
 	}
 	if old := m.Lookup(it.Key); old != nil {
+		old.checkSeal()
 		it.ticket, old.ticket = old.ticket, nil
 		it.uses.Store(old.uses.Load())
 		m.bytes -= old.size()
@@ -134,9 +136,12 @@ func (m *Map[T]) storeLocked(it *Item[T]) {
 	}
 	m.bytes += it.size()
 	m.index.put(&it.Header)
+	m.broken.note(&it.Header)
 }
 
 func (m *Map[T]) dropLocked(it *Item[T]) {
+	it.checkSeal()
+	delete(m.broken, it.Key)
 	it.ticket = nil
 	m.bytes -= it.size()
 	m.index.delete(it.Key)
@@ -145,11 +150,12 @@ func (m *Map[T]) dropLocked(it *Item[T]) {
 func (m *Map[T]) resetLocked() {
 	for e := range m.index.all {
 		it := ItemOf[T](e)
+		it.checkSeal()
 		m.state.budget.Remove(it.ticket)
 		it.ticket = nil
 	}
 	m.index.clear()
-	m.bytes = 0
+	m.bytes, m.broken = 0, nil
 	// A load in flight may have read a value that an event, now lost, replaced.
 	for _, slot := range m.slots {
 		slot.entry, slot.flight = nil, 0
@@ -171,5 +177,6 @@ func (m *Map[T]) statsLocked() CollectionStats {
 			Loads: m.loads, Evictions: m.evictions, DecodeErrors: m.errors.Load(),
 		},
 		Prefix: m.Prefix(), Entries: m.index.len, Bytes: m.bytes,
+		Broken: len(m.broken), BrokenKeys: m.broken.some(),
 	}
 }

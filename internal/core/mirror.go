@@ -20,6 +20,8 @@ type Mirror[T any] struct {
 	failure atomic.Pointer[error]
 	closed  atomic.Bool
 
+	broken brokenSet // guarded by State.Mu
+
 	// Guarded by the turn.
 	opening *Opening[T] // nil once open
 	indexes []*Index[T]
@@ -91,7 +93,13 @@ func (m *Mirror[T]) setViewLocked(next *Head, v *View[T]) {
 // failLocked frees the mirror. A mirror that cannot hold all keys shows none.
 func (m *Mirror[T]) failLocked(next *Head, err error) {
 	m.failure.CompareAndSwap(nil, &err)
+	if sealed {
+		for h := range m.index.all {
+			EntryOf[T](h).checkSeal()
+		}
+	}
 	m.index.clear()
+	m.broken = nil
 	for _, x := range m.indexes {
 		x.terms = nil
 	}
@@ -118,6 +126,7 @@ func (m *Mirror[T]) statsLocked() CollectionStats {
 	stats := CollectionStats{
 		Counts: Counts{Hits: m.Hits.Value(), DecodeErrors: m.errors.Load()},
 		Prefix: m.Prefix(), Mirror: true, Err: m.Err(),
+		Broken: len(m.broken), BrokenKeys: m.broken.some(),
 	}
 	if v := m.view(); v != nil {
 		stats.Entries, stats.Bytes = v.Len(), v.bytes

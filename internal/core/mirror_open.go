@@ -11,9 +11,10 @@ import (
 // mirror's events are set aside from the start, so that a linearizable read
 // begun later, with the events newer than it, is the whole truth.
 type Opening[T any] struct {
-	m     *Mirror[T]
-	epoch Epoch
-	view  *View[T]
+	m      *Mirror[T]
+	epoch  Epoch
+	view   *View[T]
+	broken brokenSet
 
 	// Guarded by the turn.
 	backlog map[string]store.Event // the last event of each key
@@ -45,6 +46,7 @@ func (o *Opening[T]) Add(kvs []store.KeyValue) error {
 		if e != nil {
 			o.view.tree.Load(e)
 			o.view.bytes += e.weight()
+			o.broken.note(&e.Header)
 		}
 	}
 	return o.m.tooLarge(o.view.bytes)
@@ -105,7 +107,7 @@ func (o *Opening[T]) Finish(read Mark) (*Mirror[T], error) {
 	if o.void || o.epoch != read.Epoch || next.Epoch != read.Epoch || !next.Reached(read.Revision) {
 		return nil, nil
 	}
-	m.opening = nil
+	m.opening, m.broken = nil, o.broken
 	m.index.take(index)
 	s.advanceLocked(next, []update{u})
 	if err := m.Err(); err != nil {

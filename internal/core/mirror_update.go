@@ -95,7 +95,9 @@ func (u *mirrorUpdate[T]) installLocked(next *Head) {
 		// A deletion stays in the index until it is published, to lead to prev.
 		c.cur.Stamp = next.Stamp
 		c.cur.prev.Store(c.old)
+		c.old.checkSeal()
 		m.index.put(&c.cur.Header)
+		m.broken.note(&c.cur.Header)
 		for j, x := range m.indexes {
 			x.remember(c.cur.Key, u.terms[i*len(m.indexes)+j])
 		}

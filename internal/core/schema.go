@@ -103,6 +103,7 @@ func (d *Decoder[T]) fillPresent(e *Entry[T], epoch Epoch, kv store.KeyValue) {
 		d.spoil(e, err)
 		e.Undecodable = true
 	}
+	e.sealValue()
 }
 
 // Absence returns an entry that says that key does not exist.

@@ -23,6 +23,9 @@ type CollectionStats struct {
 	Err     error // why it cannot be read
 	Entries int
 	Bytes   int64
+	Broken  int
+	// BrokenKeys has what Schema.Broken made for some of them.
+	BrokenKeys []error
 }
 
 // Stats describe a state at one moment.

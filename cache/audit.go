@@ -1,0 +1,92 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/store"
+)
+
+// An AuditReport is what [Cache.Audit] found.
+type AuditReport struct {
+	Revision store.Revision // at which the cache and the store were compared
+	Checked  int            // keys, counted once for each collection
+	Differed int            // how many of those
+	// Differences has the first 100 of them, by collection and key.
+	Differences []Difference
+}
+
+// A Difference is a key on which the cache and the store disagree.
+type Difference struct {
+	Prefix  string // the collection's, relative to the cache's
+	Key     string // relative to the collection
+	Problem string // for people to read; it quotes no value
+}
+
+const (
+	maxDifferences = 100
+	auditBatch     = 1024 // keys of a map in one read
+	auditTries     = 3
+)
+
+// Audit compares all that the cache holds with the store at the cache's revision:
+// each key of a mirror's prefix, and each entry or known absence of a map. It
+// decodes every value afresh, so it also finds one whose exported fields a reader
+// has changed. An error means that it could not compare, never that they differ.
+//
+// It costs about as much as loading all of that again. The cache stays in use
+// meanwhile, and Audit repairs nothing.
+func (c *Cache) Audit(ctx context.Context) (AuditReport, error) {
+	for try := 1; ; try++ {
+		report, err := c.audit(ctx)
+		if err == nil {
+			return report, nil
+		}
+		// The store no longer has the cache's revision, or has another by its number.
+		if try < auditTries && (errors.Is(err, ErrCompacted) || errors.Is(err, ErrRestored) || errors.Is(err, store.ErrFutureRevision)) {
+			if err = c.confirm(ctx); err == nil {
+				continue
+			}
+		}
+		if c.life.Err() != nil {
+			err = ErrClosed
+		}
+		return AuditReport{}, fmt.Errorf("cache: audit: %w", err)
+	}
+}
+
+func (c *Cache) audit(ctx context.Context) (AuditReport, error) {
+	ctx, cancel := c.bind(ctx)
+	defer cancel()
+	h, audits := c.state.Audits()
+	report := AuditReport{Revision: h.Revision}
+	slices.SortStableFunc(audits, func(a, b core.Audit) int { return cmp.Compare(a.Prefix(), b.Prefix()) })
+	for _, a := range audits {
+		differs := func(key, problem string) {
+			if report.Differed++; report.Differed <= maxDifferences {
+				report.Differences = append(report.Differences, Difference{strings.TrimPrefix(a.Prefix(), c.prefix), key, problem})
+			}
+		}
+		for ranges := range slices.Chunk(a.Start(differs), auditBatch) {
+			for page, err := range c.st.Read(ctx, store.ReadRequest{Ranges: ranges, Revision: h.Revision}) {
+				if err != nil {
+					return report, err
+				}
+				a.Add(page.KVs)
+			}
+		}
+		report.Checked += a.Finish()
+	}
+	switch now := c.state.Head(); {
+	case now.Closed:
+		return report, ErrClosed
+	case h.Lost || now.Epoch != h.Epoch:
+		return report, ErrRestored
+	}
+	return report, nil
+}

@@ -1,0 +1,128 @@
+package cache_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testbed"
+	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/storetest"
+)
+
+// A lyingStore passes each event of its watches through lie, which drops it by
+// returning false.
+type lyingStore struct {
+	store.Store
+	lie func(*store.Event) bool
+}
+
+type lyingWatcher struct {
+	store.Watcher
+	lie func(*store.Event) bool
+}
+
+func (s lyingStore) Watch(ctx context.Context, req store.WatchRequest) (store.Watcher, error) {
+	w, err := s.Store.Watch(ctx, req)
+	return lyingWatcher{w, s.lie}, err
+}
+
+func (w lyingWatcher) Next() (store.Batch, error) {
+	b, err := w.Watcher.Next()
+	events := b.Events
+	b.Events = nil
+	for _, ev := range events {
+		if w.lie(&ev) {
+			b.Events = append(b.Events, ev)
+		}
+	}
+	return b, err
+}
+
+func TestAuditFindsEveryKindOfDifference(t *testing.T) {
+	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
+		ctx := t.Context()
+		for _, key := range []string{"a-deleted", "altered", "same", "updated", "z-deleted"} {
+			b.Put("/b/t/"+key, `{"partitions":1}`)
+		}
+		b.Put("/b/t/broken", "{")
+		b.Put("/b/t/filtered/out", "{}")
+		c := open(t, lyingStore{b.Store, func(ev *store.Event) bool {
+			ev.Value = []byte(`{"partitions":3}`)
+			return strings.HasSuffix(ev.Key, "altered")
+		}})
+		filter := cache.WithKeyFilter(func(key string) bool { return !strings.Contains(key, "/") })
+		must(cache.NewMirror(ctx, c, "t/", cache.JSON[topic](), filter))
+		_, _ = newMap(t, c, "t/", cache.JSON[topic]()).GetMany(ctx, "a-deleted", "absent", "altered", "broken", "created", "same", "updated", "z-deleted")
+		require.Equal(t, cache.AuditReport{Revision: c.Revision(), Checked: 6 + 8}, must(c.Audit(ctx)))
+
+		b.Delete("/b/t/a-deleted")
+		b.Put("/b/t/altered", `{"partitions":2}`)
+		b.Put("/b/t/created", "{}")
+		b.Put("/b/t/updated", "{}")
+		b.Delete("/b/t/z-deleted")
+		require.NoError(t, c.Sync(ctx))
+		report := must(c.Audit(ctx))
+		var got []string
+		for _, d := range report.Differences {
+			got = append(got, d.Prefix+d.Key)
+		}
+		require.Equal(t, slices.Repeat([]string{"t/a-deleted", "t/altered", "t/created", "t/updated", "t/z-deleted"}, 2), got)
+		require.Equal(t, 10, report.Differed)
+		require.Equal(t, "the cache has the version of revision 2, and the store has no such key", report.Differences[0].Problem)
+		require.Contains(t, report.Differences[1].Problem, "not with the same content")
+	})
+}
+
+func TestAuditComparesAtTheCachesRevision(t *testing.T) {
+	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
+		const n = 1500 // more than one read of a map's keys
+		ctx := t.Context()
+		var keys []string
+		b.Fill(n, func(i int) (string, string) {
+			keys = append(keys, fmt.Sprint(i))
+			return "/b/" + keys[i], "old"
+		})
+		c, m := stringMap(t, b, cache.WithMaxStaleness(time.Hour))
+		must(cache.NewMirror(ctx, c, "", cache.String()))
+		must(m.GetMany(ctx, keys...))
+		rev := c.Revision()
+		behind := b.Store.Hold(storetest.BeforeBatch, nil)
+		newer := b.Put("/b/7", "new")
+		require.Equal(t, cache.AuditReport{Revision: rev, Checked: 2 * n}, must(c.Audit(ctx)))
+
+		// Once that revision is gone, it moves on to one that the store has.
+		<-behind.Reached()
+		b.Compact(newer)
+		confirming := b.Store.Hold(storetest.AfterRead, func(call storetest.Call) bool { return call.Read.KeysOnly })
+		audit := testbed.Go(func() (cache.AuditReport, error) { return c.Audit(ctx) })
+		<-confirming.Reached()
+		confirming.Release()
+		behind.Release()
+		require.Equal(t, cache.AuditReport{Revision: newer, Checked: 2 * n}, must(audit()))
+
+		b.Store.Cut()
+		require.ErrorIs(t, errOf(c.Audit(ctx)), cache.ErrUnavailable)
+		c.Close()
+		require.ErrorIs(t, errOf(c.Audit(ctx)), cache.ErrClosed)
+	})
+}
+
+func TestAuditFindsAValueThatAReaderChanged(t *testing.T) {
+	b, ctx := testbed.Memory(t), t.Context()
+	b.Put("/b/k", `{"partitions":1,"config":{"a":"b"}}`)
+	c := open(t, b.Store)
+	config := must(must(cache.NewMirror(ctx, c, "", cache.JSON[topic]())).Get(ctx, "k")).Value().Config
+	config["a"] = "changed"
+	defer func() { config["a"] = "b" }()
+	report := must(c.Audit(ctx))
+	require.Len(t, report.Differences, 1)
+	require.Equal(t, "k", report.Differences[0].Key)
+	require.Contains(t, report.Differences[0].Problem, "a reader has changed it")
+}
