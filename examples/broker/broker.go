@@ -50,7 +50,7 @@ func openBroker(ctx context.Context, cfg config, url string, log *slog.Logger) (
 	if b.client, err = etcd.Dial(clientv3.Config{Endpoints: cfg.endpoints}); err != nil {
 		return nil, err
 	}
-	if b.cache, err = cache.Open(ctx, etcd.New(b.client, etcd.WithLogger(log)), cfg.prefix); err != nil {
+	if b.cache, err = cache.Open(ctx, etcd.New(b.client, etcd.WithLogger(log)), cfg.prefix, cache.WithLogger(log)); err != nil {
 		b.client.Close()
 		return nil, err
 	}
@@ -77,7 +77,7 @@ func (b *broker) openCollections(ctx context.Context) error {
 	b.ends, errs[4] = cache.NewMap(c, "ends/", cache.JSON[int64]())
 	b.records, errs[5] = cache.NewMap(c, "records/", cache.String())
 	b.writers, errs[6] = writer.New(c, "writers/")
-	b.election, errs[7] = election.New(ctx, c, "leader/", election.WithTTL(b.ttl))
+	b.election, errs[7] = election.Open(ctx, c, "leader/", election.WithTTL(b.ttl))
 	b.commands, errs[8] = cmdlog.Open(ctx, c, "commands/", streamMachine,
 		cmdlog.WithErrorHandler(func(err error) { b.log.Warn("the command log will try again", "cause", err) }))
 	return errors.Join(errs[:]...)

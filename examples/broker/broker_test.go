@@ -47,6 +47,18 @@ func TestHTTP(t *testing.T) {
 	n := c.nodes[0]
 	require.True(t, strings.HasPrefix(*n.url.Load(), "http://127.0.0.1:"))
 
+	t.Run("it can be monitored", func(t *testing.T) {
+		for path, want := range map[string]string{"/readyz": "ok", "/debug/metacache": "<code>tables/</code>", "/metrics": `metacache_stale{cache="broker"} 0`} {
+			resp, err := http.Get(*n.url.Load() + path)
+			require.NoError(t, err)
+			require.Contains(t, string(must(io.ReadAll(resp.Body))), want)
+			require.NoError(t, resp.Body.Close())
+		}
+		report := must(call[audit](ctx, n, "POST /debug/metacache/audit", ""))
+		require.Positive(t, report.Checked)
+		require.Zero(t, report.Differed)
+	})
+
 	t.Run("names stay names", func(t *testing.T) {
 		all := []string{"..", "../../x", "a", "a b", "a/b", "/", "A", "таблица", "%2F", strings.Repeat("表", 85)}
 		b := must(call[batch](ctx, n, "POST /writers/a%2Fb", ""))

@@ -15,7 +15,12 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/cache/cachehttp"
+	"github.com/metacache/metacache/cache/cacheprom"
 	"github.com/metacache/metacache/recipes/writer"
 )
 
@@ -29,6 +34,12 @@ func (b *broker) routes() http.Handler {
 	mux := http.NewServeMux()
 	const db, table = "/databases/{db}", "/databases/{db}/tables/{table}"
 	mux.Handle("GET /status", handle(b, b.status))
+	mux.Handle("GET /readyz", cachehttp.Ready(b.cache))
+	mux.Handle("GET /debug/metacache", cachehttp.Status(b.cache))
+	mux.Handle("POST /debug/metacache/audit", handle(b, b.audit))
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(cacheprom.NewCollector("broker", b.cache))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.Handle("GET /databases", handle(b, b.listDatabases))
 	mux.Handle("PUT "+db, handle(b, b.createDatabase))
 	mux.Handle("DELETE "+db, handle(b, b.dropDatabase))

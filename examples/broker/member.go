@@ -108,3 +108,19 @@ func (b *broker) status(*request, none) (status, error) {
 	s.PendingEffects, err = b.commands.Pending()
 	return s, err
 }
+
+func (b *broker) audit(r *request, _ none) (audit, error) {
+	report, err := b.cache.Audit(r.ctx)
+	out := audit{Revision: report.Revision, Checked: report.Checked, Differed: report.Differed, Differences: map[string]string{}}
+	for _, d := range report.Differences {
+		out.Differences[d.Prefix+d.Key] = d.Problem
+	}
+	return out, err
+}
+
+type audit struct {
+	Revision    cache.Revision    `json:"revision"`
+	Checked     int               `json:"checked"`
+	Differed    int               `json:"differed"`
+	Differences map[string]string `json:"differences"` // the problem of each key
+}

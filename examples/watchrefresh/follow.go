@@ -33,6 +33,13 @@ func follow(ctx context.Context, st store.Store, cfg config, out io.Writer) erro
 		return err
 	}
 	defer c.Close()
+	if cfg.listen != "" {
+		stop, err := serveStatus(c, cfg.listen, out)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
 	f := &follower{config: cfg, out: out, cache: c, topics: topics}
 
 	for greet := f.printInstructions; ; greet = f.printGap {

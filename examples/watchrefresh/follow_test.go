@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"io"
+	"net/http"
 	"regexp"
 	"testing"
 	"testing/synctest"
@@ -119,4 +121,18 @@ func TestFollowSurvivesOutages(t *testing.T) {
 func TestShellQuote(t *testing.T) {
 	require.Equal(t, "/a-b/c.d", shellQuote("/a-b/c.d"))
 	require.Equal(t, `'/it'\''s $here/'`, shellQuote("/it's $here/"))
+}
+
+func TestFollowServesItsStatus(t *testing.T) {
+	cfg := testConfig
+	cfg.listen = "127.0.0.1:0"
+	term := inTerminal(t, func(ctx context.Context, out io.Writer) { _ = follow(ctx, memory.New(), cfg, out) })
+	urls := term.expect(`^Status: (\S+)  Readiness: (\S+)$`)
+	for url, want := range map[string]string{urls[1]: "<code>topics/</code>", urls[2]: "ok\n"} {
+		resp, err := http.Get(url)
+		require.NoError(t, err)
+		body, err := io.ReadAll(resp.Body)
+		require.NoError(t, errors.Join(err, resp.Body.Close()))
+		require.Contains(t, string(body), want)
+	}
 }

@@ -4,6 +4,8 @@
 //	go run ./examples/watchrefresh          # the comparison, on an embedded etcd
 //	go run ./examples/watchrefresh -follow  # print what etcdctl changes
 //
+// With -follow, -listen also serves the cache's status page and its readiness.
+//
 // With -endpoints it uses your etcd instead. The comparison then writes under a
 // new, random name below -prefix and removes its keys; -follow writes nothing.
 package main
@@ -77,6 +79,7 @@ type config struct {
 	endpoints []string // none for an embedded etcd
 	prefix    string
 	follow    bool
+	listen    string // for the status page; empty for none
 	timeout   time.Duration
 }
 
@@ -94,6 +97,7 @@ func parseFlags(args []string, stderr io.Writer) (config, error) {
 	})
 	flags.StringVar(&cfg.prefix, "prefix", "/metacache-example/", "touch only the keys under this `prefix`")
 	flags.BoolVar(&cfg.follow, "follow", false, "stay up and print each change, until Ctrl-C")
+	flags.StringVar(&cfg.listen, "listen", "", "with -follow, serve the status page and readiness on this `address`, such as 127.0.0.1:8080")
 	flags.DurationVar(&cfg.timeout, "timeout", 5*time.Second, "how long to wait for etcd at each step")
 	err := flags.Parse(args)
 	switch {
@@ -103,6 +107,8 @@ func parseFlags(args []string, stderr io.Writer) (config, error) {
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	case !strings.HasSuffix(cfg.prefix, "/"):
 		err = fmt.Errorf("-prefix %q must end in /", cfg.prefix)
+	case cfg.listen != "" && !cfg.follow:
+		err = errors.New("-listen needs -follow")
 	case cfg.timeout <= 0:
 		err = fmt.Errorf("-timeout %v must be positive", cfg.timeout)
 	default:
