@@ -14,15 +14,15 @@ import (
 
 // An AuditReport is what [Cache.Audit] found.
 type AuditReport struct {
-	Revision store.Revision // at which the cache and the store were compared
-	Checked  int            // keys, counted once for each collection
-	Differed int            // how many of those
+	Revision   store.Revision // at which the cache and the store were compared
+	Checked    int            // keys, counted once for each collection
+	Mismatched int            // those on which the two disagree
 	// Differences has the first 100 of them, by collection and key.
-	Differences []Difference
+	Differences []AuditDifference
 }
 
-// A Difference is a key on which the cache and the store disagree.
-type Difference struct {
+// An AuditDifference is a key on which the cache and the store disagree.
+type AuditDifference struct {
 	Prefix  string // the collection's, relative to the cache's
 	Key     string // relative to the collection
 	Problem string // for people to read; it quotes no value
@@ -68,8 +68,8 @@ func (c *Cache) audit(ctx context.Context) (AuditReport, error) {
 	slices.SortStableFunc(audits, func(a, b core.Audit) int { return cmp.Compare(a.Prefix(), b.Prefix()) })
 	for _, a := range audits {
 		differs := func(key, problem string) {
-			if report.Differed++; report.Differed <= maxDifferences {
-				report.Differences = append(report.Differences, Difference{strings.TrimPrefix(a.Prefix(), c.prefix), key, problem})
+			if report.Mismatched++; report.Mismatched <= maxDifferences {
+				report.Differences = append(report.Differences, AuditDifference{strings.TrimPrefix(a.Prefix(), c.prefix), key, problem})
 			}
 		}
 		for ranges := range slices.Chunk(a.Start(differs), auditBatch) {

@@ -74,7 +74,7 @@ func TestAuditFindsEveryKindOfDifference(t *testing.T) {
 			got = append(got, d.Prefix+d.Key)
 		}
 		require.Equal(t, slices.Repeat([]string{"t/a-deleted", "t/altered", "t/created", "t/updated", "t/z-deleted"}, 2), got)
-		require.Equal(t, 10, report.Differed)
+		require.Equal(t, 10, report.Mismatched)
 		require.Equal(t, "the cache has the version of revision 2, and the store has no such key", report.Differences[0].Problem)
 		require.Contains(t, report.Differences[1].Problem, "not with the same content")
 	})

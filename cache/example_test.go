@@ -200,7 +200,7 @@ func ExampleCache_Audit() {
 	if err != nil {
 		log.Fatal(err) // it could not compare
 	}
-	fmt.Println(report.Differed, "of", report.Checked, "keys differ")
+	fmt.Println(report.Mismatched, "of", report.Checked, "keys differ")
 	for _, d := range report.Differences {
 		fmt.Printf("%q: %s\n", d.Prefix+d.Key, d.Problem)
 	}

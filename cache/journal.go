@@ -67,9 +67,9 @@ func (c *Cache) noteFlag(flag *bool, kind TransitionKind, cause error) {
 	j := &c.journal
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	was := *flag
-	*flag = cause != nil
-	switch h := c.state.Head(); {
+	h, was := c.state.Head(), *flag
+	*flag = cause != nil && !h.Closed // closing ends the watch too
+	switch {
 	case *flag && !was:
 		j.addLocked(h, kind, cause)
 	case j.trouble != nil && !j.stale && !j.reloading && !h.Lost && h.Epoch >= j.epoch:

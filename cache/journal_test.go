@@ -76,6 +76,7 @@ func TestAnOutageIsLoggedOnceAndNothingElseIs(t *testing.T) {
 		c.Close()
 		require.Empty(t, book)
 		require.ErrorIs(t, c.Stats().Err, cache.ErrClosed)
+		require.False(t, c.Stats().Reloading)
 		require.Equal(t, []cache.TransitionKind{"stale", "recovered"}, kinds(c.Stats().Transitions))
 	})
 }

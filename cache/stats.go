@@ -54,8 +54,8 @@ type CollectionStats struct {
 	Err     error  // why it cannot be read, if it cannot
 
 	Broken int // entries whose values are broken
-	// BrokenKeys has the errors of up to 20 of those, in key order.
-	BrokenKeys []DecodeError
+	// BrokenKeys has the errors of the first 20 of those, in key order.
+	BrokenKeys []*DecodeError
 
 	Hits, Misses, Loads, Evictions, DecodeErrors uint64
 }
@@ -84,12 +84,11 @@ func (c *Cache) Stats() Stats {
 	return stats
 }
 
-func decodeErrors(errs []error) (list []DecodeError) {
+func decodeErrors(errs []error) (list []*DecodeError) {
 	for _, err := range errs {
 		if broken, ok := errors.AsType[*DecodeError](err); ok {
-			list = append(list, *broken)
+			list = append(list, broken)
 		}
 	}
-	slices.SortFunc(list, func(a, b DecodeError) int { return cmp.Compare(a.Key, b.Key) })
 	return list
 }

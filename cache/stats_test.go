@@ -40,9 +40,12 @@ func TestStatsNameTheKeysThatAreBrokenNow(t *testing.T) {
 		m.Invalidate("spoilt")
 		requireBroken(nil, []string{"spoilt"})
 
-		b.Fill(30, func(i int) (string, string) { return fmt.Sprint("/b/", i), "{" })
+		b.Fill(30, func(i int) (string, string) { return fmt.Sprint("/b/", 100+i), "{" })
 		require.NoError(t, c.Sync(ctx))
 		require.Equal(t, 31, c.Stats().Collections[1].Broken)
 		require.Len(t, c.Stats().Collections[1].BrokenKeys, 20)
+		for i, err := range c.Stats().Collections[1].BrokenKeys {
+			require.Equal(t, fmt.Sprint(100+i), err.Key)
+		}
 	})
 }

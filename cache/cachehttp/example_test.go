@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 
@@ -13,7 +14,7 @@ import (
 )
 
 func Example() {
-	c, err := cache.Open(context.Background(), memory.New(), "/broker/")
+	c, err := cache.Open(context.Background(), memory.New(), "/broker/", cache.WithLogger(slog.Default()))
 	if err != nil {
 		log.Fatal(err)
 	}

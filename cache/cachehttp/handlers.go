@@ -18,7 +18,8 @@ import (
 )
 
 // Ready returns a handler that answers 200 while Get can answer in every
-// collection of caches, and otherwise 503 with the reasons. It does no I/O.
+// collection of caches, and otherwise 503 with the reasons. A broken value affects
+// only its key, and does not count. It does no I/O.
 //
 // Use it for readiness, never for liveness: a cache recovers by itself, and a
 // restart loses what Peek could still answer.

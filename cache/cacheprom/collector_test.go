@@ -65,8 +65,10 @@ func TestMetricsFollowTheirOwnCache(t *testing.T) {
 		mirror := must(cache.NewMirror(ctx, busy, "mirror/", cache.String()))
 		must(cache.NewMirror(ctx, busy, "mirror/", cache.String(), cache.WithMirrorLimit(1)))
 		go func() {
-			for range mirror.Watch(ctx) {
-				<-ctx.Done()
+			for _, err := range mirror.Watch(ctx) {
+				if err == nil {
+					<-ctx.Done() // a subscriber that is stuck
+				}
 			}
 		}()
 		synctest.Wait()

@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/cache/cacheprom"
@@ -21,6 +23,8 @@ func Example() {
 
 	registry := prometheus.NewRegistry() // or prometheus.DefaultRegisterer
 	registry.MustRegister(cacheprom.NewCollector("metadata", c))
+	mux := http.NewServeMux()
+	mux.Handle("/metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 
 	families, err := registry.Gather()
 	if err != nil {

@@ -56,7 +56,7 @@ func TestHTTP(t *testing.T) {
 		}
 		report := must(call[audit](ctx, n, "POST /debug/metacache/audit", ""))
 		require.Positive(t, report.Checked)
-		require.Zero(t, report.Differed)
+		require.Zero(t, report.Mismatched)
 	})
 
 	t.Run("names stay names", func(t *testing.T) {

@@ -111,7 +111,7 @@ func (b *broker) status(*request, none) (status, error) {
 
 func (b *broker) audit(r *request, _ none) (audit, error) {
 	report, err := b.cache.Audit(r.ctx)
-	out := audit{Revision: report.Revision, Checked: report.Checked, Differed: report.Differed, Differences: map[string]string{}}
+	out := audit{Revision: report.Revision, Checked: report.Checked, Mismatched: report.Mismatched, Differences: map[string]string{}}
 	for _, d := range report.Differences {
 		out.Differences[d.Prefix+d.Key] = d.Problem
 	}
@@ -121,6 +121,6 @@ func (b *broker) audit(r *request, _ none) (audit, error) {
 type audit struct {
 	Revision    cache.Revision    `json:"revision"`
 	Checked     int               `json:"checked"`
-	Differed    int               `json:"differed"`
+	Mismatched  int               `json:"mismatched"`
 	Differences map[string]string `json:"differences"` // the problem of each key
 }

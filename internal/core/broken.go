@@ -1,5 +1,7 @@
 package core
 
+import "slices"
+
 // maxListed is how many of a collection's broken keys its stats name.
 const maxListed = 20
 
@@ -19,12 +21,16 @@ func (b *brokenSet) note(h *Header) {
 	}
 }
 
-// some returns up to maxListed of the errors.
-func (b brokenSet) some() (errs []error) {
-	for _, err := range b {
-		if errs = append(errs, err); len(errs) == maxListed {
-			break
+// first returns the errors of the first maxListed keys, in their order.
+func (b brokenSet) first() (errs []error) {
+	var keys []string
+	for key := range b {
+		if i, _ := slices.BinarySearch(keys, key); i < maxListed {
+			keys = slices.Insert(keys[:min(len(keys), maxListed-1)], i, key)
 		}
+	}
+	for _, key := range keys {
+		errs = append(errs, b[key])
 	}
 	return errs
 }

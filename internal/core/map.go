@@ -177,6 +177,6 @@ func (m *Map[T]) statsLocked() CollectionStats {
 			Loads: m.loads, Evictions: m.evictions, DecodeErrors: m.errors.Load(),
 		},
 		Prefix: m.Prefix(), Entries: m.index.len, Bytes: m.bytes,
-		Broken: len(m.broken), BrokenKeys: m.broken.some(),
+		Broken: len(m.broken), BrokenKeys: m.broken.first(),
 	}
 }

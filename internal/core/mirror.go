@@ -126,7 +126,7 @@ func (m *Mirror[T]) statsLocked() CollectionStats {
 	stats := CollectionStats{
 		Counts: Counts{Hits: m.Hits.Value(), DecodeErrors: m.errors.Load()},
 		Prefix: m.Prefix(), Mirror: true, Err: m.Err(),
-		Broken: len(m.broken), BrokenKeys: m.broken.some(),
+		Broken: len(m.broken), BrokenKeys: m.broken.first(),
 	}
 	if v := m.view(); v != nil {
 		stats.Entries, stats.Bytes = v.Len(), v.bytes

@@ -24,7 +24,7 @@ type CollectionStats struct {
 	Entries int
 	Bytes   int64
 	Broken  int
-	// BrokenKeys has what Schema.Broken made for some of them.
+	// BrokenKeys has what Schema.Broken made for the first few, in key order.
 	BrokenKeys []error
 }
 

@@ -72,8 +72,7 @@ func (w *walk) hash(v reflect.Value) (sum uint64) {
 		return w.elements(v)
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
-			// Older protobuf generators export their caches under this prefix.
-			if f := v.Type().Field(i); (f.IsExported() || f.Anonymous) && !strings.HasPrefix(f.Name, "XXX_") {
+			if public(v.Type().Field(i)) {
 				sum = mix(sum, w.hash(v.Field(i)))
 			}
 		}
@@ -83,6 +82,12 @@ func (w *walk) hash(v reflect.Value) (sum uint64) {
 		return mix(1, w.follow(v))
 	}
 	return sum
+}
+
+// public reports whether f is exported or promotes fields that may be. Older
+// protobuf generators export their caches, under a prefix.
+func public(f reflect.StructField) bool {
+	return f.IsExported() && !strings.HasPrefix(f.Name, "XXX_") || f.Anonymous && f.Type.Kind() == reflect.Struct
 }
 
 // follow hashes what v refers to, unless that is a way back to where it came from.

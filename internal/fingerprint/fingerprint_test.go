@@ -9,8 +9,11 @@ import (
 
 type embedded struct{ Promoted []int }
 
+type memo struct{ filled bool }
+
 type value struct {
 	embedded
+	*memo
 	Bool    *bool
 	Floats  []float64
 	Complex *complex128
@@ -47,7 +50,7 @@ func TestAPrintChangesWithAnythingExported(t *testing.T) {
 		"cut cycle": func(v *value) { v.Self = nil },
 	} {
 		v := newValue()
-		*v.private = 2
+		*v.private, v.memo = 2, &memo{filled: true}
 		assert.Equal(t, want, Of(&v).Sum, "before the change")
 		change(v)
 		assert.NotEqual(t, want, Of(&v).Sum, name)

@@ -93,6 +93,8 @@ var cacheBugs = []bug{
 		"return bytes.Equal(guess, raw)", "return true", unit, "TestAMirrorsEdits"},
 	{"a mirror runs a marshaler on a shared value", "cache/codec.go",
 		"if known.Pure() {", "if true {", unit, "TestAMirrorRunsNo"},
+	{"an audit reads the store's newest revision", "cache/audit.go",
+		"Ranges: ranges, Revision: h.Revision}", "Ranges: ranges}", unit, "TestAuditComparesAt.*/memory"},
 	{"a hit compares only the start of a key", "internal/core/hit.go",
 		"differs |= ", "_ = ", "./internal/core", "TestAHitCompares"},
 	{"a resize shows its array before filling it", "internal/core/table.go",
