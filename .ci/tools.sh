@@ -1,8 +1,25 @@
+readonly tools=${XDG_CACHE_HOME:-${HOME:-${TMPDIR:-/tmp}}/.cache}/metacache
+
 # tool PACKAGE VERSION prints the path of a Go command, which it installs once.
 tool() {
 	local name=${1##*/}
 	# A tool cannot read code for a newer Go than the one that built it.
-	local dir="${XDG_CACHE_HOME:-${HOME:-${TMPDIR:-/tmp}}/.cache}/metacache/$name-$2-$(go env GOVERSION)"
+	local dir="$tools/$name-$2-$(go env GOVERSION)"
 	[[ -x $dir/$name ]] || GOBIN=$dir go install "$1@$2" >&2 || return
 	echo "$dir/$name"
+}
+
+# linter prints the path of golangci-lint. Where there is micromamba it takes
+# conda-forge's build, which spares three minutes of compiling.
+linter() {
+	local version=2.12.2
+	local dir=$tools/golangci-lint-$version-conda
+	if [[ ! -d $dir ]] && command -v micromamba >/dev/null; then
+		micromamba create -q -y -p "$dir" -c conda-forge "golangci-lint=$version" >&2 || true
+	fi
+	if "$dir/bin/golangci-lint" version 2>/dev/null | grep -qF "built with $(go env GOVERSION | cut -d. -f1,2)"; then
+		echo "$dir/bin/golangci-lint"
+	else
+		tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint "v$version"
+	fi
 }
