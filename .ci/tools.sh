@@ -5,7 +5,7 @@ tool() {
 	local name=${1##*/}
 	# A tool cannot read code for a newer Go than the one that built it.
 	local dir="$tools/$name-$2-$(go env GOVERSION)"
-	[[ -x $dir/$name ]] || GOBIN=$dir go install "$1@$2" >&2 || return
+	[[ -x $dir/$name ]] || GOFLAGS= GOBIN=$dir go install "$1@$2" >&2 || return
 	echo "$dir/$name"
 }
 

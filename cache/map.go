@@ -8,6 +8,8 @@ import (
 	"github.com/metacache/metacache/internal/core"
 )
 
+//lint:file-ignore U1000 The checker misses calls through source, a generic interface.
+
 // A Map is a collection that loads keys on demand, keeps them current, and
 // evicts them under the cache's budget. It remembers absences too.
 type Map[T any] struct {

@@ -14,6 +14,8 @@ import (
 	"github.com/metacache/metacache/internal/core"
 )
 
+//lint:file-ignore U1000 The checker misses calls through source, a generic interface.
+
 // A Mirror is a collection that holds a whole prefix in memory, in key order.
 // It never evicts, and is outside the cache's budget; see [WithMirrorLimit].
 //
