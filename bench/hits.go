@@ -64,7 +64,7 @@ func (b *bench) hits(n int) {
 		b.add("… beside the limit", "", bare.name+" "+unit(perSecond).spread(bare.quiet), atLeast(ours.quiet.over(bare.quiet), times, 0.8))
 		allocations := testing.AllocsPerRun(10, func() { readers[i].read(load.traces[0][:stride]) })
 		b.add("… allocations in "+count(stride)+" hits", "", "", atMost(series{allocations}, plain(""), 0))
-		b.compare("… lost to "+count(changesPerSecond)+" changes a second", percent, ours.lost, steadiest.name, steadiest.lost, atMost(ours.lost.minus(steadiest.lost), points, 0))
+		b.compare("… lost to "+count(changesPerSecond)+" changes a second", percent, ours.lost, steadiest.name, steadiest.lost, atMost(series{ours.lost.median() - steadiest.lost.median()}, points, 0))
 	}
 }
 

@@ -93,7 +93,7 @@ func (m *Mirror[T]) setViewLocked(next *Head, v *View[T]) {
 // failLocked frees the mirror. A mirror that cannot hold all keys shows none.
 func (m *Mirror[T]) failLocked(next *Head, err error) {
 	m.failure.CompareAndSwap(nil, &err)
-	if sealed {
+	if seals > 0 {
 		for h := range m.index.all {
 			EntryOf[T](h).checkSeal()
 		}

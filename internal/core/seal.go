@@ -1,16 +1,39 @@
-//go:build !race
-
 package core
 
-// Only under the race detector does an entry have a seal, which shows whether a
-// reader has changed its value.
-type seal struct{}
+import (
+	"fmt"
 
-func (*Entry[T]) sealValue() {}
+	"github.com/metacache/metacache/internal/fingerprint"
+)
 
-// CheckRead does nothing without the race detector.
-func (*Entry[T]) CheckRead() {}
+// A seal is the print that a value had when it was decoded, which shows whether a
+// reader has changed it since. It is empty except under the race detector.
+type seal [seals]fingerprint.Print
 
-func (*Entry[T]) checkSeal() {}
+// maxCheckedOnRead is the cost above which a value is checked only when it leaves
+// the cache, since a loop may ask for it once for each of its elements.
+const maxCheckedOnRead = 1000
 
-const sealed = false
+func (e *Entry[T]) sealValue() {
+	for i := range e.seal {
+		e.seal[i] = fingerprint.Of(&e.Value)
+	}
+}
+
+// CheckRead is checkSeal, unless that would be slow.
+func (e *Entry[T]) CheckRead() {
+	if seals > 0 && e.seal[:][0].Cost <= maxCheckedOnRead {
+		e.checkSeal()
+	}
+}
+
+// checkSeal panics if a reader has changed e's value. e may be nil.
+func (e *Entry[T]) checkSeal() {
+	if seals == 0 || e == nil || e.Err != nil {
+		return
+	}
+	if was := e.seal[:][0]; was.Shared && was.Sum != 0 && fingerprint.Of(&e.Value).Sum != was.Sum {
+		panic(fmt.Sprintf("cache: a reader has changed the shared value of key %q (%q in the store, revision %d): copy it first, or use Update",
+			e.Key, e.Prefix+e.Key, e.Modified))
+	}
+}
