@@ -31,7 +31,7 @@ type scale struct {
 
 var (
 	full  = scale{rounds: 15, turn: 250 * time.Millisecond, small: 10_000, large: 1_000_000, calls: 500, accesses: 500_000, idle: 100, fleet: 1000, idleFor: 10 * time.Second}
-	quick = scale{rounds: 2, turn: 20 * time.Millisecond, small: 500, large: 5000, calls: 50, accesses: 10_000, idle: 3, fleet: 10, idleFor: 3 * time.Second}
+	quick = scale{rounds: 2, turn: 20 * time.Millisecond, small: 200, large: 1000, calls: 20, accesses: 4000, idle: 3, fleet: 10, idleFor: 200 * time.Millisecond}
 )
 
 // A bench is one run of some suites.

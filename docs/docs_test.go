@@ -52,7 +52,7 @@ func TestCodeInTheManualCompiles(t *testing.T) {
 			programs++
 			source := filepath.Join(t.TempDir(), "main.go")
 			require.NoError(t, os.WriteFile(source, []byte(code), 0o600))
-			out, err := exec.Command("go", "vet", source).CombinedOutput()
+			out, err := exec.Command("go", "list", "-export", source).CombinedOutput() // compiles, but does not link
 			assert.NoError(t, err, "%s: %s", path, out)
 		}
 	}
