@@ -63,12 +63,8 @@ func eventful(t *testing.T) *cache.Cache {
 	c := open(t, b)
 	must(cache.NewMirror(ctx, c, "tables/", tellingCodec{}))
 	m := must(cache.NewMap(c, `"><img src=x>/`, cache.String()))
-	b.Cut()
-	b.Put("/broker/x", "")
-	b.Put("/broker/x", "")
-	b.Compact(b.Put("/broker/x", ""))
-	b.Heal()
-	require.NoError(t, c.Sync(ctx))
+	b.Store.Hold(storetest.BeforeBatch, nil).Fail(cache.ErrCompacted)
+	require.NoError(t, c.WaitFor(ctx, b.Put("/broker/x", "")))
 	for range 4 {
 		_, _ = m.Get(ctx, "absent")
 	}
