@@ -216,13 +216,22 @@ func TestFarWantKeepsItsStream(t *testing.T) {
 		return true
 	}))
 	w, writer := watch(t, etcd.New(dial(t, m.Endpoint()), etcd.WithTimeout(time.Second))), direct(t, m)
-	w.Want(1 << 60)
-	next := make(chan error)
+	next := make(chan error, 1)
 	go func() {
 		_, err := w.Next()
 		next <- err
 	}()
-	<-checked
+	// A want lapses after five seconds, which the checks may take on a busy machine.
+	for waiting := true; waiting; {
+		w.Want(1 << 60)
+		select {
+		case <-checked:
+			waiting = false
+		case err := <-next:
+			require.FailNow(t, "the watch ended or moved", "%v", err)
+		case <-time.After(4 * time.Second):
+		}
+	}
 	require.Less(t, responses.Load(), int32(100), "requests back off")
 	w.Want(put(t, writer, "other", ""))
 	require.NoError(t, <-next)
