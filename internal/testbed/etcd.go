@@ -32,6 +32,10 @@ func Etcd(t testing.TB) *Bed {
 	return newBed(t, s, etcd.New(s.admin))
 }
 
+// Client returns etcd's own client, for what a [store.Store] cannot say. It is
+// for a Bed made by [Etcd].
+func (b *Bed) Client() *clientv3.Client { return b.server.(*etcdServer).admin }
+
 // An etcdServer puts a proxy before every client, Direct's too, so that a
 // restore can lead them all to another server.
 type etcdServer struct {

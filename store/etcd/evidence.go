@@ -35,18 +35,18 @@ type evidence struct {
 	lastPut witness
 }
 
-// record brings e up to date with the events of one revision.
-func (e *evidence) record(events []store.Event) {
+// record brings e up to date with the events of one revision, which changed
+// the number of keys by growth.
+func (e *evidence) record(events []store.Event, growth int64) {
+	e.count += growth
 	for i := range events {
 		ev := &events[i]
 		e.newest = slices.DeleteFunc(e.newest, func(w witness) bool { return w.key == ev.Key })
 		if ev.Deleted {
-			e.count--
 			e.deleted = remember(e.deleted, ev.Key)
 			continue
 		}
 		if ev.Created == ev.Modified {
-			e.count++
 			e.deleted = slices.DeleteFunc(e.deleted, func(key string) bool { return key == ev.Key })
 		}
 		e.lastPut = witnessOf(ev.KeyValue)

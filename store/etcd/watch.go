@@ -9,7 +9,6 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/store"
@@ -125,7 +124,7 @@ func (w *watcher) advance() error {
 func (w *watcher) accept(resp *pb.WatchResponse) {
 	// The header of any other response may be ahead of the events sent so far.
 	if rev := revision(resp.Header); isProgress(resp) && rev > w.rev {
-		w.push(store.Batch{Revision: rev})
+		w.push(store.Batch{Revision: rev}, 0)
 	}
 	for events := resp.Events; len(events) > 0; {
 		rev, n := events[0].Kv.ModRevision, 1
@@ -133,30 +132,17 @@ func (w *watcher) accept(resp *pb.WatchResponse) {
 			n++
 		}
 		if store.Revision(rev) > w.rev {
-			w.push(batch(events[:n]))
+			w.push(netBatch(events[:n]))
 		}
 		events = events[n:]
 	}
 	w.wants.reach(w.rev)
 }
 
-func (w *watcher) push(b store.Batch) {
+func (w *watcher) push(b store.Batch, growth int64) {
 	w.rev = b.Revision
-	w.evidence.record(b.Events)
+	w.evidence.record(b.Events, growth)
 	w.ready = append(w.ready, b)
-}
-
-// batch translates the events of one revision.
-func batch(events []*mvccpb.Event) store.Batch {
-	b := store.Batch{Revision: store.Revision(events[0].Kv.ModRevision), Events: make([]store.Event, len(events))}
-	for i, ev := range events {
-		if ev.Type == mvccpb.Event_DELETE {
-			b.Events[i] = store.Event{KeyValue: store.KeyValue{Key: string(ev.Kv.Key), Modified: b.Revision}, Deleted: true}
-		} else {
-			b.Events[i] = store.Event{KeyValue: keyValue(ev.Kv)}
-		}
-	}
-	return b
 }
 
 // recoverable reports whether a new stream may get past err.
