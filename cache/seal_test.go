@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/internal/testbed"
+	"github.com/metacache/metacache/internal/testutil/testbed"
 )
 
 const changedOrders = `a reader has changed the shared value of key "orders" ("/b/t/orders" in the store, revision 2)`

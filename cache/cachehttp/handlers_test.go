@@ -15,7 +15,7 @@ import (
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/cache/cachehttp"
-	"github.com/metacache/metacache/internal/testbed"
+	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/store/storetest"
 )
 

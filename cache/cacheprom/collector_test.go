@@ -15,7 +15,7 @@ import (
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/cache/cacheprom"
-	"github.com/metacache/metacache/internal/testbed"
+	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/memory"
 	"github.com/metacache/metacache/store/storetest"

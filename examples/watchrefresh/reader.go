@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/internal/naive"
+	"github.com/metacache/metacache/internal/testutil/naive"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/storetest"
 )

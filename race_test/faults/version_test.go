@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/internal/etcdbin"
+	"github.com/metacache/metacache/internal/testutil/etcdbin"
 	"github.com/metacache/metacache/store/etcd"
 )
 

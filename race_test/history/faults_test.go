@@ -3,7 +3,7 @@ package history_test
 import (
 	"time"
 
-	"github.com/metacache/metacache/internal/proxy"
+	"github.com/metacache/metacache/internal/testutil/proxy"
 )
 
 // A fault disturbs a run until it is healed. It draws its choices from w.

@@ -14,7 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/internal/proxy"
+	"github.com/metacache/metacache/internal/testutil/proxy"
 	"github.com/metacache/metacache/store/etcd"
 )
 

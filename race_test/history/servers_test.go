@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/server/v3/embed"
 
-	"github.com/metacache/metacache/internal/etcdbin"
 	"github.com/metacache/metacache/internal/member"
+	"github.com/metacache/metacache/internal/testutil/etcdbin"
 )
 
 const members = 3

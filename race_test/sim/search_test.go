@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/internal/core"
-	"github.com/metacache/metacache/internal/testbed"
+	"github.com/metacache/metacache/internal/testutil/testbed"
 )
 
 const roomy = 1 << 20

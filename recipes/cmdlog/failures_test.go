@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/internal/testbed"
+	"github.com/metacache/metacache/internal/testutil/testbed"
 )
 
 // naive is the design that F5 describes. It runs each command against the world

@@ -14,7 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/internal/testbed"
+	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/recipes/election"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/storetest"

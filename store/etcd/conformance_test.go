@@ -6,7 +6,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/metacache/metacache/internal/etcdbin"
+	"github.com/metacache/metacache/internal/testutil/etcdbin"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
 	"github.com/metacache/metacache/store/storetest"

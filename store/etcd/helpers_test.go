@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/internal/member"
-	"github.com/metacache/metacache/internal/proxy"
+	"github.com/metacache/metacache/internal/testutil/proxy"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
 )

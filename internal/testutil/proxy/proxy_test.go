@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/metacache/metacache/internal/proxy"
+	"github.com/metacache/metacache/internal/testutil/proxy"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

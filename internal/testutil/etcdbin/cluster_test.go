@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/metacache/metacache/internal/etcdbin"
+	"github.com/metacache/metacache/internal/testutil/etcdbin"
 )
 
 func TestMemberReturnsAfterEachFault(t *testing.T) {

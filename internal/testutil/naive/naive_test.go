@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/metacache/metacache/internal/naive"
+	"github.com/metacache/metacache/internal/testutil/naive"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/memory"
 )
