@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 // maxLonePut is the largest value that is written without a transaction. The
@@ -36,9 +37,9 @@ func (s *Store) commit(ctx context.Context, txn store.Txn) (store.Result, error)
 	case isLonePut(txn):
 		return s.put(ctx, txn.Puts[0])
 	case len(txn.Puts)+len(txn.Deletes) == 0:
-		resp, err = s.readTxn(ctx, encodeTxn(txn), nil)
+		resp, err = s.rpc.ReadTxn(ctx, encodeTxn(txn), nil)
 	default:
-		resp, err = write(ctx, s, s.kv.Txn, encodeTxn(txn))
+		resp, err = rpc.Write(ctx, s.rpc, s.rpc.KV.Txn, encodeTxn(txn))
 	}
 	if err != nil {
 		return store.Result{}, err
@@ -54,11 +55,11 @@ func isLonePut(txn store.Txn) bool {
 
 // put commits a lone put as a plain one, which costs etcd less than a transaction.
 func (s *Store) put(ctx context.Context, p store.Put) (store.Result, error) {
-	resp, err := write(ctx, s, s.kv.Put, &pb.PutRequest{Key: []byte(p.Key), Value: p.Value, Lease: int64(p.Lease), PrevKv: true})
+	resp, err := rpc.Write(ctx, s.rpc, s.rpc.KV.Put, &pb.PutRequest{Key: []byte(p.Key), Value: p.Value, Lease: int64(p.Lease), PrevKv: true})
 	if err != nil {
 		return store.Result{}, err
 	}
-	rev := revision(resp.Header)
+	rev := rpc.Revision(resp.Header)
 	stat := store.KeyValue{Key: p.Key, Created: rev, Modified: rev}
 	if resp.PrevKv != nil {
 		stat.Created = store.Revision(resp.PrevKv.CreateRevision)

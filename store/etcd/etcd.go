@@ -11,29 +11,23 @@ import (
 	"fmt"
 	"log/slog"
 	"reflect"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 // A Store is a [store.Store] on an etcd cluster. It holds nothing that needs
 // closing. Once its client is closed, its calls fail with [store.ErrClosed].
 type Store struct {
-	client  *clientv3.Client
-	kv      pb.KVClient
+	rpc     *rpc.Client
 	limits  store.Limits
-	timeout time.Duration
-	log     *slog.Logger
 	invalid error // if set, every call fails with it
 
-	health        health
 	noRangeStream atomic.Bool // a server has said that it cannot stream ranges
-	warnOld       sync.Once
 }
 
 var _ store.Store = (*Store)(nil)
@@ -46,7 +40,7 @@ var _ store.Store = (*Store)(nil)
 // package, since the store would bypass the wrapper. Make the namespace part of
 // the prefix instead.
 func New(client *clientv3.Client, opts ...Option) *Store {
-	s := &Store{client: client, limits: defaultLimits, timeout: defaultTimeout, log: slog.New(slog.DiscardHandler)}
+	s := &Store{rpc: &rpc.Client{Etcd: client, Timeout: defaultTimeout, Log: slog.New(slog.DiscardHandler)}, limits: defaultLimits}
 	err := checkClient(client)
 	for _, opt := range opts {
 		if opt.apply != nil {
@@ -57,7 +51,7 @@ func New(client *clientv3.Client, opts ...Option) *Store {
 		s.invalid = fmt.Errorf("etcd: %w", err)
 		return s
 	}
-	s.kv = pb.NewKVClient(client.ActiveConnection())
+	s.rpc.KV = pb.NewKVClient(client.ActiveConnection())
 	return s
 }
 

@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 // Lease implements [store.Store]. A TTL is rounded up to whole seconds, and
@@ -23,7 +24,7 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 	if err := req.Validate(); err != nil {
 		return store.Lease{}, err
 	}
-	c := &leaseCall{client: pb.NewLeaseClient(s.client.ActiveConnection()), req: req}
+	c := &leaseCall{client: pb.NewLeaseClient(s.rpc.Etcd.ActiveConnection()), req: req}
 	verb, try := "grant", c.grant
 	switch req.Op {
 	case store.Renew:
@@ -31,7 +32,7 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 	case store.Revoke:
 		verb, try = "revoke", c.revoke
 	}
-	lease, err := ask(ctx, s, request[store.Lease]{try: try, hedge: true})
+	lease, err := rpc.Call(ctx, s.rpc, rpc.Request[store.Lease]{Try: try, Hedge: true})
 	if err != nil {
 		return store.Lease{}, fmt.Errorf("etcd: %s lease: %w", verb, err)
 	}
@@ -46,16 +47,16 @@ type leaseCall struct {
 }
 
 // grant, if repeated, leaves behind a lease that holds no key and expires.
-func (c *leaseCall) grant(ctx context.Context, a *attempt) (store.Lease, error) {
+func (c *leaseCall) grant(ctx context.Context, a *rpc.Attempt) (store.Lease, error) {
 	seconds := int64((c.req.TTL-1)/time.Second) + 1
-	resp, err := c.client.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: seconds}, a.options()...)
+	resp, err := c.client.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: seconds}, a.Options()...)
 	return store.Lease{ID: store.LeaseID(resp.GetID()), TTL: time.Duration(resp.GetTTL()) * time.Second}, err
 }
 
-func (c *leaseCall) renew(ctx context.Context, a *attempt) (store.Lease, error) {
+func (c *leaseCall) renew(ctx context.Context, a *rpc.Attempt) (store.Lease, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := c.client.LeaseKeepAlive(ctx, a.options()...)
+	stream, err := c.client.LeaseKeepAlive(ctx, a.Options()...)
 	if err != nil {
 		return store.Lease{}, err
 	}
@@ -73,12 +74,12 @@ func (c *leaseCall) renew(ctx context.Context, a *attempt) (store.Lease, error) 
 	return store.Lease{ID: c.req.ID, TTL: time.Duration(resp.TTL) * time.Second}, nil
 }
 
-func (c *leaseCall) revoke(ctx context.Context, a *attempt) (store.Lease, error) {
+func (c *leaseCall) revoke(ctx context.Context, a *rpc.Attempt) (store.Lease, error) {
 	c.revokes.Add(1)
-	_, err := c.client.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: int64(c.req.ID)}, a.options()...)
-	if a.declined || definite(err) {
+	_, err := c.client.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: int64(c.req.ID)}, a.Options()...)
+	if a.Declined || rpc.Definite(err) {
 		// Not finding the lease is success if another attempt may be the cause.
-		if others := c.revokes.Add(-1); others > 0 && is(err, rpctypes.ErrLeaseNotFound) {
+		if others := c.revokes.Add(-1); others > 0 && rpc.Is(err, rpctypes.ErrLeaseNotFound) {
 			err = nil
 		}
 	}

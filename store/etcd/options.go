@@ -38,7 +38,7 @@ func WithLogger(log *slog.Logger) Option {
 		if log == nil {
 			return errors.New("WithLogger: the logger is nil")
 		}
-		s.log = log
+		s.rpc.Log = log
 		return nil
 	}}
 }
@@ -51,7 +51,7 @@ func WithTimeout(d time.Duration) Option {
 		if d <= 0 {
 			return fmt.Errorf("WithTimeout: %v is not positive", d)
 		}
-		s.timeout = d
+		s.rpc.Timeout = d
 		return nil
 	}}
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 const (
@@ -102,14 +103,14 @@ func (r *reader) request(key, end []byte) *pb.RangeRequest {
 // which is the one read only if the request named none.
 func (r *reader) pin(h *pb.ResponseHeader) {
 	if r.rev == 0 {
-		r.rev = revision(h)
+		r.rev = rpc.Revision(h)
 	}
 }
 
 // getKeys reads single keys in one round trip.
 func (r *reader) getKeys(ctx context.Context, keys []store.Range) error {
 	if len(keys) == 1 {
-		resp, err := r.store.get(ctx, r.request(bounds(keys[0])))
+		resp, err := r.store.rpc.Get(ctx, r.request(rpc.Bounds(keys[0])))
 		if err != nil {
 			return err
 		}
@@ -118,9 +119,9 @@ func (r *reader) getKeys(ctx context.Context, keys []store.Range) error {
 	}
 	req := &pb.TxnRequest{Success: make([]*pb.RequestOp, len(keys))}
 	for i, key := range keys {
-		req.Success[i] = getOp(r.request(bounds(key)))
+		req.Success[i] = rpc.GetOp(r.request(rpc.Bounds(key)))
 	}
-	resp, err := r.store.readTxn(ctx, req, []byte(keys[0].Key), boundedReply)
+	resp, err := r.store.rpc.ReadTxn(ctx, req, []byte(keys[0].Key), boundedReply)
 	if err != nil {
 		return err
 	}
@@ -143,7 +144,7 @@ func (r *reader) emit(kvs []*mvccpb.KeyValue) error {
 		}
 		page := store.Page{Revision: r.rev, KVs: make([]store.KeyValue, n)}
 		for i, kv := range kvs[:n] {
-			page.KVs[i] = keyValue(kv)
+			page.KVs[i] = rpc.KeyValue(kv)
 		}
 		r.yielded = true
 		if !r.yield(page) {

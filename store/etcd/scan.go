@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 // firstLimit is how many keys a scan asks for before it knows their size.
@@ -27,7 +28,7 @@ const firstLimit = 16
 // streams the rest. Pages are the last resort, and are made large, since etcd
 // counts all the remaining keys for each.
 func (r *reader) scan(ctx context.Context, prefix store.Range) error {
-	key, end := bounds(prefix)
+	key, end := rpc.Bounds(prefix)
 	for limit := int64(firstLimit); ; {
 		req := r.request(key, end)
 		req.Limit = limit
@@ -35,7 +36,7 @@ func (r *reader) scan(ctx context.Context, prefix store.Range) error {
 		if limit > 1 {
 			opts = append(opts, boundedReply)
 		}
-		resp, err := r.store.get(ctx, req, opts...)
+		resp, err := r.store.rpc.Get(ctx, req, opts...)
 		if limit > 1 && errors.Is(err, store.ErrTooLarge) {
 			limit = max(min(limit/8, firstLimit), 1)
 			continue
@@ -90,22 +91,22 @@ func (r *reader) stream(ctx context.Context, key, end []byte) ([]byte, error) {
 	var previous atomic.Pointer[chunk] // taken by the first attempt at the next
 	for {
 		req := r.request(key, end)
-		c, err := ask(ctx, s, request[*chunk]{
-			hedge:   true,
-			probe:   key,
-			discard: func(c *chunk) { c.close() },
-			try: func(attemptCtx context.Context, a *attempt) (*chunk, error) {
+		c, err := rpc.Call(ctx, s.rpc, rpc.Request[*chunk]{
+			Hedge:   true,
+			Probe:   key,
+			Discard: func(c *chunk) { c.close() },
+			Try: func(attemptCtx context.Context, a *rpc.Attempt) (*chunk, error) {
 				if c := previous.Swap(nil); c != nil {
-					a.take(c.addr)
-					return c, outlast(attemptCtx, c.close, c.receive)
+					a.Take(c.addr)
+					return c, rpc.WithinAttempt(attemptCtx, c.close, c.receive)
 				}
 				streamCtx, closeStream := context.WithCancel(ctx)
 				c := &chunk{close: closeStream}
-				return c, outlast(attemptCtx, c.close, func() (err error) {
-					if c.stream, err = s.kv.RangeStream(streamCtx, req, a.options()...); err != nil {
+				return c, rpc.WithinAttempt(attemptCtx, c.close, func() (err error) {
+					if c.stream, err = s.rpc.KV.RangeStream(streamCtx, req, a.Options()...); err != nil {
 						return err
 					}
-					c.addr = a.addr
+					c.addr = a.Addr
 					return c.receive()
 				})
 			},

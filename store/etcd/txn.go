@@ -4,6 +4,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 // encodeTxn translates a valid txn. On success it runs the deletes, the puts
@@ -19,7 +20,7 @@ func encodeTxn(txn store.Txn) *pb.TxnRequest {
 		req.Failure = append(req.Failure, statOp(g.Key))
 	}
 	for _, d := range txn.Deletes {
-		key, end := bounds(d)
+		key, end := rpc.Bounds(d)
 		del := &pb.DeleteRangeRequest{Key: key, RangeEnd: end}
 		req.Success = append(req.Success, &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: del}})
 	}
@@ -50,7 +51,7 @@ func encodeGuard(g store.Guard) *pb.Compare {
 }
 
 func statOp(key string) *pb.RequestOp {
-	return getOp(&pb.RangeRequest{Key: []byte(key), KeysOnly: true})
+	return rpc.GetOp(&pb.RangeRequest{Key: []byte(key), KeysOnly: true})
 }
 
 func decodeStat(key string, op *pb.ResponseOp) store.KeyValue {
@@ -63,7 +64,7 @@ func decodeStat(key string, op *pb.ResponseOp) store.KeyValue {
 
 func decodeTxn(txn store.Txn, resp *pb.TxnResponse) (store.Result, error) {
 	if !resp.Succeeded {
-		conflict := &store.ConflictError{Revision: revision(resp.Header)}
+		conflict := &store.ConflictError{Revision: rpc.Revision(resp.Header)}
 		for i, g := range txn.Guards {
 			if !g.Holds(decodeStat(g.Key, resp.Responses[i])) {
 				conflict.Failed = append(conflict.Failed, i)
@@ -71,7 +72,7 @@ func decodeTxn(txn store.Txn, resp *pb.TxnResponse) (store.Result, error) {
 		}
 		return store.Result{}, conflict
 	}
-	result := store.Result{Revision: revision(resp.Header)}
+	result := store.Result{Revision: rpc.Revision(resp.Header)}
 	for _, op := range resp.Responses[:len(txn.Deletes)] {
 		result.Deleted += op.GetResponseDeleteRange().GetDeleted()
 	}

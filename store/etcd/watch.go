@@ -2,44 +2,10 @@ package etcd
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"sync"
-	"sync/atomic"
-	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-
-	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/watch"
 )
-
-// A watcher follows a prefix over one stream after another.
-//
-// Next reads the stream itself, and reconnects too. So an event crosses no
-// goroutine of ours, and a watcher that nobody reads holds only what gRPC's
-// flow control lets through.
-type watcher struct {
-	store  *Store
-	prefix store.Range
-	ctx    context.Context // ends at Close
-	cancel context.CancelFunc
-	wants  *wants
-
-	// waiting is when Next began to wait for the stream to bring a new
-	// revision, or nil while it is not waiting.
-	waiting atomic.Pointer[time.Time]
-	// moves counts the streams given up as stalled since the last new revision.
-	moves atomic.Int32
-
-	mu       sync.Mutex // held throughout Next
-	stream   *stream    // nil between connections
-	rev      store.Revision
-	evidence evidence        // describes the prefix at rev
-	ready    []store.Batch   // received, up to rev, and not yet yielded
-	pause    backoff.Backoff // between reconnects, since the last new revision
-	err      error
-}
 
 // Watch implements [store.Store]. It fails on a server older than 3.5.13, and
 // behind etcd's gRPC proxy.
@@ -50,102 +16,5 @@ func (s *Store) Watch(ctx context.Context, req store.WatchRequest) (store.Watche
 	if s.invalid != nil {
 		return nil, s.invalid
 	}
-	w := &watcher{store: s, prefix: store.Range{Key: req.Prefix, Prefix: true}, wants: newWants(), pause: reconnectBackoff()}
-	w.ctx, w.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	if err := w.open(ctx); err != nil {
-		w.cancel()
-		return nil, w.describe(err)
-	}
-	return w, nil
-}
-
-func (w *watcher) describe(err error) error {
-	return fmt.Errorf("etcd: watch %q: %w", w.prefix.Key, err)
-}
-
-func (w *watcher) Next() (store.Batch, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for w.err == nil {
-		var err error
-		switch {
-		case w.ctx.Err() != nil:
-			err = store.ErrClosed
-		case len(w.ready) > 0:
-			b := w.ready[0]
-			w.ready[0] = store.Batch{}
-			w.ready = w.ready[1:]
-			return b, nil
-		default:
-			if err = w.advance(); w.ctx.Err() != nil {
-				err = store.ErrClosed
-			}
-		}
-		if err != nil {
-			w.err = w.describe(err)
-			w.disconnect()
-		}
-	}
-	return store.Batch{}, w.err
-}
-
-func (w *watcher) Want(rev store.Revision) { w.wants.add(rev) }
-
-func (w *watcher) Close() {
-	w.cancel()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.disconnect()
-	w.ready = nil
-}
-
-// advance reads until a batch is ready, reconnecting as often as it takes.
-func (w *watcher) advance() error {
-	defer w.waiting.Store(nil)
-	for {
-		w.waiting.Store(new(time.Now()))
-		resp, err := w.stream.receive()
-		for err == nil {
-			if w.accept(resp); len(w.ready) > 0 {
-				w.moves.Store(0)
-				w.pause.Reset()
-				return nil
-			}
-			resp, err = w.stream.receive()
-		}
-		if err := w.resume(err); err != nil {
-			return err
-		}
-	}
-}
-
-// accept queues what resp adds to the history. What is at or before w.rev is a
-// repeat, or comes from a member that lags.
-func (w *watcher) accept(resp *pb.WatchResponse) {
-	// The header of any other response may be ahead of the events sent so far.
-	if rev := revision(resp.Header); isProgress(resp) && rev > w.rev {
-		w.push(store.Batch{Revision: rev}, 0)
-	}
-	for events := resp.Events; len(events) > 0; {
-		rev, n := events[0].Kv.ModRevision, 1
-		for n < len(events) && events[n].Kv.ModRevision == rev {
-			n++
-		}
-		if store.Revision(rev) > w.rev {
-			w.push(netBatch(events[:n]))
-		}
-		events = events[n:]
-	}
-	w.wants.reach(w.rev)
-}
-
-func (w *watcher) push(b store.Batch, growth int64) {
-	w.rev = b.Revision
-	w.evidence.record(b.Events, growth)
-	w.ready = append(w.ready, b)
-}
-
-// recoverable reports whether a new stream may get past err.
-func (w *watcher) recoverable(err error) bool {
-	return errors.Is(err, store.ErrUnavailable) || w.store.transient(err)
+	return watch.Open(ctx, &watch.Source{Client: s.rpc, Read: s.read}, req)
 }

@@ -1,4 +1,4 @@
-package etcd
+package rpc
 
 import (
 	"context"
@@ -10,15 +10,15 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 )
 
-// checkVersion refuses a server whose watches cannot be trusted. It asks the
+// CheckVersion refuses a server whose watches cannot be trusted. It asks the
 // members in turn until it reaches the given one, which serves the watch.
-func (s *Store) checkVersion(ctx context.Context, member uint64) error {
-	client := pb.NewMaintenanceClient(s.client.ActiveConnection())
-	for range 2 * len(s.client.Endpoints()) {
-		resp, err := ask(ctx, s, request[*pb.StatusResponse]{
-			hedge: true,
-			try: func(ctx context.Context, a *attempt) (*pb.StatusResponse, error) {
-				return client.Status(ctx, &pb.StatusRequest{}, a.options()...)
+func (s *Client) CheckVersion(ctx context.Context, member uint64) error {
+	client := pb.NewMaintenanceClient(s.Etcd.ActiveConnection())
+	for range 2 * len(s.Etcd.Endpoints()) {
+		resp, err := Call(ctx, s, Request[*pb.StatusResponse]{
+			Hedge: true,
+			Try: func(ctx context.Context, a *Attempt) (*pb.StatusResponse, error) {
+				return client.Status(ctx, &pb.StatusRequest{}, a.Options()...)
 			},
 		})
 		if errors.Is(err, rpctypes.ErrPermissionDenied) {
@@ -34,7 +34,7 @@ func (s *Store) checkVersion(ctx context.Context, member uint64) error {
 	return nil
 }
 
-func (s *Store) judgeVersion(version string) error {
+func (s *Client) judgeVersion(version string) error {
 	v := make([]int, 3)
 	if _, err := fmt.Sscanf(version, "%d.%d.%d", &v[0], &v[1], &v[2]); err != nil {
 		return fmt.Errorf("the server's version is %q, and etcd 3.5.13 or later is required", version)
@@ -44,7 +44,7 @@ func (s *Store) judgeVersion(version string) error {
 		return fmt.Errorf("etcd %s is too old: 3.5.13 or later is required, for watches that report their progress correctly", version)
 	case slices.Compare(v, []int{3, 5, 28}) < 0:
 		s.warnOld.Do(func() {
-			s.log.Warn("this etcd can serve stale reads; upgrade to 3.5.28 or later", "version", version)
+			s.Log.Warn("this etcd can serve stale reads; upgrade to 3.5.28 or later", "version", version)
 		})
 	}
 	return nil

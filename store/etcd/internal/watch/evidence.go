@@ -1,4 +1,4 @@
-package etcd
+package watch
 
 import (
 	"hash/maphash"

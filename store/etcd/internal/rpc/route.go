@@ -1,4 +1,4 @@
-package etcd
+package rpc
 
 import (
 	"context"
@@ -29,65 +29,65 @@ type route struct {
 	health *health
 
 	mu   sync.Mutex
-	busy []*attempt // in the order in which they were sent
+	busy []*Attempt // in the order in which they were sent
 }
 
-// An attempt is one try at a call.
+// An Attempt is one try at a call.
 //
 // clientv3 deals requests to members in turn, and offers no way to choose. But
 // gRPC asks a request's credentials for metadata once it has picked a
 // connection and before it sends anything. An attempt poses as credentials to
 // learn which member was picked, and to decline it at no cost.
-type attempt struct {
+type Attempt struct {
 	route  *route
 	choosy bool   // decline suspects, or all but prefer if that is set
 	prefer string // a member's address
 
-	addr     string // the member that took the attempt, if any did
-	declined bool
+	Addr     string // the member that took the attempt, if any did
+	Declined bool
 }
 
-// options returns the call options that every request of a must carry.
-func (a *attempt) options(more ...grpc.CallOption) []grpc.CallOption {
+// Options returns the call options that every request of a must carry.
+func (a *Attempt) Options(more ...grpc.CallOption) []grpc.CallOption {
 	opts := make([]grpc.CallOption, 0, 4+len(more))
 	return append(append(opts, waitForReady, anySend, anyReceive, grpc.PerRPCCredentials(a)), more...)
 }
 
 // GetRequestMetadata implements gRPC's credentials.PerRPCCredentials.
-func (a *attempt) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
+func (a *Attempt) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
 	p, ok := peer.FromContext(ctx)
 	if !ok || p.Addr == nil {
 		return nil, nil
 	}
 	addr := p.Addr.String()
 	unwanted := addr != a.prefer && (a.prefer != "" || a.route.health.suspected(addr))
-	if a.declined = a.choosy && unwanted || !a.take(addr); a.declined {
+	if a.Declined = a.choosy && unwanted || !a.Take(addr); a.Declined {
 		return nil, errDetour
 	}
 	return nil, nil
 }
 
 // RequireTransportSecurity implements gRPC's credentials.PerRPCCredentials.
-func (a *attempt) RequireTransportSecurity() bool { return false }
+func (a *Attempt) RequireTransportSecurity() bool { return false }
 
-// take notes that the member at addr is working on a, unless it has another
+// Take notes that the member at addr is working on a, unless it has another
 // attempt of the same call already.
-func (a *attempt) take(addr string) bool {
+func (a *Attempt) Take(addr string) bool {
 	r := a.route
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if slices.ContainsFunc(r.busy, func(b *attempt) bool { return b != a && b.addr == addr }) {
+	if slices.ContainsFunc(r.busy, func(b *Attempt) bool { return b != a && b.Addr == addr }) {
 		return false
 	}
-	if a.addr == "" {
+	if a.Addr == "" {
 		r.busy = append(r.busy, a)
 	}
-	a.addr = addr
+	a.Addr = addr
 	return true
 }
 
 // leave notes that a is over, and returns the members that it overtook.
-func (a *attempt) leave() (overtaken []string) {
+func (a *Attempt) leave() (overtaken []string) {
 	r := a.route
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -96,7 +96,7 @@ func (a *attempt) leave() (overtaken []string) {
 		return nil
 	}
 	for _, b := range r.busy[:i] {
-		overtaken = append(overtaken, b.addr)
+		overtaken = append(overtaken, b.Addr)
 	}
 	r.busy = slices.Delete(r.busy, i, i+1)
 	return overtaken
@@ -108,7 +108,7 @@ func (r *route) members() []string {
 	defer r.mu.Unlock()
 	addrs := make([]string, len(r.busy))
 	for i, a := range r.busy {
-		addrs[i] = a.addr
+		addrs[i] = a.Addr
 	}
 	return addrs
 }

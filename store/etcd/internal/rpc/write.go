@@ -1,4 +1,4 @@
-package etcd
+package rpc
 
 import (
 	"context"
@@ -16,18 +16,18 @@ import (
 // errInDoubt ends the call of a write that may have been applied.
 var errInDoubt = errors.New("write is in doubt")
 
-// An rpc is a unary method of a gRPC client.
-type rpc[Req, Resp any] func(context.Context, *Req, ...grpc.CallOption) (*Resp, error)
+// A unary is a unary method of a gRPC client.
+type unary[Req, Resp any] func(context.Context, *Req, ...grpc.CallOption) (*Resp, error)
 
-// write sends req until etcd may have applied it, and then never again.
-func write[Req, Resp any](ctx context.Context, s *Store, send rpc[Req, Resp], req *Req) (*Resp, error) {
+// Write sends req until etcd may have applied it, and then never again.
+func Write[Req, Resp any](ctx context.Context, s *Client, send unary[Req, Resp], req *Req) (*Resp, error) {
 	var doubt error
-	resp, err := ask(ctx, s, request[*Resp]{hearOut: true, try: func(ctx context.Context, a *attempt) (*Resp, error) {
+	resp, err := Call(ctx, s, Request[*Resp]{HearOut: true, Try: func(ctx context.Context, a *Attempt) (*Resp, error) {
 		resp, inDoubt, err := sendOnce(ctx, a, send, req)
 		if !inDoubt {
 			return resp, err
 		}
-		doubt, a.declined = err, false
+		doubt, a.Declined = err, false
 		return nil, errInDoubt
 	}})
 	deadline, bounded := ctx.Deadline()
@@ -39,7 +39,7 @@ func write[Req, Resp any](ctx context.Context, s *Store, send rpc[Req, Resp], re
 	case errors.Is(err, errInDoubt):
 		return nil, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, rpctypes.Error(doubt))
 	case errors.Is(err, store.ErrUnavailable):
-		return nil, fmt.Errorf("%w: no reply within %v", store.ErrUnknownOutcome, s.timeout)
+		return nil, fmt.Errorf("%w: no reply within %v", store.ErrUnknownOutcome, s.Timeout)
 	case errors.Is(err, store.ErrClosed): // which callers take to mean that nothing was sent
 		return nil, fmt.Errorf("%w: the client was closed", store.ErrUnknownOutcome)
 	}
@@ -54,7 +54,7 @@ func write[Req, Resp any](ctx context.Context, s *Store, send rpc[Req, Resp], re
 // ended. gRPC reports the end of each transmission before the interceptor sees
 // it, so that is where the context is ended. A transmission that was refused
 // for its token is left to the interceptor, which logs in and resends.
-func sendOnce[Req, Resp any](ctx context.Context, a *attempt, send rpc[Req, Resp], req *Req) (resp *Resp, inDoubt bool, err error) {
+func sendOnce[Req, Resp any](ctx context.Context, a *Attempt, send unary[Req, Resp], req *Req) (resp *Resp, inDoubt bool, err error) {
 	ctx, forbidResend := context.WithCancel(ctx)
 	defer forbidResend()
 	var to peer.Peer // set only if the transmission got a stream to travel on
@@ -66,12 +66,12 @@ func sendOnce[Req, Resp any](ctx context.Context, a *attempt, send rpc[Req, Resp
 		case !sent || inDoubt:
 		case err == nil:
 			inDoubt = true // should an interceptor lose the reply
-		case !definite(err):
+		case !Definite(err):
 			inDoubt, doubt = true, err
 			forbidResend()
 		}
 	}
-	resp, err = send(ctx, req, a.options(grpc.Peer(&to), grpc.OnFinish(finished))...)
+	resp, err = send(ctx, req, a.Options(grpc.Peer(&to), grpc.OnFinish(finished))...)
 	switch {
 	case err == nil:
 		return resp, false, nil

@@ -1,4 +1,4 @@
-package etcd
+package watch
 
 import (
 	"bytes"
@@ -6,6 +6,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 // netBatch translates the events of one revision into at most one for each key,
@@ -31,7 +32,7 @@ func netBatch(events []*mvccpb.Event) (b store.Batch, growth int64) {
 		existed := first.Type == mvccpb.DELETE || first.Kv.CreateRevision != first.Kv.ModRevision
 		switch {
 		case ev.Type != mvccpb.DELETE:
-			b.Events = append(b.Events, store.Event{KeyValue: keyValue(ev.Kv)})
+			b.Events = append(b.Events, store.Event{KeyValue: rpc.KeyValue(ev.Kv)})
 			if !existed {
 				growth++
 			}

@@ -1,4 +1,4 @@
-package etcd
+package rpc
 
 import (
 	"sync"
@@ -47,17 +47,17 @@ func (h *health) suspected(addr string) bool {
 	return ok
 }
 
-// suspect makes calls prefer other members to the one at addr, for a while.
-func (s *Store) suspect(addr string) {
-	if addr != "" && len(s.client.Endpoints()) > 1 {
+// Suspect makes calls prefer other members to the one at addr, for a while.
+func (s *Client) Suspect(addr string) {
+	if addr != "" && len(s.Etcd.Endpoints()) > 1 {
 		s.health.suspects.Store(addr, time.Now().Add(suspectFor))
 	}
 }
 
 // redial cuts short gRPC's wait between attempts to connect, which by default
 // grows to two minutes, if no member is connected.
-func (s *Store) redial() {
-	conn := s.client.ActiveConnection()
+func (s *Client) redial() {
+	conn := s.Etcd.ActiveConnection()
 	if conn.GetState() != connectivity.TransientFailure {
 		return
 	}

@@ -1,4 +1,4 @@
-package etcd
+package watch
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 // A stream is a gRPC stream that carries one watch and nothing else, since
@@ -38,20 +39,20 @@ type stream struct {
 // revision if from is zero. ctx bounds the start only.
 func (w *watcher) connect(ctx context.Context, from store.Revision) (*stream, error) {
 	s := w.store
-	key, end := bounds(w.prefix)
+	key, end := rpc.Bounds(w.prefix)
 	create := &pb.WatchCreateRequest{Key: key, RangeEnd: end, StartRevision: int64(from), ProgressNotify: true}
-	return ask(ctx, s, request[*stream]{
-		hedge:   true,
-		discard: (*stream).close,
-		try: func(ctx context.Context, a *attempt) (*stream, error) {
+	return rpc.Call(ctx, s.Client, rpc.Request[*stream]{
+		Hedge:   true,
+		Discard: (*stream).close,
+		Try: func(ctx context.Context, a *rpc.Attempt) (*stream, error) {
 			st := &stream{}
 			// Without a leader, a member would go on reporting progress.
 			st.ctx, st.abort = context.WithCancelCause(clientv3.WithRequireLeader(w.ctx))
-			return st, outlast(ctx, st.close, func() (err error) {
-				if st.grpc, err = pb.NewWatchClient(s.client.ActiveConnection()).Watch(st.ctx, a.options()...); err != nil {
+			return st, rpc.WithinAttempt(ctx, st.close, func() (err error) {
+				if st.grpc, err = pb.NewWatchClient(s.Etcd.ActiveConnection()).Watch(st.ctx, a.Options()...); err != nil {
 					return err
 				}
-				st.addr = a.addr
+				st.addr = a.Addr
 				st.create(create)
 				resp, err := st.receive()
 				st.created = resp.GetHeader()

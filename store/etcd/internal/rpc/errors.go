@@ -1,4 +1,4 @@
-package etcd
+package rpc
 
 import (
 	"context"
@@ -14,8 +14,8 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
-// is reports whether err is one of etcd's errors, as gRPC or clientv3 gives it.
-func is(err error, targets ...error) bool {
+// Is reports whether err is one of etcd's errors, as gRPC or clientv3 gives it.
+func Is(err error, targets ...error) bool {
 	err = rpctypes.Error(err)
 	for _, target := range targets {
 		if errors.Is(err, target) {
@@ -32,30 +32,30 @@ func oversized(err error) bool {
 
 // tokenRefused reports whether the request lacked a valid auth token.
 func tokenRefused(err error) bool {
-	return is(err, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision, rpctypes.ErrUserEmpty)
+	return Is(err, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision, rpctypes.ErrUserEmpty)
 }
 
 // turnedAway reports whether a member declined to look at a request for now.
 func turnedAway(err error) bool {
-	return is(err, rpctypes.ErrNoLeader, rpctypes.ErrTooManyRequests, rpctypes.ErrNotCapable,
+	return Is(err, rpctypes.ErrNoLeader, rpctypes.ErrTooManyRequests, rpctypes.ErrNotCapable,
 		rpctypes.Error(rpctypes.ErrGRPCNotSupportedForLearner))
 }
 
-// definite reports whether err proves that a write was not applied. The list
+// Definite reports whether err proves that a write was not applied. The list
 // is closed: "database space exceeded", for one, can follow an applied write.
-func definite(err error) bool {
+func Definite(err error) bool {
 	return tokenRefused(err) || turnedAway(err) || oversized(err) ||
-		is(err, rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrDuplicateKey,
+		Is(err, rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrDuplicateKey,
 			rpctypes.ErrLeaseNotFound, rpctypes.ErrPermissionDenied)
 }
 
-// transient reports whether the same request may yet succeed.
-func (s *Store) transient(err error) bool {
+// Transient reports whether the same request may yet succeed.
+func (s *Client) Transient(err error) bool {
 	switch {
 	case errors.Is(err, io.EOF), turnedAway(err):
 		return true
 	case tokenRefused(err):
-		return s.client.Username != "" // the client logs in again
+		return s.Etcd.Username != "" // the client logs in again
 	}
 	var code codes.Code
 	if e, ok := errors.AsType[rpctypes.EtcdError](err); ok {
@@ -70,17 +70,17 @@ func (s *Store) transient(err error) bool {
 	return false
 }
 
-// refusal makes an answer from etcd match the contract's error for it.
-func refusal(err error) error {
+// Refusal makes an answer from etcd match the contract's error for it.
+func Refusal(err error) error {
 	var kind error
 	switch {
-	case is(err, rpctypes.ErrCompacted):
+	case Is(err, rpctypes.ErrCompacted):
 		kind = store.ErrCompacted
-	case is(err, rpctypes.ErrFutureRev):
+	case Is(err, rpctypes.ErrFutureRev):
 		kind = store.ErrFutureRevision
-	case is(err, rpctypes.ErrLeaseNotFound):
+	case Is(err, rpctypes.ErrLeaseNotFound):
 		kind = store.ErrLeaseNotFound
-	case is(err, rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrLeaseTTLTooLarge), oversized(err):
+	case Is(err, rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrLeaseTTLTooLarge), oversized(err):
 		kind = store.ErrTooLarge
 	default:
 		return rpctypes.Error(err)
@@ -88,18 +88,18 @@ func refusal(err error) error {
 	return fmt.Errorf("%w: %w", kind, rpctypes.Error(err))
 }
 
-// unanswered is the error of a call that gave up. cause is the last failure
+// Unanswered is the error of a call that gave up. cause is the last failure
 // seen, or nil.
-func (s *Store) unanswered(ctx context.Context, cause error) error {
+func (s *Client) Unanswered(ctx context.Context, cause error) error {
 	kind := ctx.Err()
 	switch {
 	case kind != nil:
-	case s.client.Ctx().Err() != nil:
+	case s.Etcd.Ctx().Err() != nil:
 		return fmt.Errorf("the client is %w", store.ErrClosed)
 	default:
 		kind = store.ErrUnavailable
 	}
-	endpoints := strings.Join(s.client.Endpoints(), ", ")
+	endpoints := strings.Join(s.Etcd.Endpoints(), ", ")
 	if cause == nil {
 		return fmt.Errorf("%w: no answer from %s", kind, endpoints)
 	}

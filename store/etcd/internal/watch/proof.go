@@ -1,4 +1,4 @@
-package etcd
+package watch
 
 import (
 	"cmp"
@@ -10,6 +10,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 // maxSorted is the most keys that etcd is asked to sort. It loads them all at
@@ -18,7 +19,7 @@ const maxSorted = 100_000
 
 // gather returns evidence about prefix, and the current revision, at which it
 // holds. Of a prefix too large to sort it takes only the count.
-func (s *Store) gather(ctx context.Context, prefix store.Range) (evidence, store.Revision, error) {
+func (s *Source) gather(ctx context.Context, prefix store.Range) (evidence, store.Revision, error) {
 	count, rev, err := s.count(ctx, prefix, 0)
 	e := evidence{count: count}
 	if err != nil || count == 0 || count > maxSorted {
@@ -50,7 +51,7 @@ func (s *Store) gather(ctx context.Context, prefix store.Range) (evidence, store
 // the recorded changes at their own revisions, with the same values.
 //
 // Every read is linearizable, so a member that lags cannot raise a false alarm.
-func (s *Store) prove(ctx context.Context, prefix store.Range, rev store.Revision, e *evidence) error {
+func (s *Source) prove(ctx context.Context, prefix store.Range, rev store.Revision, e *evidence) error {
 	difference, err := s.compare(ctx, prefix, rev, e)
 	switch {
 	case errors.Is(err, store.ErrFutureRevision):
@@ -61,7 +62,7 @@ func (s *Store) prove(ctx context.Context, prefix store.Range, rev store.Revisio
 	return err
 }
 
-func (s *Store) compare(ctx context.Context, prefix store.Range, rev store.Revision, e *evidence) (difference string, err error) {
+func (s *Source) compare(ctx context.Context, prefix store.Range, rev store.Revision, e *evidence) (difference string, err error) {
 	count, _, err := s.count(ctx, prefix, rev)
 	switch {
 	case err != nil:
@@ -92,7 +93,7 @@ func (s *Store) compare(ctx context.Context, prefix store.Range, rev store.Revis
 }
 
 // recheck looks for a key that is not, at rev, as it is known to have been.
-func (s *Store) recheck(ctx context.Context, rev store.Revision, present []witness, absent []string) (difference string, err error) {
+func (s *Source) recheck(ctx context.Context, rev store.Revision, present []witness, absent []string) (difference string, err error) {
 	keys := slices.Clone(absent)
 	for _, w := range present {
 		keys = append(keys, w.key)
@@ -110,12 +111,12 @@ func (s *Store) recheck(ctx context.Context, rev store.Revision, present []witne
 }
 
 // witnesses reads those of keys that exist at rev.
-func (s *Store) witnesses(ctx context.Context, keys []string, rev store.Revision) (found []witness, err error) {
+func (s *Source) witnesses(ctx context.Context, keys []string, rev store.Revision) (found []witness, err error) {
 	req := store.ReadRequest{Revision: rev}
 	for _, key := range keys {
 		req.Ranges = append(req.Ranges, store.Range{Key: key})
 	}
-	err = s.read(ctx, req, func(p store.Page) bool {
+	err = s.Read(ctx, req, func(p store.Page) bool {
 		for _, kv := range p.KVs {
 			found = append(found, witnessOf(kv))
 		}
@@ -125,28 +126,28 @@ func (s *Store) witnesses(ctx context.Context, keys []string, rev store.Revision
 }
 
 // count returns the number of keys in prefix at rev, and the current revision.
-func (s *Store) count(ctx context.Context, prefix store.Range, rev store.Revision) (int64, store.Revision, error) {
-	key, end := bounds(prefix)
-	resp, err := s.get(ctx, &pb.RangeRequest{Key: key, RangeEnd: end, Revision: int64(rev), CountOnly: true})
-	return resp.GetCount(), revision(resp.GetHeader()), err
+func (s *Source) count(ctx context.Context, prefix store.Range, rev store.Revision) (int64, store.Revision, error) {
+	key, end := rpc.Bounds(prefix)
+	resp, err := s.Get(ctx, &pb.RangeRequest{Key: key, RangeEnd: end, Revision: int64(rev), CountOnly: true})
+	return resp.GetCount(), rpc.Revision(resp.GetHeader()), err
 }
 
 // newestFirst returns, without values, the last keys written in prefix at rev.
-func (s *Store) newestFirst(ctx context.Context, prefix store.Range, rev store.Revision, limit int64) ([]store.KeyValue, error) {
-	key, end := bounds(prefix)
-	resp, err := s.get(ctx, &pb.RangeRequest{
+func (s *Source) newestFirst(ctx context.Context, prefix store.Range, rev store.Revision, limit int64) ([]store.KeyValue, error) {
+	key, end := rpc.Bounds(prefix)
+	resp, err := s.Get(ctx, &pb.RangeRequest{
 		Key: key, RangeEnd: end, Revision: int64(rev), KeysOnly: true,
 		SortTarget: pb.RangeRequest_MOD, SortOrder: pb.RangeRequest_DESCEND, Limit: limit,
 	})
 	var kvs []store.KeyValue
 	for _, kv := range resp.GetKvs() {
-		kvs = append(kvs, keyValue(kv))
+		kvs = append(kvs, rpc.KeyValue(kv))
 	}
 	return kvs, err
 }
 
 // newestKey returns the last written of the count keys in prefix at rev.
-func (s *Store) newestKey(ctx context.Context, prefix store.Range, rev store.Revision, count int64) (newest store.KeyValue, err error) {
+func (s *Source) newestKey(ctx context.Context, prefix store.Range, rev store.Revision, count int64) (newest store.KeyValue, err error) {
 	consider := func(p store.Page) bool {
 		for _, kv := range p.KVs {
 			if kv.Modified > newest.Modified {
@@ -156,7 +157,7 @@ func (s *Store) newestKey(ctx context.Context, prefix store.Range, rev store.Rev
 		return true
 	}
 	if count > maxSorted {
-		err = s.read(ctx, store.ReadRequest{Ranges: []store.Range{prefix}, Revision: rev, KeysOnly: true}, consider)
+		err = s.Read(ctx, store.ReadRequest{Ranges: []store.Range{prefix}, Revision: rev, KeysOnly: true}, consider)
 		return newest, err
 	}
 	kvs, err := s.newestFirst(ctx, prefix, rev, 1)

@@ -1,4 +1,4 @@
-package etcd
+package watch
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 const (
@@ -84,29 +85,29 @@ func (w *watcher) check(st *stream) {
 	if want == 0 || since == nil || time.Since(*since) < stallAfter<<doubling {
 		return
 	}
-	key, _ := bounds(w.prefix)
+	key, _ := rpc.Bounds(w.prefix)
 	stalled := func() bool { return w.waiting.Load() == since }
 
-	now, err := s.ping(st.ctx, key, "")
+	now, err := s.Ping(st.ctx, key, "")
 	switch {
 	case err != nil:
 		return
-	case now.rev < reached:
+	case now.Revision < reached:
 		w.abandon(st, "is ahead of the store")
 		return
-	case now.rev < want:
+	case now.Revision < want:
 		st.overdue = time.Time{}
 		return
 	}
 	if st.overdue.Before(*since) {
 		st.overdue = time.Now()
 	}
-	if now.addr != st.addr && stalled() {
-		if now, err = s.ping(st.ctx, key, st.addr); err != nil {
+	if now.Addr != st.addr && stalled() {
+		if now, err = s.Ping(st.ctx, key, st.addr); err != nil {
 			return
 		}
 	}
-	if stalled() && (now.addr != st.addr || time.Since(st.overdue)>>doubling > s.timeout) {
+	if stalled() && (now.Addr != st.addr || time.Since(st.overdue)>>doubling > s.Timeout) {
 		w.moves.Add(1)
 		w.abandon(st, fmt.Sprintf("has not reached revision %d, though the store has", want))
 	}
@@ -114,6 +115,6 @@ func (w *watcher) check(st *stream) {
 
 // abandon breaks st, and steers the next stream to another member.
 func (w *watcher) abandon(st *stream, why string) {
-	w.store.suspect(st.addr)
+	w.store.Suspect(st.addr)
 	st.abort(fmt.Errorf("%w: the stream from %s %s", store.ErrUnavailable, st.addr, why))
 }

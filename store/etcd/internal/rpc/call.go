@@ -1,4 +1,4 @@
-package etcd
+package rpc
 
 import (
 	"context"
@@ -14,30 +14,30 @@ import (
 // maxExtension bounds, in timeouts, how long a probe can keep a call waiting.
 const maxExtension = 24
 
-// A request is something to ask of the cluster.
-type request[T any] struct {
-	// try makes one attempt, and is called again after a transient error.
-	try func(context.Context, *attempt) (T, error)
-	// hedge lets attempts on different members overlap. The first answer wins.
-	hedge bool
-	// discard, if set, releases an answer that came second.
-	discard func(T)
-	// probe, if set, is a key that the caller may read. While a read of it
+// A Request is something to ask of the cluster.
+type Request[T any] struct {
+	// Try makes one attempt, and is called again after a transient error.
+	Try func(context.Context, *Attempt) (T, error)
+	// Hedge lets attempts on different members overlap. The first answer wins.
+	Hedge bool
+	// Discard, if set, releases an answer that came second.
+	Discard func(T)
+	// Probe, if set, is a key that the caller may read. While a read of it
 	// succeeds, the request is slow rather than lost, and does not time out.
-	probe []byte
-	// hearOut lets an attempt that is under way at the timeout have a timeout of
+	Probe []byte
+	// HearOut lets an attempt that is under way at the timeout have a timeout of
 	// its own. To abandon a write's retry would leave in doubt a write that the
 	// cluster was plainly refusing.
-	hearOut bool
-	// prefer, if set, is the address of the member to try first.
-	prefer string
+	HearOut bool
+	// Prefer, if set, is the address of the member to try first.
+	Prefer string
 }
 
 // A call is a request under way. Its first attempt runs on the caller's
 // goroutine, and it starts no other unless that is slow.
 type call[T any] struct {
-	request[T]
-	store   *Store
+	Request[T]
+	store   *Client
 	route   route
 	ctx     context.Context // ends with the call
 	end     context.CancelFunc
@@ -51,20 +51,20 @@ type call[T any] struct {
 	overdue  bool      // the timeout has passed, so no attempt may begin
 }
 
-// ask makes attempts at req until one is answered, ctx ends, or the store's
+// Call makes attempts at req until one is answered, ctx ends, or the store's
 // timeout passes. Its errors are those of the contract.
-func ask[T any](ctx context.Context, s *Store, req request[T]) (T, error) {
-	c := &call[T]{request: req, store: s, route: route{health: &s.health}}
+func Call[T any](ctx context.Context, s *Client, req Request[T]) (T, error) {
+	c := &call[T]{Request: req, store: s, route: route{health: &s.health}}
 	// A member with no leader then refuses at once, and does not hold the request.
 	c.ctx, c.end = context.WithCancel(clientv3.WithRequireLeader(ctx))
 	start := time.Now()
 
 	c.helpers.Add(1)
-	slow := time.AfterFunc(min(s.health.patience(), s.timeout/2), func() {
+	slow := time.AfterFunc(min(s.health.patience(), s.Timeout/2), func() {
 		defer c.helpers.Done()
 		c.supervise(start)
 	})
-	c.persist(req.prefer)
+	c.persist(req.Prefer)
 	c.end()
 	if !slow.Stop() {
 		c.helpers.Wait()
@@ -72,9 +72,9 @@ func ask[T any](ctx context.Context, s *Store, req request[T]) (T, error) {
 
 	switch {
 	case !c.answered:
-		return c.value, s.unanswered(ctx, c.err)
+		return c.value, s.Unanswered(ctx, c.err)
 	case c.err != nil:
-		return c.value, refusal(c.err)
+		return c.value, Refusal(c.err)
 	}
 	return c.value, nil
 }
@@ -83,25 +83,25 @@ func ask[T any](ctx context.Context, s *Store, req request[T]) (T, error) {
 func (c *call[T]) persist(prefer string) {
 	s := c.store
 	pause := backoff.Backoff{Min: 5 * time.Millisecond, Max: 250 * time.Millisecond}
-	for detours := 0; c.ctx.Err() == nil && s.client.Ctx().Err() == nil; {
-		a := &attempt{route: &c.route, choosy: detours < maxDetours, prefer: prefer}
+	for detours := 0; c.ctx.Err() == nil && s.Etcd.Ctx().Err() == nil; {
+		a := &Attempt{route: &c.route, choosy: detours < maxDetours, prefer: prefer}
 		start := time.Now()
 		if !c.setTrying(start) {
 			return
 		}
-		value, err := c.try(c.ctx, a)
+		value, err := c.Try(c.ctx, a)
 		more := c.setTrying(time.Time{})
 		overtaken := a.leave()
 		switch {
 		case err == nil:
 			s.health.observe(time.Since(start))
-			s.health.suspects.Delete(a.addr)
+			s.health.suspects.Delete(a.Addr)
 			for _, addr := range overtaken {
-				s.suspect(addr)
+				s.Suspect(addr)
 			}
 			c.answer(value, nil)
 			return
-		case s.client.Ctx().Err() != nil:
+		case s.Etcd.Ctx().Err() != nil:
 			c.end()
 			return
 		case c.ctx.Err() != nil:
@@ -109,16 +109,16 @@ func (c *call[T]) persist(prefer string) {
 				c.note(err)
 			}
 			return
-		case a.declined:
+		case a.Declined:
 			if detours++; detours <= maxDetours {
 				continue
 			}
-		case !s.transient(err):
+		case !s.Transient(err):
 			c.answer(value, err)
 			return
 		default:
 			c.note(err)
-			s.suspect(a.addr)
+			s.Suspect(a.Addr)
 			detours, prefer = 0, ""
 		}
 		if more {
@@ -139,10 +139,10 @@ func (c *call[T]) setTrying(since time.Time) bool {
 func (c *call[T]) expire() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.overdue = true; !c.hearOut || c.trying.IsZero() {
+	if c.overdue = true; !c.HearOut || c.trying.IsZero() {
 		return 0
 	}
-	return c.store.timeout - time.Since(c.trying)
+	return c.store.Timeout - time.Since(c.trying)
 }
 
 func (c *call[T]) answer(value T, err error) {
@@ -153,8 +153,8 @@ func (c *call[T]) answer(value T, err error) {
 	}
 	c.mu.Unlock()
 	c.end()
-	if !first && err == nil && c.discard != nil {
-		c.discard(value)
+	if !first && err == nil && c.Discard != nil {
+		c.Discard(value)
 	}
 }
 
@@ -169,15 +169,15 @@ func (c *call[T]) note(failure error) {
 // supervise helps a slow call along, and ends it when its time is up.
 func (c *call[T]) supervise(start time.Time) {
 	s := c.store
-	deadline := time.NewTimer(s.timeout - time.Since(start))
+	deadline := time.NewTimer(s.Timeout - time.Since(start))
 	redial := time.NewTicker(redialEvery / 2)
 	defer redial.Stop()
 	var hedge <-chan time.Time
-	if c.hedge {
+	if c.Hedge {
 		hedge = time.After(0)
 	}
 	alive := make(chan struct{})
-	if c.probe != nil {
+	if c.Probe != nil {
 		c.helpers.Go(func() { c.keepAlive(start, alive) })
 	}
 	for gap := s.health.patience(); ; {
@@ -185,14 +185,14 @@ func (c *call[T]) supervise(start time.Time) {
 		select {
 		case <-c.ctx.Done():
 			return
-		case <-s.client.Ctx().Done(): // clientv3 would go on retrying for seconds
+		case <-s.Etcd.Ctx().Done(): // clientv3 would go on retrying for seconds
 			c.end()
 			return
 		case <-redial.C:
 		case <-alive:
-			deadline.Reset(s.timeout)
+			deadline.Reset(s.Timeout)
 		case <-hedge:
-			if n := len(s.client.Endpoints()); n > 1 && len(c.route.members()) < n {
+			if n := len(s.Etcd.Endpoints()); n > 1 && len(c.route.members()) < n {
 				c.helpers.Go(func() { c.persist("") })
 			}
 			hedge = time.After(gap)
@@ -203,7 +203,7 @@ func (c *call[T]) supervise(start time.Time) {
 				continue
 			}
 			for _, addr := range c.route.members() {
-				s.suspect(addr)
+				s.Suspect(addr)
 			}
 			c.end()
 			return
@@ -215,16 +215,16 @@ func (c *call[T]) supervise(start time.Time) {
 // member is working on the call.
 func (c *call[T]) keepAlive(start time.Time, alive chan<- struct{}) {
 	s := c.store
-	for time.Since(start)/maxExtension < s.timeout {
+	for time.Since(start)/maxExtension < s.Timeout {
 		select {
-		case <-time.After(s.timeout / 4):
+		case <-time.After(s.Timeout / 4):
 		case <-c.ctx.Done():
 			return
 		}
 		if len(c.route.members()) == 0 {
 			continue
 		}
-		if _, err := s.ping(c.ctx, c.probe, ""); err != nil {
+		if _, err := s.Ping(c.ctx, c.Probe, ""); err != nil {
 			continue
 		}
 		select {
@@ -234,9 +234,9 @@ func (c *call[T]) keepAlive(start time.Time, alive chan<- struct{}) {
 	}
 }
 
-// outlast runs step, which starts or reads a stream that outlives the attempt
+// WithinAttempt runs step, which starts or reads a stream that outlives the attempt
 // whose context is ctx. If ctx ends first or step fails, it ends the stream.
-func outlast(ctx context.Context, endStream context.CancelFunc, step func() error) error {
+func WithinAttempt(ctx context.Context, endStream context.CancelFunc, step func() error) error {
 	stop := context.AfterFunc(ctx, endStream)
 	err := step()
 	if !stop() && err == nil {

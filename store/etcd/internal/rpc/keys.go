@@ -1,4 +1,4 @@
-package etcd
+package rpc
 
 import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -8,9 +8,9 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
-// bounds returns r as etcd writes a range. Its first key is inside r, so a role
+// Bounds returns r as etcd writes a range. Its first key is inside r, so a role
 // that may read r may read that key.
-func bounds(r store.Range) (key, end []byte) {
+func Bounds(r store.Range) (key, end []byte) {
 	switch {
 	case !r.Prefix:
 		return []byte(r.Key), nil
@@ -20,7 +20,7 @@ func bounds(r store.Range) (key, end []byte) {
 	return []byte(r.Key), []byte(clientv3.GetPrefixRangeEnd(r.Key))
 }
 
-func keyValue(kv *mvccpb.KeyValue) store.KeyValue {
+func KeyValue(kv *mvccpb.KeyValue) store.KeyValue {
 	return store.KeyValue{
 		Key:      string(kv.Key),
 		Value:    kv.Value,
@@ -30,8 +30,8 @@ func keyValue(kv *mvccpb.KeyValue) store.KeyValue {
 	}
 }
 
-func revision(h *pb.ResponseHeader) store.Revision { return store.Revision(h.GetRevision()) }
+func Revision(h *pb.ResponseHeader) store.Revision { return store.Revision(h.GetRevision()) }
 
-func getOp(get *pb.RangeRequest) *pb.RequestOp {
+func GetOp(get *pb.RangeRequest) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: get}}
 }

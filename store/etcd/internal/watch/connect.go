@@ -1,4 +1,4 @@
-package etcd
+package watch
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 var errNoProgress = errors.New("the server does not answer progress requests, which etcd's gRPC proxy does not forward: " +
@@ -32,19 +33,19 @@ func (w *watcher) open(ctx context.Context) error {
 		}
 		w.disconnect()
 		// A new watch needs no history, so these mean only that it was unlucky.
-		unlucky := errors.Is(refusal(err), store.ErrCompacted) || errors.Is(err, store.ErrFutureRevision)
+		unlucky := errors.Is(rpc.Refusal(err), store.ErrCompacted) || errors.Is(err, store.ErrFutureRevision)
 		switch {
 		case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 			return err
-		case ctx.Err() != nil, s.client.Ctx().Err() != nil:
-			return s.unanswered(ctx, nil)
+		case ctx.Err() != nil, s.Etcd.Ctx().Err() != nil:
+			return s.Unanswered(ctx, nil)
 		case !unlucky && !w.recoverable(err):
 			return err
-		case time.Since(start) < s.timeout && pause.Wait(ctx) == nil:
+		case time.Since(start) < s.Timeout && pause.Wait(ctx) == nil:
 		case errors.Is(err, store.ErrUnavailable) && ctx.Err() == nil:
 			return err
 		default:
-			return s.unanswered(ctx, err)
+			return s.Unanswered(ctx, err)
 		}
 	}
 }
@@ -58,13 +59,13 @@ func (w *watcher) begin(ctx context.Context) (err error) {
 	if w.stream, err = w.connect(ctx, 0); err != nil {
 		return err
 	}
-	if err := w.store.checkVersion(ctx, w.stream.created.GetMemberId()); err != nil {
+	if err := w.store.CheckVersion(ctx, w.stream.created.GetMemberId()); err != nil {
 		return err
 	}
 	if w.evidence, w.rev, err = w.store.gather(ctx, w.prefix); err != nil {
 		return err
 	}
-	if w.rev < revision(w.stream.created) {
+	if w.rev < rpc.Revision(w.stream.created) {
 		return fmt.Errorf("%w: its revision went back", store.ErrUnavailable)
 	}
 	return w.awaitProgress(ctx)
@@ -79,7 +80,7 @@ func (w *watcher) begin(ctx context.Context) (err error) {
 func (w *watcher) awaitProgress(ctx context.Context) error {
 	const rounds = 8 // about a second
 	st := w.stream
-	timeout := time.AfterFunc(w.store.timeout, func() { w.abandon(st, "does not answer") })
+	timeout := time.AfterFunc(w.store.Timeout, func() { w.abandon(st, "does not answer") })
 	defer timeout.Stop()
 	defer context.AfterFunc(ctx, func() { st.abort(nil) })()
 
@@ -96,7 +97,7 @@ func (w *watcher) awaitProgress(ctx context.Context) error {
 		if progress || err != nil {
 			return err
 		}
-		timeout.Reset(w.store.timeout)
+		timeout.Reset(w.store.Timeout)
 	}
 	return errNoProgress
 }
@@ -125,20 +126,20 @@ func (w *watcher) resume(cause error) error {
 	w.disconnect()
 	for tries := 0; ; tries++ {
 		switch {
-		case w.ctx.Err() != nil, s.client.Ctx().Err() != nil:
-			return s.unanswered(w.ctx, nil)
+		case w.ctx.Err() != nil, s.Etcd.Ctx().Err() != nil:
+			return s.Unanswered(w.ctx, nil)
 		case !w.recoverable(cause) && tries == 0:
-			return refusal(cause)
+			return rpc.Refusal(cause)
 		case !w.recoverable(cause):
 			return cause
 		case tries == 0:
-			s.log.Warn("etcd watch is interrupted", "prefix", w.prefix.Key, "revision", w.rev, "cause", cause)
+			s.Log.Warn("etcd watch is interrupted", "prefix", w.prefix.Key, "revision", w.rev, "cause", cause)
 		}
 		if w.pause.Wait(w.ctx) != nil {
 			continue
 		}
 		if cause = w.reconnect(); cause == nil {
-			s.log.Info("etcd watch has resumed", "prefix", w.prefix.Key, "revision", w.rev)
+			s.Log.Info("etcd watch has resumed", "prefix", w.prefix.Key, "revision", w.rev)
 			w.attend()
 			return nil
 		}
@@ -157,7 +158,7 @@ func (w *watcher) reconnect() (err error) {
 	if w.stream, err = w.connect(w.ctx, w.rev); err != nil {
 		return err
 	}
-	if err := w.store.checkVersion(w.ctx, w.stream.created.GetMemberId()); err != nil {
+	if err := w.store.CheckVersion(w.ctx, w.stream.created.GetMemberId()); err != nil {
 		return err
 	}
 	return w.store.prove(w.ctx, w.prefix, w.rev, &w.evidence)
