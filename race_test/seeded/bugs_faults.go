@@ -5,7 +5,7 @@ const faults = "./race_test/faults"
 // faultBugs show only on a real etcd.
 var faultBugs = []bug{
 	{"fault: a stream on a frozen member is kept", "store/etcd/internal/watch/connect.go",
-		"st.helpers.Go(func() { w.guard(st) })", "", faults, "TestW3_.*Freezes"},
+		"st.helpers.Go(func() { w.detectStall(st) })", "", faults, "TestW3_.*Freezes"},
 	{"fault: an unconfirmed cache stays fresh", "cache/confirm.go",
 		"c.state.SetStale(stale)", "c.state.SetStale(false)", faults, "TestW3_.*Cut"},
 	{"fault: a lagging member is asked for proof", "store/etcd/internal/watch/proof.go",
@@ -17,7 +17,7 @@ var faultBugs = []bug{
 	{"fault: a bumped restore leaves a map's entries", "internal/core/apply.go",
 		"c.resetLocked()", "_ = c", faults, "TestW5_/bump=1"},
 	{"fault: a write gives up on an expired token", "store/etcd/internal/rpc/errors.go",
-		"return tokenRefused(err) || turnedAway(err)", "return turnedAway(err)", faults, "TestW6_"},
+		"return tokenRefused(err) || refusedForNow(err)", "return refusedForNow(err)", faults, "TestW6_"},
 	{"fault: a stale cache hides a revoked role", "cache/confirm.go",
 		"if f.cause == nil {", "if true {", faults, "TestW6_"},
 	{"fault: a full quota counts as not written", "store/etcd/internal/rpc/errors.go",
@@ -25,5 +25,5 @@ var faultBugs = []bug{
 	{"fault: a failed handshake is not reported", "store/etcd/internal/rpc/call.go",
 		`strings.Contains(err.Error(), "balancer error")`, `strings.Contains("", "balancer error")`, faults, "TestTLS_AnUntrusted"},
 	{"fault: a refused write's last try is abandoned", "store/etcd/internal/rpc/write.go",
-		"HearOut: true, ", "", "./store/etcd", "TestARetryIsHeardOut"},
+		"FinishAttempt: true, ", "", "./store/etcd", "TestTheLastAttemptMayFinish"},
 }

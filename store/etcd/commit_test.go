@@ -175,7 +175,7 @@ func TestLonePutDescribesItsKey(t *testing.T) {
 }
 
 // Each refusal takes three fifths of the timeout, so the second comes after it.
-func TestARetryIsHeardOutSoThatARefusedWriteIsNotInDoubt(t *testing.T) {
+func TestTheLastAttemptMayFinishSoThatARefusedWriteIsNotInDoubt(t *testing.T) {
 	t.Parallel()
 	const timeout = 5 * time.Second
 	refuse := func(context.Context, any, grpc.UnaryHandler) (any, error) {

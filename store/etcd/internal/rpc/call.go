@@ -25,10 +25,10 @@ type Request[T any] struct {
 	// Probe, if set, is a key that the caller may read. While a read of it
 	// succeeds, the request is slow rather than lost, and does not time out.
 	Probe []byte
-	// HearOut lets an attempt that is under way at the timeout have a timeout of
-	// its own. To abandon a write's retry would leave in doubt a write that the
-	// cluster was plainly refusing.
-	HearOut bool
+	// FinishAttempt gives an attempt that is in flight when the call times out a
+	// full timeout of its own. Writes need it: cancelling a retry would make the
+	// outcome unknown, though the cluster may only have been refusing the write.
+	FinishAttempt bool
 	// Prefer, if set, is the address of the member to try first.
 	Prefer string
 }
@@ -60,11 +60,11 @@ func Call[T any](ctx context.Context, s *Client, req Request[T]) (T, error) {
 	start := time.Now()
 
 	c.helpers.Add(1)
-	slow := time.AfterFunc(min(s.health.patience(), s.Timeout/2), func() {
+	slow := time.AfterFunc(min(s.health.hedgeDelay(), s.Timeout/2), func() {
 		defer c.helpers.Done()
 		c.supervise(start)
 	})
-	c.persist(req.Prefer)
+	c.retry(req.Prefer)
 	c.end()
 	if !slow.Stop() {
 		c.helpers.Wait()
@@ -79,12 +79,12 @@ func Call[T any](ctx context.Context, s *Client, req Request[T]) (T, error) {
 	return c.value, nil
 }
 
-// persist makes one attempt after another, until the call ends.
-func (c *call[T]) persist(prefer string) {
+// retry makes one attempt after another, until the call ends.
+func (c *call[T]) retry(prefer string) {
 	s := c.store
 	pause := backoff.Backoff{Min: 5 * time.Millisecond, Max: 250 * time.Millisecond}
-	for detours := 0; c.ctx.Err() == nil && s.Etcd.Ctx().Err() == nil; {
-		a := &Attempt{route: &c.route, choosy: detours < maxDetours, prefer: prefer}
+	for declines := 0; c.ctx.Err() == nil && s.Etcd.Ctx().Err() == nil; {
+		a := &Attempt{route: &c.route, selective: declines < maxDeclines, prefer: prefer}
 		start := time.Now()
 		if !c.setTrying(start) {
 			return
@@ -95,9 +95,9 @@ func (c *call[T]) persist(prefer string) {
 		switch {
 		case err == nil:
 			s.health.observe(time.Since(start))
-			s.health.suspects.Delete(a.Addr)
+			s.health.avoided.Delete(a.Addr)
 			for _, addr := range overtaken {
-				s.Suspect(addr)
+				s.Avoid(addr)
 			}
 			c.answer(value, nil)
 			return
@@ -110,7 +110,7 @@ func (c *call[T]) persist(prefer string) {
 			}
 			return
 		case a.Declined:
-			if detours++; detours <= maxDetours {
+			if declines++; declines <= maxDeclines {
 				continue
 			}
 		case !s.Transient(err):
@@ -118,8 +118,8 @@ func (c *call[T]) persist(prefer string) {
 			return
 		default:
 			c.note(err)
-			s.Suspect(a.Addr)
-			detours, prefer = 0, ""
+			s.Avoid(a.Addr)
+			declines, prefer = 0, ""
 		}
 		if more {
 			_ = pause.Wait(c.ctx) // the loop's condition sees the error
@@ -139,7 +139,7 @@ func (c *call[T]) setTrying(since time.Time) bool {
 func (c *call[T]) expire() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.overdue = true; !c.HearOut || c.trying.IsZero() {
+	if c.overdue = true; !c.FinishAttempt || c.trying.IsZero() {
 		return 0
 	}
 	return c.store.Timeout - time.Since(c.trying)
@@ -166,7 +166,7 @@ func (c *call[T]) note(failure error) {
 	}
 }
 
-// supervise helps a slow call along, and ends it when its time is up.
+// supervise runs beside a slow call. It redials, hedges, and enforces the timeout.
 func (c *call[T]) supervise(start time.Time) {
 	s := c.store
 	deadline := time.NewTimer(s.Timeout - time.Since(start))
@@ -178,9 +178,9 @@ func (c *call[T]) supervise(start time.Time) {
 	}
 	alive := make(chan struct{})
 	if c.Probe != nil {
-		c.helpers.Go(func() { c.keepAlive(start, alive) })
+		c.helpers.Go(func() { c.probeWhileSlow(start, alive) })
 	}
-	for gap := s.health.patience(); ; {
+	for gap := s.health.hedgeDelay(); ; {
 		s.redial()
 		select {
 		case <-c.ctx.Done():
@@ -193,7 +193,7 @@ func (c *call[T]) supervise(start time.Time) {
 			deadline.Reset(s.Timeout)
 		case <-hedge:
 			if n := len(s.Etcd.Endpoints()); n > 1 && len(c.route.members()) < n {
-				c.helpers.Go(func() { c.persist("") })
+				c.helpers.Go(func() { c.retry("") })
 			}
 			hedge = time.After(gap)
 			gap *= 2
@@ -203,7 +203,7 @@ func (c *call[T]) supervise(start time.Time) {
 				continue
 			}
 			for _, addr := range c.route.members() {
-				s.Suspect(addr)
+				s.Avoid(addr)
 			}
 			c.end()
 			return
@@ -211,9 +211,9 @@ func (c *call[T]) supervise(start time.Time) {
 	}
 }
 
-// keepAlive signals alive each time that the cluster answers a probe while a
+// probeWhileSlow signals alive each time that the cluster answers a probe while a
 // member is working on the call.
-func (c *call[T]) keepAlive(start time.Time, alive chan<- struct{}) {
+func (c *call[T]) probeWhileSlow(start time.Time, alive chan<- struct{}) {
 	s := c.store
 	for time.Since(start)/maxExtension < s.Timeout {
 		select {

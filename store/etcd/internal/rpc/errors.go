@@ -35,8 +35,8 @@ func tokenRefused(err error) bool {
 	return Is(err, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision, rpctypes.ErrUserEmpty)
 }
 
-// turnedAway reports whether a member declined to look at a request for now.
-func turnedAway(err error) bool {
+// refusedForNow reports whether a member declined to look at a request for now.
+func refusedForNow(err error) bool {
 	return Is(err, rpctypes.ErrNoLeader, rpctypes.ErrTooManyRequests, rpctypes.ErrNotCapable,
 		rpctypes.Error(rpctypes.ErrGRPCNotSupportedForLearner))
 }
@@ -44,7 +44,7 @@ func turnedAway(err error) bool {
 // Definite reports whether err proves that a write was not applied. The list
 // is closed: "database space exceeded", for one, can follow an applied write.
 func Definite(err error) bool {
-	return tokenRefused(err) || turnedAway(err) || oversized(err) ||
+	return tokenRefused(err) || refusedForNow(err) || oversized(err) ||
 		Is(err, rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrDuplicateKey,
 			rpctypes.ErrLeaseNotFound, rpctypes.ErrPermissionDenied)
 }
@@ -52,7 +52,7 @@ func Definite(err error) bool {
 // Transient reports whether the same request may yet succeed.
 func (s *Client) Transient(err error) bool {
 	switch {
-	case errors.Is(err, io.EOF), turnedAway(err):
+	case errors.Is(err, io.EOF), refusedForNow(err):
 		return true
 	case tokenRefused(err):
 		return s.Etcd.Username != "" // the client logs in again

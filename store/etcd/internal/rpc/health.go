@@ -10,10 +10,10 @@ import (
 
 const (
 	// A call gets help after a few times the usual latency, within these bounds.
-	minPatience = 100 * time.Millisecond
-	maxPatience = 500 * time.Millisecond
-	// suspectFor is how long calls avoid a member that failed one.
-	suspectFor = 5 * time.Second
+	minHedgeDelay = 100 * time.Millisecond
+	maxHedgeDelay = 500 * time.Millisecond
+	// avoidFor is how long calls avoid a member that failed one.
+	avoidFor = 5 * time.Second
 	// redialEvery is how often waiting calls make gRPC try to connect.
 	redialEvery = 200 * time.Millisecond
 )
@@ -21,8 +21,8 @@ const (
 // health is what a store's calls have learned about the cluster. It affects
 // only where and when requests are sent, never what they return.
 type health struct {
-	latency  atomic.Int64 // a moving average, in nanoseconds
-	suspects sync.Map     // a member's address → the time.Time until which to avoid it
+	latency atomic.Int64 // a moving average, in nanoseconds
+	avoided sync.Map     // a member's address → the time.Time until which to avoid it
 
 	mu         sync.Mutex
 	lastRedial time.Time
@@ -33,24 +33,24 @@ func (h *health) observe(latency time.Duration) {
 	h.latency.Store(old + (int64(latency)-old)/8) // a lost update is harmless
 }
 
-// patience is how long a call waits before it tries another member too.
-func (h *health) patience() time.Duration {
-	return min(max(4*time.Duration(h.latency.Load()), minPatience), maxPatience)
+// hedgeDelay is how long a call waits before it tries another member too.
+func (h *health) hedgeDelay() time.Duration {
+	return min(max(4*time.Duration(h.latency.Load()), minHedgeDelay), maxHedgeDelay)
 }
 
-func (h *health) suspected(addr string) bool {
-	until, ok := h.suspects.Load(addr)
+func (h *health) avoids(addr string) bool {
+	until, ok := h.avoided.Load(addr)
 	if ok && time.Now().After(until.(time.Time)) {
-		h.suspects.CompareAndDelete(addr, until)
+		h.avoided.CompareAndDelete(addr, until)
 		return false
 	}
 	return ok
 }
 
-// Suspect makes calls prefer other members to the one at addr, for a while.
-func (s *Client) Suspect(addr string) {
+// Avoid makes calls prefer other members to the one at addr, for a while.
+func (s *Client) Avoid(addr string) {
 	if addr != "" && len(s.Etcd.Endpoints()) > 1 {
-		s.health.suspects.Store(addr, time.Now().Add(suspectFor))
+		s.health.avoided.Store(addr, time.Now().Add(avoidFor))
 	}
 }
 

@@ -12,12 +12,12 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// maxDetours is how many members in a row an attempt may decline before it
+// maxDeclines is how many members in a row an attempt may decline before it
 // settles for one that it would rather avoid.
-const maxDetours = 12
+const maxDeclines = 12
 
 var (
-	errDetour = status.Error(codes.Unavailable, "metacache: passing over this member")
+	errDeclined = status.Error(codes.Unavailable, "metacache: passing over this member")
 
 	waitForReady = grpc.WaitForReady(true)
 	anySend      = grpc.MaxCallSendMsgSize(math.MaxInt32)
@@ -39,9 +39,9 @@ type route struct {
 // connection and before it sends anything. An attempt poses as credentials to
 // learn which member was picked, and to decline it at no cost.
 type Attempt struct {
-	route  *route
-	choosy bool   // decline suspects, or all but prefer if that is set
-	prefer string // a member's address
+	route     *route
+	selective bool   // decline avoided members, or all but prefer if that is set
+	prefer    string // a member's address
 
 	Addr     string // the member that took the attempt, if any did
 	Declined bool
@@ -60,9 +60,9 @@ func (a *Attempt) GetRequestMetadata(ctx context.Context, _ ...string) (map[stri
 		return nil, nil
 	}
 	addr := p.Addr.String()
-	unwanted := addr != a.prefer && (a.prefer != "" || a.route.health.suspected(addr))
-	if a.Declined = a.choosy && unwanted || !a.Take(addr); a.Declined {
-		return nil, errDetour
+	unwanted := addr != a.prefer && (a.prefer != "" || a.route.health.avoids(addr))
+	if a.Declined = a.selective && unwanted || !a.Take(addr); a.Declined {
+		return nil, errDeclined
 	}
 	return nil, nil
 }

@@ -22,7 +22,7 @@ type unary[Req, Resp any] func(context.Context, *Req, ...grpc.CallOption) (*Resp
 // Write sends req until etcd may have applied it, and then never again.
 func Write[Req, Resp any](ctx context.Context, s *Client, send unary[Req, Resp], req *Req) (*Resp, error) {
 	var doubt error
-	resp, err := Call(ctx, s, Request[*Resp]{HearOut: true, Try: func(ctx context.Context, a *Attempt) (*Resp, error) {
+	resp, err := Call(ctx, s, Request[*Resp]{FinishAttempt: true, Try: func(ctx context.Context, a *Attempt) (*Resp, error) {
 		resp, inDoubt, err := sendOnce(ctx, a, send, req)
 		if !inDoubt {
 			return resp, err

@@ -28,7 +28,7 @@ func (w *watcher) open(ctx context.Context) error {
 		err := w.begin(ctx)
 		if err == nil {
 			w.ready = []store.Batch{{Revision: w.rev}}
-			w.attend()
+			w.startHelpers()
 			return nil
 		}
 		w.disconnect()
@@ -74,9 +74,9 @@ func (w *watcher) begin(ctx context.Context) (err error) {
 // awaitProgress checks that the stream answers progress requests. The events
 // that come meanwhile only move the start of the watch.
 //
-// Silence alone could be a slow link or a frozen member. So the verdict rests
-// on the server going on to refuse watches, asked for in between the progress
-// requests, without answering any of those.
+// Silence alone could be a slow link or a frozen member. So each progress
+// request is followed by an invalid watch request. A server that keeps refusing
+// those, and answers no progress request, is alive and does not support them.
 func (w *watcher) awaitProgress(ctx context.Context) error {
 	const rounds = 8 // about a second
 	st := w.stream
@@ -140,7 +140,7 @@ func (w *watcher) resume(cause error) error {
 		}
 		if cause = w.reconnect(); cause == nil {
 			s.Log.Info("etcd watch has resumed", "prefix", w.prefix.Key, "revision", w.rev)
-			w.attend()
+			w.startHelpers()
 			return nil
 		}
 		w.disconnect()
@@ -164,12 +164,12 @@ func (w *watcher) reconnect() (err error) {
 	return w.store.prove(w.ctx, w.prefix, w.rev, &w.evidence)
 }
 
-// attend starts the goroutines that serve Want for as long as the stream lives.
-func (w *watcher) attend() {
+// startHelpers starts the goroutines that serve Want for as long as the stream lives.
+func (w *watcher) startHelpers() {
 	st := w.stream
 	w.wants.reach(w.rev)
-	st.helpers.Go(func() { w.prompt(st) })
-	st.helpers.Go(func() { w.guard(st) })
+	st.helpers.Go(func() { w.pollProgress(st) })
+	st.helpers.Go(func() { w.detectStall(st) })
 }
 
 func (w *watcher) disconnect() {

@@ -10,17 +10,18 @@ import (
 )
 
 const (
-	// maxUnanswered is how many progress requests a silent stream is sent before
-	// new wants stop hurrying them. Their answers would crowd out its events.
+	// A new want normally sends a progress request at once. After maxUnanswered
+	// requests with no response it waits for the back-off instead: the stream is
+	// slow, and the answers would only delay its events.
 	maxUnanswered = 8
 	// stallAfter is how long a want waits before the stream's member is checked.
 	stallAfter = 250 * time.Millisecond
 )
 
-// prompt requests progress while anything is wanted. It has to repeat itself:
+// pollProgress sends progress requests while a revision is wanted. One is not enough:
 // etcd ignores a request while the watch is catching up, and a member that lags
 // answers with too low a revision.
-func (w *watcher) prompt(st *stream) {
+func (w *watcher) pollProgress(st *stream) {
 	pause := backoff.Backoff{Min: 2 * time.Millisecond, Max: 400 * time.Millisecond}
 	again := time.NewTimer(0)
 	defer again.Stop()
@@ -29,7 +30,7 @@ func (w *watcher) prompt(st *stream) {
 		case <-st.ctx.Done():
 			return
 		case <-again.C:
-		case <-w.wants.prompt:
+		case <-w.wants.wakePoller:
 			if armed && st.unanswered.Load() >= maxUnanswered {
 				continue
 			}
@@ -43,26 +44,27 @@ func (w *watcher) prompt(st *stream) {
 	}
 }
 
-// guard abandons st if it fails to reach a wanted revision that the store has
-// reached. It checks ever less often while the store has not.
-func (w *watcher) guard(st *stream) {
+// detectStall calls checkStall for as long as a revision is wanted, at growing
+// intervals, since the wanted revision may be far in the store's future.
+func (w *watcher) detectStall(st *stream) {
 	for gap := stallAfter; ; {
 		if want, _ := w.wants.lowest(); want == 0 {
 			select {
-			case <-w.wants.guard:
+			case <-w.wants.wakeDetector:
 				gap = stallAfter
 			case <-st.ctx.Done():
 				return
 			}
 		}
-		// Wants that keep coming shorten the wait once, and cannot prolong it.
-		due, fresh := time.After(gap), w.wants.guard
+		// A new want resets a long interval to the shortest. The shortest is never
+		// restarted, or a steady flow of wants would put the check off for ever.
+		due, fresh := time.After(gap), w.wants.wakeDetector
 		if gap == stallAfter {
 			fresh = nil
 		}
 		select {
 		case <-due:
-			w.check(st)
+			w.checkStall(st)
 			gap = min(2*gap, 8*stallAfter)
 		case <-fresh:
 			gap = stallAfter
@@ -72,15 +74,16 @@ func (w *watcher) guard(st *stream) {
 	}
 }
 
-// check abandons st if another stream is likely to do better.
+// checkStall abandons st if it has not reached a wanted revision that the store
+// has, and another stream is likely to do better.
 //
 // A silent stream may be carrying a huge response, which a new one would have
 // to start again. So while its member answers linearizable reads, and is thus
 // neither frozen, cut off nor lagging, the stream gets the store's whole
-// timeout. Each move that brings nothing doubles the patience for the next.
-func (w *watcher) check(st *stream) {
+// timeout. That time doubles with each stream in a row that is abandoned.
+func (w *watcher) checkStall(st *stream) {
 	s := w.store
-	since, doubling := w.waiting.Load(), min(w.moves.Load(), 6)
+	since, doubling := w.waiting.Load(), min(w.stalls.Load(), 6)
 	want, reached := w.wants.lowest()
 	if want == 0 || since == nil || time.Since(*since) < stallAfter<<doubling {
 		return
@@ -108,13 +111,13 @@ func (w *watcher) check(st *stream) {
 		}
 	}
 	if stalled() && (now.Addr != st.addr || time.Since(st.overdue)>>doubling > s.Timeout) {
-		w.moves.Add(1)
+		w.stalls.Add(1)
 		w.abandon(st, fmt.Sprintf("has not reached revision %d, though the store has", want))
 	}
 }
 
 // abandon breaks st, and steers the next stream to another member.
 func (w *watcher) abandon(st *stream, why string) {
-	w.store.Suspect(st.addr)
+	w.store.Avoid(st.addr)
 	st.abort(fmt.Errorf("%w: the stream from %s %s", store.ErrUnavailable, st.addr, why))
 }

@@ -31,7 +31,7 @@ type stream struct {
 	// unanswered counts the progress requests sent since the last response.
 	unanswered atomic.Int32
 	// overdue is when the store was first seen to have a revision that the
-	// stream still owes. Only guard uses it.
+	// stream still owes. Only checkStall uses it.
 	overdue time.Time
 }
 

@@ -18,17 +18,17 @@ const wantLapse = 5 * time.Second
 
 // wants holds the revisions that a watcher was asked to reach and has not.
 type wants struct {
-	// Each of these is signalled by a new want, and has one receiver.
-	prompt, guard chan struct{}
+	// A new want signals these, which wake pollProgress and detectStall.
+	wakePoller, wakeDetector chan struct{}
 
 	mu      sync.Mutex
 	reached store.Revision
 	revs    []store.Revision             // ascending, all above reached
-	asked   map[store.Revision]time.Time // when each of revs last was
+	asked   map[store.Revision]time.Time // when each of revs was last asked for
 }
 
 func newWants() *wants {
-	return &wants{prompt: make(chan struct{}, 1), guard: make(chan struct{}, 1), asked: map[store.Revision]time.Time{}}
+	return &wants{wakePoller: make(chan struct{}, 1), wakeDetector: make(chan struct{}, 1), asked: map[store.Revision]time.Time{}}
 }
 
 func (w *wants) add(rev store.Revision) {
@@ -44,8 +44,8 @@ func (w *wants) add(rev store.Revision) {
 	if len(w.revs) > maxWants {
 		w.forgetLocked(maxWants-1, maxWants)
 	}
-	signal(w.prompt)
-	signal(w.guard)
+	signal(w.wakePoller)
+	signal(w.wakeDetector)
 }
 
 func (w *wants) reach(rev store.Revision) {

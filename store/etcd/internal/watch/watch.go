@@ -38,8 +38,8 @@ type watcher struct {
 	// waiting is when Next began to wait for the stream to bring a new
 	// revision, or nil while it is not waiting.
 	waiting atomic.Pointer[time.Time]
-	// moves counts the streams given up as stalled since the last new revision.
-	moves atomic.Int32
+	// stalls counts the streams given up as stalled since the last new revision.
+	stalls atomic.Int32
 
 	mu       sync.Mutex // held throughout Next
 	stream   *stream    // nil between connections
@@ -109,7 +109,7 @@ func (w *watcher) advance() error {
 		resp, err := w.stream.receive()
 		for err == nil {
 			if w.accept(resp); len(w.ready) > 0 {
-				w.moves.Store(0)
+				w.stalls.Store(0)
 				w.pause.Reset()
 				return nil
 			}
