@@ -3,6 +3,13 @@ package store
 // A WatchRequest asks for every change under a prefix.
 type WatchRequest struct {
 	Prefix string // empty for every key
+
+	// Verifies is the caller's offer to check what it holds against the store
+	// when the watcher, after a reconnect, cannot prove that the store continues
+	// the history yielded so far. The watcher may then go on, with a batch that
+	// is [Batch.Unproven]. That spares the store a proof whose cost grows with
+	// the prefix. A store may ignore the offer.
+	Verifies bool
 }
 
 // A Watcher yields the history of a prefix, in order, with no gap and no
@@ -10,7 +17,9 @@ type WatchRequest struct {
 //
 // One goroutine at a time calls Next. Any may call Want and Close.
 type Watcher interface {
-	// Next blocks until it can return the next batch. Revisions rise strictly.
+	// Next blocks until it can return the next batch. Revisions rise strictly,
+	// except that a batch that is Unproven repeats the revision before it.
+	//
 	// The first batch is a progress mark, ready at once, that says where the
 	// watch starts: at or after every commit that returned before Watch was
 	// called, and at or before the store's revision when Watch returned.
@@ -20,8 +29,8 @@ type Watcher interface {
 	// The first error is final: later calls return it again. It is ErrClosed
 	// after Close, ErrRestored if the watcher can prove that the store has lost
 	// history that it yielded, and ErrCompacted if it cannot prove that the
-	// store continues that history. A refusal, such as a lost permission, is
-	// returned as it is.
+	// store continues that history (but see WatchRequest.Verifies). A refusal,
+	// such as a lost permission, is returned as it is.
 	Next() (Batch, error)
 
 	// Want asks, without blocking, that Next yield a batch at or after rev as
@@ -43,6 +52,24 @@ type Watcher interface {
 type Batch struct {
 	Revision Revision
 	Events   []Event
+
+	// Unproven says that the watcher has reconnected, and has found neither
+	// proof that the store still has the history yielded so far, nor proof that
+	// it was restored from a backup. The caller must compare what it holds with
+	// a read at Revision, before it applies any later batch.
+	//
+	// Only a watcher whose request set Verifies yields such a batch, and never
+	// first. It has no events and repeats the previous batch's Revision. The
+	// store had that revision when the batch was made, and the watch continues
+	// from it. If that revision is compacted the watch still ends with
+	// ErrCompacted, and if history is provably lost, with ErrRestored.
+	Unproven bool
+
+	// Cluster, in the first batch only, identifies the cluster that holds the
+	// store: for etcd, its cluster ID in hexadecimal. It is empty if the store
+	// has no such identity. Revisions of different clusters are unrelated. Equal
+	// identities prove nothing, since a restore from backup may keep them.
+	Cluster string
 }
 
 // An Event is a change to one key. For a deletion only Key and Modified, the

@@ -19,6 +19,29 @@ var watchChecks = []check{
 	{"Watch/CompactionBehind", watchCompactionBehind},
 	{"Watch/CompactionAhead", watchCompactionAhead},
 	{"Watch/Close", watchClose},
+	{"Watch/Verifies", watchVerifies},
+	{"Watch/Cluster", watchCluster},
+}
+
+// An offer to verify changes nothing about the events, whether or not it is taken up.
+func watchVerifies(s *suite) {
+	r0 := s.put("t1/a", "0")
+	w := s.watchWith(store.WatchRequest{Prefix: s.prefix("t1/").Key, Verifies: true})
+	r1 := s.put("t1/a", "1")
+	r2 := s.delete(s.key("t1/a")).Revision
+	r3 := s.put("t2/a", "")
+	w.expect(r1, s.kv("t1/a", "1", r0, r1))
+	w.expect(r2, s.gone("t1/a", r2))
+	w.Want(r3)
+	w.quietUntil(r3)
+}
+
+// A store names the same cluster to every watcher, or none to any.
+func watchCluster(s *suite) {
+	first := s.watch(s.prefix("t1/"))
+	s.put("t1/a", "")
+	second := s.watchWith(store.WatchRequest{Prefix: s.prefix("t2/").Key, Verifies: true})
+	equal(s, "cluster of a second watch", second.cluster, first.cluster)
 }
 
 func watchWholeRevisions(s *suite) {

@@ -1,6 +1,7 @@
 package storetest_test
 
 import (
+	"context"
 	"testing"
 	"testing/synctest"
 
@@ -28,6 +29,32 @@ func follow(t *testing.T, st store.Store) (w store.Watcher, seen <-chan string, 
 			}
 		}
 	})
+}
+
+// unproving is a store whose watchers yield the same batch for ever.
+type unproving struct {
+	store.Store
+	store.Watcher
+	verifies bool
+}
+
+func (u *unproving) Watch(_ context.Context, req store.WatchRequest) (store.Watcher, error) {
+	u.verifies = req.Verifies
+	return u, nil
+}
+
+func (u *unproving) Next() (store.Batch, error) {
+	return store.Batch{Revision: 7, Unproven: true, Cluster: "c1"}, nil
+}
+
+func TestWrapPassesOnTheFieldsOfAWatch(t *testing.T) {
+	inner := &unproving{}
+	w, err := storetest.Wrap(inner).Watch(t.Context(), store.WatchRequest{Verifies: true})
+	require.NoError(t, err)
+	require.True(t, inner.verifies)
+	b, err := w.Next()
+	require.NoError(t, err)
+	require.Equal(t, store.Batch{Revision: 7, Unproven: true, Cluster: "c1"}, b)
 }
 
 func TestCutWatcherIsSilentThenResumes(t *testing.T) {

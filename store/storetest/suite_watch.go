@@ -11,24 +11,32 @@ import (
 // A feed is a watcher whose every batch is checked for order.
 type feed struct {
 	store.Watcher
-	s    *suite
-	last store.Revision
+	s        *suite
+	verifies bool // whether the request offered to
+	last     store.Revision
+	cluster  string // as the first batch named it
 }
 
 // watch opens a watcher on r's prefix and takes its first batch. The context
 // that opened it has ended by the time watch returns.
 func (s *suite) watch(r store.Range) *feed {
 	s.Helper()
+	return s.watchWith(store.WatchRequest{Prefix: r.Key})
+}
+
+func (s *suite) watchWith(req store.WatchRequest) *feed {
+	s.Helper()
 	before := s.revision()
 	ctx, cancel := context.WithCancel(s.ctx)
-	w, err := s.st.Watch(ctx, store.WatchRequest{Prefix: r.Key})
+	w, err := s.st.Watch(ctx, req)
 	cancel()
 	s.ok("Watch", err)
 	s.Cleanup(w.Close)
 	context.AfterFunc(s.ctx, w.Close)
 
-	f := &feed{Watcher: w, s: s}
+	f := &feed{Watcher: w, s: s, verifies: req.Verifies}
 	first := f.next()
+	f.cluster = first.Cluster
 	equal(s, "events in the first batch", len(first.Events), 0)
 	s.between("first batch", first.Revision, before, s.revision())
 	return f
@@ -43,7 +51,15 @@ func (f *feed) tryNext() (store.Batch, error) {
 	if err != nil {
 		return b, err
 	}
-	if b.Revision <= f.last {
+	switch {
+	case b.Cluster != "" && f.last != 0:
+		f.s.Fatalf("batch at revision %d names the cluster, and is not the first", b.Revision)
+	case b.Unproven && (!f.verifies || f.last == 0):
+		f.s.Fatalf("batch at revision %d is unproven, and is the first or the caller did not offer to verify", b.Revision)
+	case b.Unproven:
+		equal(f.s, "revision of an unproven batch", b.Revision, f.last)
+		equal(f.s, "events in an unproven batch", len(b.Events), 0)
+	case b.Revision <= f.last:
 		f.s.Fatalf("batch at revision %d follows one at %d", b.Revision, f.last)
 	}
 	f.last = b.Revision
