@@ -35,9 +35,10 @@ const (
 )
 
 // Audit compares all that the cache holds with the store at the cache's revision:
-// each key of a mirror's prefix, and each entry or known absence of a map. It
-// decodes every value afresh, so it also finds one whose exported fields a reader
-// has changed. An error means that it could not compare, never that they differ.
+// each key of a mirror's prefix, as Get, a scan and each index would give it, and
+// each entry or known absence of a map. It decodes every value afresh, so it also
+// finds one whose exported fields a reader has changed, and it calls each index's
+// function again. An error means that it could not compare, never that they differ.
 //
 // It costs about as much as loading all of that again. The cache stays in use
 // meanwhile, and Audit repairs nothing.

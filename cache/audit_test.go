@@ -126,3 +126,22 @@ func TestAuditFindsAValueThatAReaderChanged(t *testing.T) {
 	require.Equal(t, "k", report.Differences[0].Key)
 	require.Contains(t, report.Differences[0].Problem, "a reader has changed it")
 }
+
+func TestAuditFindsAKeyUnderTheWrongTerms(t *testing.T) {
+	b, ctx := testbed.Memory(t), t.Context()
+	for _, key := range []string{"extra", "missing", "moved", "same"} {
+		b.Put("/b/"+key, "")
+	}
+	c := open(t, b.Store)
+	terms := map[string][]string{"extra": {"a", "b"}, "missing": {"a"}, "moved": {"a"}, "same": {"b", "a", "b"}}
+	cache.NewIndex(newMirror(t, c, ""), func(e *cache.Entry[string]) []string { return terms[e.Key()] })
+	require.Zero(t, must(c.Audit(ctx)).Mismatched)
+
+	terms["extra"], terms["missing"], terms["moved"] = []string{"a"}, []string{"a", "b"}, []string{"b"}
+	var got []string
+	for _, d := range must(c.Audit(ctx)).Differences {
+		require.Contains(t, d.Problem, "an index")
+		got = append(got, d.Key)
+	}
+	require.Equal(t, []string{"extra", "missing", "moved"}, got)
+}

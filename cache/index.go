@@ -18,7 +18,8 @@ type Index[T any] struct {
 }
 
 // NewIndex indexes every entry of m, now and later, under the terms that fn
-// returns for it. fn runs once for each version and must not call the cache.
+// returns for it. fn runs once for each version, and again in [Cache.Audit]. It
+// must not call the cache.
 //
 // If fn panics, that key's value counts as broken until it is next written: its
 // reads, the mirror's scans and subscribers get a [*DecodeError]; only Scan, which

@@ -8,6 +8,8 @@ type update interface {
 	readyLocked() bool
 	// decode decodes what readyLocked found missing. It runs without Mu.
 	decode()
+	// check returns an error if the events show that the watch skipped others.
+	check() error
 	// installLocked puts the entries in place, stamped for next.
 	installLocked(next *Head)
 	// settleLocked tidies up and tells subscribers, once h is published.
@@ -15,8 +17,9 @@ type update interface {
 }
 
 // Apply advances by one batch from a watch that began in epoch. One goroutine
-// at a time calls Apply and Reload.
-func (s *State) Apply(epoch Epoch, b store.Batch) {
+// at a time calls Apply and Reload. It fails, and changes nothing, if the batch
+// cannot follow from what a mirror holds.
+func (s *State) Apply(epoch Epoch, b store.Batch) error {
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	updates := s.route(epoch, b.Events)
@@ -24,10 +27,16 @@ func (s *State) Apply(epoch Epoch, b store.Batch) {
 	defer s.Mu.Unlock()
 	next := *s.Head()
 	if next.Epoch != epoch {
-		return
+		return nil
+	}
+	for _, u := range updates {
+		if err := u.check(); err != nil {
+			return err
+		}
 	}
 	next.Revision = b.Revision
 	s.advanceLocked(next, updates)
+	return nil
 }
 
 // Reload replaces all state by that of the store at a point, from which a new

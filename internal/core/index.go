@@ -3,6 +3,7 @@ package core
 import (
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/tidwall/btree"
 )
@@ -10,7 +11,8 @@ import (
 // An Index finds a mirror's entries by the terms that a function gives them.
 type Index[T any] struct {
 	fn       func(*Entry[T]) []string
-	position int // in View.postings
+	calling  sync.Mutex // keeps an audit's calls of fn apart from the follower's
+	position int        // in View.postings
 	// terms holds what fn said of each key, since to ask it again about an old
 	// entry would trust it to answer the same. It is guarded by the turn.
 	terms map[string][]string
@@ -32,6 +34,8 @@ func (x *Index[T]) termsOf(e *Entry[T]) ([]string, error) {
 	if e.Err != nil {
 		return nil, nil
 	}
+	x.calling.Lock()
+	defer x.calling.Unlock()
 	return protect("index function", func() ([]string, error) { return slices.Clone(x.fn(e)), nil })
 }
 
@@ -61,6 +65,31 @@ func (x *Index[T]) Find(v *View[T], term string) (entries iter.Seq[*Entry[T]], o
 			return p.term == term && yield(p.entry)
 		})
 	}, x.position < len(v.postings)
+}
+
+// misfiled yields the keys that Find would get wrong in v. It may yield one twice.
+func (x *Index[T]) misfiled(v *View[T]) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		postings := v.postings[x.position]
+		filed := map[*Entry[T]]int{} // under how many terms
+		for p := range postings.Scan {
+			if filed[p.entry]++; v.Get(p.entry.Key) != p.entry && !yield(p.entry.Key) {
+				return
+			}
+		}
+		for e := range v.tree.Scan {
+			terms, err := x.termsOf(e)
+			slices.Sort(terms)
+			terms = slices.Compact(terms)
+			missing := slices.ContainsFunc(terms, func(term string) bool {
+				p, _ := postings.Get(posting[T]{term, e})
+				return p.entry != e
+			})
+			if (err != nil || missing || filed[e] != len(terms)) && !yield(e.Key) {
+				return
+			}
+		}
+	}
 }
 
 // AddIndex indexes the mirror by fn. It builds the index from a view while the
@@ -106,6 +135,7 @@ func (m *Mirror[T]) AddIndex(fn func(*Entry[T]) []string) (*Index[T], error) {
 	base := indexed.fork()
 	x.position = len(m.indexes)
 	base.postings, m.indexes = append(base.postings, postings), append(m.indexes, x)
+	base.indexes = slices.Clip(m.indexes)
 	u := m.update(base, spoiled)
 	s.Mu.Lock()
 	defer s.Mu.Unlock()

@@ -50,6 +50,8 @@ func (u *mapUpdate[T]) decode() {
 	}
 }
 
+func (*mapUpdate[T]) check() error { return nil }
+
 func (u *mapUpdate[T]) installLocked(next *Head) {
 	for _, ev := range u.events {
 		var old *Entry[T]

@@ -1,6 +1,9 @@
 package core
 
-import "github.com/metacache/metacache/store"
+import (
+	"github.com/metacache/metacache/internal/contract"
+	"github.com/metacache/metacache/store"
+)
 
 // A mirrorUpdate takes a mirror from one view to the next. All of it is worked
 // out beforehand, on copies, so that it can be dropped.
@@ -83,6 +86,15 @@ func (u *mirrorUpdate[T]) repost(e *Entry[T]) {
 func (*mirrorUpdate[T]) readyLocked() bool { return true }
 
 func (*mirrorUpdate[T]) decode() {}
+
+func (u *mirrorUpdate[T]) check() error {
+	for _, c := range u.changes {
+		if cur := c.cur; cur.Created < cur.Modified && (c.old == nil || c.old.Created != cur.Created) {
+			return contract.Breach("its watch updates an incarnation of %q that it never showed", cur.Prefix+cur.Key)
+		}
+	}
+	return nil
+}
 
 func (u *mirrorUpdate[T]) installLocked(next *Head) {
 	m := u.m

@@ -176,6 +176,21 @@ func (t *table) of(n int, entries iter.Seq[*Header]) *table {
 	return filled
 }
 
+// clone returns a copy of t that later writes do not reach. It is for the writer to call.
+func (t *table) clone() *table {
+	from := *t.buckets.Load()
+	to := make([]bucket, len(from))
+	for i := range from {
+		to[i].tags.Store(from[i].tags.Load())
+		for slot := range bucketSlots {
+			to[i].slots[slot].Store(from[i].slots[slot].Load())
+		}
+	}
+	c := &table{seed: t.seed, secrets: t.secrets, len: t.len}
+	c.buckets.Store(&to)
+	return c
+}
+
 func (t *table) take(filled *table) {
 	t.buckets.Store(filled.buckets.Load())
 	t.len = filled.len

@@ -14,6 +14,7 @@ import (
 type View[T any] struct {
 	tree     *btree.BTreeG[*Entry[T]]
 	postings []*btree.BTreeG[posting[T]] // by Index.position
+	indexes  []*Index[T]                 // likewise
 	bytes    int64
 	pivots   *sync.Pool // of *Entry[T], to search the tree without allocating
 }
@@ -36,7 +37,7 @@ func newView[T any]() *View[T] {
 
 // fork returns a copy of v to be changed. It needs the turn.
 func (v *View[T]) fork() *View[T] {
-	next := &View[T]{tree: v.tree.Copy(), bytes: v.bytes, pivots: v.pivots}
+	next := &View[T]{tree: v.tree.Copy(), indexes: v.indexes, bytes: v.bytes, pivots: v.pivots}
 	for _, p := range v.postings {
 		next.postings = append(next.postings, p.Copy())
 	}

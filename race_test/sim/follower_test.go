@@ -34,7 +34,7 @@ func (f *follower) actions() []action {
 	if h.Revision < w.history.revision() {
 		all = append(all, action{"apply the next revision", func() {
 			f.history = w.history[:h.Revision+2]
-			w.state.Apply(f.epoch, w.history.batch(h.Revision+1))
+			_ = w.state.Apply(f.epoch, w.history.batch(h.Revision+1))
 		}})
 	}
 	if w.reloads > 0 {

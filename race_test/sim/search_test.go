@@ -165,7 +165,7 @@ func TestAReaderOvertakenInsidePublishedStillFindsTheKey(t *testing.T) {
 	}
 	go func() {
 		defer close(applied)
-		w.state.Apply(0, w.history.batch(2))
+		_ = w.state.Apply(0, w.history.batch(2))
 	}()
 	<-installed
 	got := w.opener.mirror.Peek("a")
@@ -180,7 +180,7 @@ func TestALoadFromALostHistoryDoesNotLand(t *testing.T) {
 	slot := w.lazy.RegisterLocked("b")
 	flight, _ := w.lazy.JoinLocked(slot)
 	loaded := w.lazy.Loaded(core.Mark{Revision: 2}, w.history.commit("-p", 0).get(2, "b"))
-	w.state.Apply(0, w.history.commit("p-", 1).batch(2))
+	_ = w.state.Apply(0, w.history.commit("p-", 1).batch(2))
 	w.lazy.Land(slot, flight, loaded)
 	require.Nil(t, slot.EntryLocked())
 }
@@ -202,7 +202,7 @@ func TestP5_AReaderOvertakenByARecoveryGetsNoOldEntry(t *testing.T) {
 		w.state.SetStale(true)
 		w.state.Step = func() {
 			w.state.Step = nil
-			w.state.Apply(0, w.history.batch(w.commit("p-")))
+			_ = w.state.Apply(0, w.history.batch(w.commit("p-")))
 			w.state.SetStale(false)
 		}
 		require.False(t, hit(), name)
