@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"reflect"
 	"strings"
 	"sync"
@@ -12,7 +13,9 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/metacache/metacache/internal/contract"
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/logqueue"
 	"github.com/metacache/metacache/store"
 )
 
@@ -23,12 +26,14 @@ type Cache struct {
 	prefix string
 	config config
 	state  *core.State
+	log    *logqueue.Queue
 
 	// life ends when Close begins. Every goroutine and request heeds it.
 	life       context.Context
 	end        context.CancelFunc
 	goroutines sync.WaitGroup
 	closeOnce  sync.Once
+	closeErr   error
 
 	watch    atomic.Pointer[watch]
 	fresh    freshness
@@ -37,7 +42,7 @@ type Cache struct {
 	loads    batcher
 	flights  singleflight.Group
 	updates  queue
-	sessions map[*Session]core.Epoch // the live ones; guarded by State.Mu
+	sessions sessions
 
 	conflicts, loadErrors atomic.Uint64
 }
@@ -64,14 +69,11 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 	if err != nil {
 		return nil, err
 	}
-	c := &Cache{st: st, prefix: prefix, config: cfg, state: core.New(cfg.maxBytes), sessions: map[*Session]core.Epoch{}}
+	c := &Cache{st: contract.Enforce(st), prefix: prefix, config: cfg, state: core.New(cfg.maxBytes)}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.confirms.init(c)
 	c.loads.init(c)
-	if cfg.logger != nil {
-		c.journal.unlogged = make(chan Transition, maxUnlogged)
-		c.goroutines.Go(c.keepLogging)
-	}
+	c.log = logqueue.New(cfg.logger)
 	w, err := c.reload(ctx)
 	if err != nil {
 		c.Close()
@@ -96,6 +98,9 @@ func (c *Cache) Revision() store.Revision { return c.state.Head().Revision }
 // of the cache's goroutines have ended, and leaves the store open. Later calls fail
 // with [ErrClosed]; a write already sent returns its outcome or
 // [ErrUnknownOutcome]. Close may be called more than once.
+//
+// It waits at most 2 s for the store to delete the keys of its sessions. It fails
+// only if some may be left; the store deletes those when their sessions expire.
 func (c *Cache) Close() error {
 	c.closeOnce.Do(func() {
 		c.state.Shut()
@@ -103,12 +108,19 @@ func (c *Cache) Close() error {
 		if w := c.watch.Load(); w != nil {
 			w.Close()
 		}
+		c.closeErr = c.sessions.close()
 		c.goroutines.Wait()
+		c.log.Close()
 		c.fresh.stop()
 		c.state.Release()
 	})
-	return nil
+	return c.closeErr
 }
+
+// Logger returns a logger that leads to the one given to [WithLogger], for code
+// that is built on the cache, as the recipes are. Its records wait in the cache's
+// queue, so logging never blocks. After Close they are dropped.
+func (c *Cache) Logger() *slog.Logger { return c.log.Logger }
 
 // bind returns a context that also ends when the cache is closed.
 func (c *Cache) bind(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -32,11 +32,12 @@ func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg
 		return none, 0, errNewEpoch
 	}
 	own := len(txn.Guards)
+	planned := txn
 	for _, g := range cfg.guards {
 		if g.outdated() {
 			return none, 0, newGuardError([]Guard{g}, ErrRestored)
 		}
-		txn.Guards = append(slices.Clip(txn.Guards), g.cond)
+		txn.Guards = append(slices.Clip(txn.Guards), g.forStore())
 	}
 	for _, s := range cfg.sessions {
 		if s.c != c {
@@ -66,14 +67,22 @@ func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg
 		}
 		var failed []Guard
 		for _, i := range conflict.Failed {
-			if i >= own {
+			if i < own {
+				continue
+			}
+			if held, err := c.stillHeld(ctx, cfg.guards[i-own], txn.Guards[i]); err != nil {
+				return none, 0, fmt.Errorf("nothing was written: %w", err)
+			} else if !held {
 				failed = append(failed, cfg.guards[i-own])
 			}
 		}
-		if len(failed) > 0 {
+		switch {
+		case len(failed) > 0:
 			return none, 0, newGuardError(failed)
+		case slices.Min(conflict.Failed) < own:
+			return none, 0, errOwnGuard
 		}
-		return none, 0, errOwnGuard
+		return c.commit(ctx, epoch, planned, cfg)
 	}
 	if err != nil {
 		return none, 0, err
@@ -104,7 +113,9 @@ func (c *Cache) send(ctx context.Context, txn store.Txn) (store.Result, error) {
 	}
 	bound, cancel := c.bind(ctx)
 	defer cancel()
+	done := c.sessions.writing(txn)
 	res, err := c.st.Commit(bound, txn)
+	done(res, err)
 	unknown := errors.Is(err, ErrUnknownOutcome)
 	switch {
 	case err == nil, unknown && len(txn.Puts)+len(txn.Deletes) > 0:

@@ -48,14 +48,17 @@ func (c *Cache) drain(w *watch) error {
 			if errors.Is(err, store.ErrRestored) {
 				c.noteRestore(w.epoch+1, err)
 				c.state.Lose(w.epoch)
-				c.loseSessions(w.epoch + 1)
+				c.sessions.loseBefore(w.epoch + 1)
 			}
 			if c.state.Head().Lost {
 				return store.ErrRestored
 			}
 			return err
 		}
-		c.state.Apply(w.epoch, b)
+		c.sessions.apply(b.Events)
+		if err := c.state.Apply(w.epoch, b); err != nil {
+			return err
+		}
 	}
 }
 
@@ -91,7 +94,7 @@ func (c *Cache) observe(began core.Mark, answered store.Revision) core.Epoch {
 	}
 	epoch := c.state.Observe(began, answered)
 	if epoch != began.Epoch {
-		c.loseSessions(epoch)
+		c.sessions.loseBefore(epoch)
 	}
 	if w := c.watch.Load(); w != nil && w.epoch < epoch {
 		w.Close()
@@ -101,6 +104,9 @@ func (c *Cache) observe(began core.Mark, answered store.Revision) core.Epoch {
 
 // refill reads every open mirror at the point of a reload, and then reloads.
 func (c *Cache) refill(ctx context.Context, at core.Mark) error {
+	if err := c.sessions.verify(ctx, c.st, at); err != nil {
+		return err
+	}
 	var r core.Reloading
 	for { // again if a mirror was opened meanwhile
 		for _, refill := range c.state.Unread(&r, at.Epoch) {

@@ -19,6 +19,7 @@ type Guard struct {
 	// A guard made from an entry dies with the history that the entry is from.
 	state *core.State
 	epoch core.Epoch
+	held  *hold  // for IfHeld
 	cause *error // behind a pointer, since not every error can be compared
 	bad   *error // why the guard cannot be used
 }

@@ -35,19 +35,11 @@ type Transition struct {
 	Cause    error          // for TransitionRecovered, that of the first trouble
 }
 
-const (
-	// keptTransitions is how many Stats reports.
-	keptTransitions = 16
-	// maxUnlogged is how many may wait for a logger before more are dropped.
-	maxUnlogged = 256
-)
+// keptTransitions is how many Stats reports.
+const keptTransitions = 16
 
 // A journal records each change of state once. Its lock is taken last.
 type journal struct {
-	// unlogged leads to the logger's goroutine, so that a handler can neither delay
-	// the cache nor deadlock by calling it. It is nil if there is no logger.
-	unlogged chan Transition
-
 	mu               sync.Mutex
 	recent           []Transition
 	stale, reloading bool
@@ -71,9 +63,9 @@ func (c *Cache) noteFlag(flag *bool, kind TransitionKind, cause error) {
 	*flag = cause != nil && !h.Closed // closing ends the watch too
 	switch {
 	case *flag && !was:
-		j.addLocked(h, kind, cause)
+		c.addLocked(h, kind, cause)
 	case j.trouble != nil && !j.stale && !j.reloading && !h.Lost && h.Epoch >= j.epoch:
-		j.addLocked(h, TransitionRecovered, j.trouble)
+		c.addLocked(h, TransitionRecovered, j.trouble)
 		j.trouble = nil
 	}
 }
@@ -85,11 +77,12 @@ func (c *Cache) noteRestore(epoch core.Epoch, cause error) {
 	defer j.mu.Unlock()
 	if epoch > j.epoch {
 		j.epoch = epoch
-		j.addLocked(c.state.Head(), TransitionRestore, cause)
+		c.addLocked(c.state.Head(), TransitionRestore, cause)
 	}
 }
 
-func (j *journal) addLocked(h *core.Head, kind TransitionKind, cause error) {
+func (c *Cache) addLocked(h *core.Head, kind TransitionKind, cause error) {
+	j := &c.journal
 	if h.Closed {
 		return
 	}
@@ -98,10 +91,7 @@ func (j *journal) addLocked(h *core.Head, kind TransitionKind, cause error) {
 	}
 	t := Transition{Kind: kind, Time: time.Now(), Revision: h.Revision, Cause: cause}
 	j.recent = append(j.recent[max(len(j.recent)+1-keptTransitions, 0):], t)
-	select {
-	case j.unlogged <- t:
-	default:
-	}
+	c.logTransition(t)
 }
 
 func (j *journal) read() (recent []Transition, reloading bool) {
@@ -110,18 +100,7 @@ func (j *journal) read() (recent []Transition, reloading bool) {
 	return slices.Clone(j.recent), j.reloading
 }
 
-// keepLogging logs transitions until the cache is closed and none is left.
-func (c *Cache) keepLogging() {
-	for unlogged := c.journal.unlogged; c.life.Err() == nil || len(unlogged) > 0; {
-		select {
-		case t := <-unlogged:
-			c.log(t)
-		case <-c.life.Done():
-		}
-	}
-}
-
-func (c *Cache) log(t Transition) {
+func (c *Cache) logTransition(t Transition) {
 	level, message := slog.LevelWarn, "cache is "+string(t.Kind)
 	switch t.Kind {
 	case TransitionRecovered:
@@ -129,7 +108,7 @@ func (c *Cache) log(t Transition) {
 	case TransitionRestore:
 		level, message = slog.LevelError, "store was restored"
 	}
-	c.config.logger.LogAttrs(context.Background(), level, message,
+	c.log.LogAttrs(context.Background(), level, message,
 		slog.String("transition", string(t.Kind)), slog.String("prefix", c.prefix),
 		slog.Int64("revision", int64(t.Revision)), slog.Any("cause", t.Cause))
 }

@@ -67,7 +67,7 @@ func WithSubscriberBuffer(n int64) Option {
 	}}
 }
 
-// WithLogger logs each [Transition] once, with its cause, and nothing else. By
+// WithLogger logs each [Transition] and each lost session once, with its cause. By
 // default nothing is logged. The logger has a goroutine of its own, which Close
 // waits for; its handler may call anything else.
 func WithLogger(log *slog.Logger) Option {

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
-	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/store"
 )
@@ -18,22 +18,28 @@ type SessionID = store.LeaseID
 // A Session keeps keys alive for as long as its owner is. When it is closed, or
 // the store has not heard from it for its time to live, the store deletes all of
 // its keys in one revision.
+//
+// A key stops being the session's when anyone deletes it or writes it without the
+// session, and the session goes on with its other keys; see [IfHeld]. But if the
+// cache finds a key gone and cannot tell why, the store may have lost it, and the
+// session is lost too.
 type Session struct {
-	c      *Cache
-	id     SessionID
-	ctx    context.Context
-	end    context.CancelCauseFunc
-	ended  chan struct{} // closed when the renewals have stopped
-	expiry *time.Timer
+	c     *Cache
+	id    SessionID
+	ttl   time.Duration // as granted
+	epoch core.Epoch
+	ctx   context.Context
+	end   context.CancelCauseFunc
 
 	mu       sync.Mutex
 	deadline time.Time
-	revoked  bool
-}
+	expiry   *time.Timer // ends the session at the deadline
 
-// revokeTimeout bounds how long closing waits for the store. A session that
-// cannot be revoked expires by itself.
-const revokeTimeout = 2 * time.Second
+	closed    chan struct{} // closed by Close
+	closeOnce sync.Once
+	revoking  chan struct{} // holds a token while a revocation is in flight
+	revoked   chan struct{} // closed once the store has said that the lease is gone
+}
 
 // NewSession starts a session and renews it in the background, three times in
 // each ttl. The store may round ttl up: etcd, to whole seconds and at least two.
@@ -59,27 +65,13 @@ func (c *Cache) newSession(ctx context.Context, ttl time.Duration) (*Session, er
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{c: c, id: lease.ID, ended: make(chan struct{}), deadline: safeUntil(sent, lease)}
-	s.ctx, s.end = context.WithCancelCause(context.Background())
-
-	c.state.Mu.Lock()
-	defer c.state.Mu.Unlock()
-	if h := c.state.Head(); h.Closed {
-		return nil, ErrClosed // the lease has no keys, and expires
-	} else if h.Epoch != epoch {
-		return nil, ErrRestored
+	s := &Session{
+		c: c, id: lease.ID, ttl: lease.TTL, epoch: epoch, deadline: safeUntil(sent, lease),
+		closed: make(chan struct{}), revoking: make(chan struct{}, 1), revoked: make(chan struct{}),
 	}
-	s.expiry = time.AfterFunc(time.Until(s.deadline), func() { _ = s.Err() })
-	c.sessions[s] = epoch
-	c.goroutines.Go(func() { s.keepAlive(sent, lease.TTL) })
-	return s, nil
-}
-
-// safeUntil returns the local deadline of a lease whose request was sent at a
-// time. The store counts from some later time, and the last tenth is left for
-// clocks that run at different rates and for the owner to stop.
-func safeUntil(sent time.Time, lease store.Lease) time.Time {
-	return sent.Add(lease.TTL - lease.TTL/10)
+	s.ctx, s.end = context.WithCancelCause(context.Background())
+	// If this fails, the lease has no keys, and expires.
+	return s, c.sessions.start(s, func() error { return s.run(sent) })
 }
 
 // ID returns the session's id, which [Entry.Session] gives for each of its keys.
@@ -90,6 +82,9 @@ func (s *Session) ID() SessionID { return s.id }
 // If the store cannot be reached, the session ends by a local deadline, before
 // the store can expire it and give its keys to another. That deadline is late by
 // any time that the process is paused, so guard the writes that depend on it.
+//
+// The owner of a lost session has a tenth of its time to live to stop. Then the
+// cache deletes the session's keys, as soon as the store answers.
 func (s *Session) Context() context.Context { return s.ctx }
 
 // Err returns nil while the session lasts. Afterwards it matches [ErrClosed], or
@@ -106,114 +101,42 @@ func (s *Session) Err() error {
 
 func (s *Session) lose(cause error) { s.end(fmt.Errorf("%w: %w", ErrSessionLost, cause)) }
 
-// Close ends the session and deletes its keys. If it returns nil, they are gone
-// for readers of the cache too. Otherwise they go when the session expires. It
-// waits at most 2 s for the store, and may be called more than once.
+// Close ends the session and deletes its keys. If it returns nil, they are gone,
+// for readers of the cache too. It waits at most 2 s for the store. If it fails,
+// the cache goes on trying for as long as it is open. Close may be called more than
+// once, and after the session was lost.
 func (s *Session) Close() error {
 	s.end(ErrClosed)
-	<-s.ended
+	s.closeOnce.Do(func() { close(s.closed) })
 	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
 	defer cancel()
-	err := s.revoke(ctx)
-	if err == nil {
-		err = s.c.confirm(ctx)
-		if errors.Is(err, ErrClosed) {
-			return nil
-		}
+	if err := s.revoke(ctx); err != nil {
+		return fmt.Errorf("cache: close session: its keys may still exist: %w", err)
 	}
-	if err != nil {
-		return fmt.Errorf("cache: close session: %w", err)
+	if err := s.c.confirm(ctx); err != nil && s.c.life.Err() == nil {
+		return fmt.Errorf("cache: close session: its keys are gone, but the cache may still show them: %w", err)
 	}
 	return nil
 }
 
-func (s *Session) revoke(ctx context.Context) error {
-	s.mu.Lock()
-	done := s.revoked
-	s.mu.Unlock()
-	if done {
-		return nil
+// run is the session's goroutine. It returns nil once the lease is gone, and an
+// error if the cache is closed first.
+func (s *Session) run(granted time.Time) error {
+	stop := context.AfterFunc(s.c.life, func() { s.end(ErrClosed) })
+	defer stop()
+	s.keepAlive(granted)
+	if err := s.Err(); errors.Is(err, ErrSessionLost) {
+		s.c.log.Warn("session is lost", slog.String("prefix", s.c.prefix), slog.Int64("session", int64(s.id)), slog.Any("cause", err))
+		s.awaitOwner()
 	}
-	_, err := s.c.st.Lease(ctx, store.LeaseRequest{Op: store.Revoke, ID: s.id})
-	if err != nil && !errors.Is(err, store.ErrLeaseNotFound) {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.revoked = true
-	return nil
+	return s.keepRevoking()
 }
 
-// keepAlive renews the session until it ends. A lost session is not revoked: its
-// owner may need the rest of the lease to stop.
-func (s *Session) keepAlive(renewed time.Time, ttl time.Duration) {
-	c := s.c
-	defer close(s.ended)
-	stop := context.AfterFunc(c.life, func() { s.end(ErrClosed) })
-	retry := backoff.Backoff{Min: ttl / 100, Max: ttl / 10}
-	for wait := time.Until(renewed.Add(ttl / 3)); s.sleep(wait); {
-		sent := time.Now()
-		if s.renew(sent, ttl/3) {
-			retry.Reset()
-			wait = time.Until(sent.Add(ttl / 3))
-		} else {
-			wait = retry.Next()
-		}
-	}
-	s.expiry.Stop()
-	if !stop() { // the cache is closing
-		ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
-		defer cancel()
-		_ = s.revoke(ctx) // it expires otherwise
-	}
-	c.state.Mu.Lock()
-	defer c.state.Mu.Unlock()
-	delete(c.sessions, s)
-}
-
-func (s *Session) sleep(d time.Duration) (alive bool) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-s.ctx.Done():
-	}
-	return s.Err() == nil
-}
-
-func (s *Session) renew(sent time.Time, timeout time.Duration) (ok bool) {
-	ctx, cancel := context.WithTimeout(s.ctx, timeout)
-	defer cancel()
-	lease, err := s.c.st.Lease(ctx, store.LeaseRequest{Op: store.Renew, ID: s.id})
-	if errors.Is(err, store.ErrLeaseNotFound) {
-		s.lose(err)
-	}
-	if err != nil || s.Err() != nil {
-		return false
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.deadline = safeUntil(sent, lease)
-	s.expiry.Reset(time.Until(s.deadline))
-	return true
-}
-
-// loseSessions ends the sessions from before an epoch. A restore may have kept
-// a lease and lost its keys.
-func (c *Cache) loseSessions(before core.Epoch) {
-	c.state.Mu.Lock()
-	defer c.state.Mu.Unlock()
-	for s, epoch := range c.sessions {
-		if epoch < before {
-			s.lose(ErrRestored)
-		}
-	}
-}
-
-// WithSession binds the written key to s, a session of the same cache, so
-// that it is deleted when s ends.
-// Given to a transaction, it binds every key that is put. If s has ended, the
-// write fails with [Session.Err].
+// WithSession binds the written key to s, a session of the same cache, so that it
+// is deleted when s ends. If s has ended, the write fails with [Session.Err].
+//
+// Given to a transaction, it binds each key that the transaction creates or Puts.
+// A key that Update or Upsert edits keeps the session that it has, or stays durable.
 func WithSession(s *Session) WriteOption { return sessionOption{s} }
 
 type sessionOption struct{ s *Session }

@@ -76,8 +76,12 @@ type txKey struct {
 	// broken is the error that brokenIn gave for kv, which may be an index's.
 	broken   *core.Origin
 	brokenIn core.Source
-	dirty    bool
-	dropped  bool // it may have existed, and is deleted
+	// read says that the transaction has seen the key, and readLease is the session
+	// that it had then. A Put keeps that one, and not that of an earlier Put.
+	read      bool
+	readLease store.LeaseID
+	dirty     bool
+	dropped   bool // it may have existed, and is deleted
 }
 
 var errTxOver = errors.New("cache: the transaction's function has returned")

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -50,15 +51,21 @@ func (t TxCollection[T]) Create(key string, v T, opts ...WriteOption) error {
 }
 
 // Put writes v. If the transaction has read key, or guards its version or
-// incarnation, Put edits it as Update does. Otherwise it replaces all that the
-// key held, and does not depend on it.
+// incarnation, Put edits it as Update does, and the key keeps the session that it
+// had when it was last read. Otherwise Put replaces all that the key held, also
+// from an earlier Put, and does not depend on it.
 func (t TxCollection[T]) Put(key string, v T, opts ...WriteOption) error {
 	return t.do("put", key, opts, func(w *write[T]) (err error) {
 		var base *core.Entry[T]
-		if t.tx.keys[w.storeKey] != nil || slices.ContainsFunc(t.tx.cfg.guards, w.pins) {
-			if base, err = t.read(w); err != nil {
-				return err
+		if k := t.tx.keys[w.storeKey]; k != nil && k.read {
+			if base, err = t.lookUp(w); err == nil {
+				base.Lease = k.readLease
 			}
+		} else if slices.ContainsFunc(t.tx.cfg.guards, w.pins) {
+			base, err = t.read(w)
+		}
+		if err != nil {
+			return err
 		}
 		return t.encodeAndPut(w, v, base)
 	})
@@ -95,6 +102,9 @@ func (t TxCollection[T]) modify(op, key string, fn edit[T], opts []WriteOption) 
 			return own.error
 		} else if err != nil {
 			return keyError(op, key, err)
+		}
+		if base.Absent() {
+			t.useTxSession(w)
 		}
 		next, err := w.encode(v, base)
 		if err != nil {
@@ -146,20 +156,32 @@ func (t TxCollection[T]) do(op, key string, opts []WriteOption, fn func(*write[T
 		return t.fail(op, key, err)
 	}
 	tx.cfg = tx.cfg.and(cfg)
-	if cfg.session == nil {
-		cfg.session = tx.cfg.session
-	}
 	key = strings.Clone(key)
 	return fn(&write[T]{col: t.col, key: key, storeKey: t.col.decoder.Prefix() + key, cfg: cfg, epoch: tx.epoch})
+}
+
+// useTxSession binds w's key to the transaction's session, unless w has its own.
+func (t TxCollection[T]) useTxSession(w *write[T]) {
+	w.cfg.session = cmp.Or(w.cfg.session, t.tx.cfg.session)
 }
 
 func (t TxCollection[T]) fail(op, key string, err error) error {
 	return t.tx.fail(keyError(op, key, err))
 }
 
-// read returns the key's entry as the transaction sees it. That is kept as
-// bytes, since collections of different types may share a key.
+// read is lookUp for a call that depends on the answer.
 func (t TxCollection[T]) read(w *write[T]) (*core.Entry[T], error) {
+	e, err := t.lookUp(w)
+	if k := t.tx.keys[w.storeKey]; err == nil && k != nil {
+		k.read, k.readLease = true, e.Lease
+	}
+	return e, err
+}
+
+// lookUp returns the key's entry as the transaction sees it. That is kept as
+// bytes, since collections of different types may share a key. Once the
+// transaction has the key, each call returns a new entry.
+func (t TxCollection[T]) lookUp(w *write[T]) (*core.Entry[T], error) {
 	tx, decoder := t.tx, t.col.decoder
 	switch k := tx.keys[w.storeKey]; {
 	case k != nil && k.present:
@@ -187,6 +209,7 @@ func keyValue[T any](storeKey string, e *core.Entry[T]) store.KeyValue {
 }
 
 func (t TxCollection[T]) encodeAndPut(w *write[T], v T, base *core.Entry[T]) error {
+	t.useTxSession(w)
 	e, err := w.encode(v, base)
 	if err != nil {
 		return t.fail("put", w.key, err)

@@ -43,13 +43,22 @@ func (b *broker) claim(ctx context.Context, session *cache.Session) error {
 	if err := replaceFile(path, []byte(strings.Join(ours, "\n")+"\n")); err != nil {
 		return err
 	}
-	_, err = b.cache.Txn(ctx, func(tx *cache.Tx) error {
-		if e, err := b.members.In(tx).Get(key); err == nil && !slices.Contains(ours, name(e.Session())) {
-			return fmt.Errorf("%w, at %s", errDuplicateID, e.Value())
+	for {
+		if _, err := b.members.Create(ctx, key, b.url, cache.WithSession(session)); !errors.Is(err, cache.ErrExists) {
+			return err
 		}
-		return b.members.In(tx).Put(key, b.url, cache.WithSession(session))
-	})
-	return err
+		// The old key is deleted and not overwritten, so that guards on it fail.
+		old, err := b.members.Get(ctx, key)
+		if err == nil && !slices.Contains(ours, name(old.Session())) {
+			return fmt.Errorf("%w, at %s", errDuplicateID, old.Value())
+		}
+		if err == nil {
+			_, err = b.members.Delete(ctx, key, cache.IfUnchanged(old))
+		}
+		if err != nil && !errors.Is(err, cache.ErrNotFound) && !errors.Is(err, cache.ErrConflict) {
+			return err
+		}
+	}
 }
 
 // stayRegistered registers again whenever the session is lost.

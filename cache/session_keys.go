@@ -1,0 +1,143 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/store"
+)
+
+// A boundKey is what is known of a key that a session has, or is being given.
+//
+// The cache tracks these keys because a restore with a revision bump looks like a
+// compaction, and may have kept a lease and lost its keys. News of a key comes from
+// the watch and from the cache's own commits, in either order, and the newest wins.
+type boundKey struct {
+	owner  *Session       // nil if it has none
+	asOf   store.Revision // of the newest news
+	writes int            // the cache's own, in flight
+}
+
+// noteLocked records that key had a lease, or none, at a revision.
+func (ss *sessions) noteLocked(key string, lease store.LeaseID, rev store.Revision) {
+	k, owner := ss.keys[key], ss.byID[lease]
+	if k == nil {
+		if owner != nil {
+			ss.keys[key] = &boundKey{owner: owner, asOf: rev}
+		}
+		return
+	}
+	if rev > k.asOf {
+		k.owner, k.asOf = owner, rev
+	}
+	if k.owner == nil && k.writes == 0 {
+		delete(ss.keys, key)
+	}
+}
+
+// apply takes the watch's events.
+func (ss *sessions) apply(events []store.Event) {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	if len(ss.byID)+len(ss.keys) == 0 {
+		return
+	}
+	for i := range events {
+		ev := &events[i]
+		if ev.Deleted {
+			ss.noteLocked(ev.Key, 0, ev.Modified)
+		} else {
+			ss.noteLocked(ev.Key, ev.Lease, ev.Modified)
+		}
+	}
+}
+
+// writing takes a transaction that is about to be sent, and done takes its outcome.
+func (ss *sessions) writing(txn store.Txn) (done func(store.Result, error)) {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	type change struct {
+		*boundKey
+		key   string
+		lease store.LeaseID
+	}
+	var changes []change
+	note := func(key string, lease store.LeaseID) {
+		if ss.keys[key] == nil && ss.byID[lease] != nil {
+			ss.keys[key] = &boundKey{}
+		}
+		if k := ss.keys[key]; k != nil {
+			k.writes++
+			changes = append(changes, change{k, key, lease})
+		}
+	}
+	for _, p := range txn.Puts {
+		note(p.Key, p.Lease)
+	}
+	for _, r := range txn.Deletes {
+		if !r.Prefix {
+			note(r.Key, 0)
+			continue
+		}
+		for key := range ss.keys {
+			if r.Contains(key) {
+				note(key, 0)
+			}
+		}
+	}
+	if len(changes) == 0 {
+		return func(store.Result, error) {}
+	}
+	return func(res store.Result, err error) {
+		ss.mu.Lock()
+		defer ss.mu.Unlock()
+		for _, ch := range changes {
+			ch.writes--
+			if errors.Is(err, ErrUnknownOutcome) && ch.owner != ss.byID[ch.lease] {
+				ch.owner = nil // the owner may have given it up
+			}
+			if ss.keys[ch.key] == ch.boundKey { // or else a restore came between
+				ss.noteLocked(ch.key, ch.lease, res.Revision) // zero, and so no news, after an error
+			}
+		}
+	}
+}
+
+// verify checks the sessions' keys at a point that the cache is about to jump to,
+// and ends each session that has lost one.
+func (ss *sessions) verify(ctx context.Context, st store.Store, at core.Mark) error {
+	ss.loseBefore(at.Epoch)
+	req := store.ReadRequest{Revision: at.Revision}
+	ss.mu.Lock()
+	for key := range ss.keys {
+		req.Ranges = append(req.Ranges, store.Range{Key: key})
+	}
+	ss.mu.Unlock()
+	if len(req.Ranges) == 0 {
+		return nil
+	}
+	leases := make(map[string]store.LeaseID, len(req.Ranges))
+	for page, err := range st.Read(ctx, req) {
+		if err != nil {
+			return err
+		}
+		for _, kv := range page.KVs {
+			leases[kv.Key] = kv.Lease
+		}
+	}
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	for _, r := range req.Ranges {
+		k := ss.keys[r.Key]
+		if k == nil {
+			continue
+		}
+		if k.owner != nil && k.writes == 0 && k.asOf <= at.Revision && leases[r.Key] != k.owner.id {
+			k.owner.lose(fmt.Errorf("after a gap in the watch, %q is no longer bound to it; the store may have been restored", r.Key))
+		}
+		ss.noteLocked(r.Key, leases[r.Key], at.Revision)
+	}
+	return nil
+}

@@ -1,0 +1,80 @@
+package cache
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+
+	"github.com/metacache/metacache/internal/core"
+)
+
+// sessions has a cache's sessions whose leases may still exist, and their keys.
+type sessions struct {
+	running sync.WaitGroup // their goroutines
+
+	mu     sync.Mutex
+	byID   map[SessionID]*Session
+	keys   map[string]*boundKey // by their names in the store
+	epoch  core.Epoch           // sessions from before it are lost
+	closed bool
+	// Of the leases that could not be revoked before the cache was closed.
+	left     int
+	firstErr error
+}
+
+// start adds s, and runs its goroutine.
+func (ss *sessions) start(s *Session, run func() error) error {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	switch {
+	case ss.closed:
+		return ErrClosed
+	case s.epoch < ss.epoch:
+		return ErrRestored
+	case ss.byID == nil:
+		ss.byID, ss.keys = map[SessionID]*Session{}, map[string]*boundKey{}
+	}
+	ss.byID[s.id] = s
+	ss.running.Go(func() { ss.finish(s, run()) })
+	return nil
+}
+
+func (ss *sessions) finish(s *Session, err error) {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	if ss.byID[s.id] == s { // after a restore, a store may give out an id again
+		delete(ss.byID, s.id)
+	}
+	if err != nil {
+		ss.left, ss.firstErr = ss.left+1, cmp.Or(ss.firstErr, err)
+	}
+}
+
+// loseBefore ends the sessions from before an epoch. A restore may have kept a
+// lease and lost its keys.
+func (ss *sessions) loseBefore(epoch core.Epoch) {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	if epoch <= ss.epoch {
+		return
+	}
+	ss.epoch = epoch
+	for _, s := range ss.byID {
+		if s.epoch < epoch {
+			s.lose(ErrRestored)
+		}
+	}
+	clear(ss.keys)
+}
+
+// close waits for the sessions of a cache that is closing.
+func (ss *sessions) close() error {
+	ss.mu.Lock()
+	ss.closed = true
+	ss.mu.Unlock()
+	ss.running.Wait()
+	if ss.left > 0 {
+		return fmt.Errorf("cache: close: the keys of %d sessions may exist until those expire: %w", ss.left, ss.firstErr)
+	}
+	return nil
+}
