@@ -62,7 +62,7 @@ var cacheBugs = []bug{
 	{"an update is not guarded", "cache/update.go",
 		"w.put(ctx, next, guard)", "w.put(ctx, next)", race, "TestX3_"},
 	{"a caller's guards are not sent", "cache/commit.go",
-		"txn.Guards = append(slices.Clip(txn.Guards), g.cond)", "_ = slices.Clip(txn.Guards)", race, "TestF2_"},
+		"txn.Guards = append(slices.Clip(txn.Guards), g.forStore())", "_ = slices.Clip(txn.Guards)", race, "TestF2_"},
 	{"a transaction's reads are not guards", "cache/txn.go",
 		`if k.guard.Key != "" {`, "if false {", unit, "TestTxnRuns"},
 	{"a prefix need not end in a slash", "cache/cache.go",
@@ -103,6 +103,6 @@ var cacheBugs = []bug{
 		"defer done()", "done()", unit, "TestUpdatesOfOneKey"},
 	{"an update's turn never lapses", "cache/queue.go",
 		"time.AfterFunc(maxTurn, pass)", "time.AfterFunc(time.Hour, pass)", unit, "TestAnUpdateMayWait"},
-	{"a session counts from the reply", "cache/session.go",
+	{"a session counts from the reply", "cache/session_lease.go",
 		"s.deadline = safeUntil(sent, lease)", "s.deadline = safeUntil(time.Now(), lease)", unit, "TestASessionRides"},
 }

@@ -7,10 +7,10 @@ const (
 
 var recipeBugs = []bug{
 	{"election: a candidate does not look for its own key", "recipes/election/term.go",
-		"return errRemoved", "return nil", elections, "TestC1_"},
-	{"election: the queue is in key order", "recipes/election/election.go",
-		"first == nil || e.Created() < first.Created()", "first == nil", elections, "TestCandidatesWin|TestALock"},
-	{"election: a term outlives its session", "recipes/election/term.go",
+		"t.end(errRemoved)", "", elections, "TestC1_"},
+	{"election: the queue is in key order", "recipes/election/order.go",
+		"if a.Created() != b.Created() {", "if false {", elections, "TestCandidatesWin|TestALock"},
+	{"election: a term outlives its session", "recipes/election/campaign.go",
 		"context.WithCancelCause(session.Context())", "context.WithCancelCause(context.Background())", elections, "TestACutOff"},
 	{"writer: an empty batch is not recorded", "recipes/writer/writer.go",
 		"s.Next, s.Active = s.Next+1, now()", "if fn != nil {\ns.Next++\n}", writers, "TestF3_"},

@@ -7,11 +7,17 @@
 package election
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
+	"slices"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/recipes/internal/record"
@@ -35,11 +41,14 @@ var candidateCodec = record.Codec[candidate]()
 
 // An Election is one process's view of the candidates under a prefix.
 type Election struct {
-	c   *cache.Cache
-	ttl time.Duration
-	// The records are kept as bytes: one that cannot be decoded still has its
-	// place, and to pass over it would make two leaders.
-	candidates *cache.Mirror[[]byte]
+	c     *cache.Cache
+	ttl   time.Duration
+	queue *queue
+	life  context.Context // ends at Close, with cache.ErrClosed
+	end   context.CancelCauseFunc
+
+	mu    sync.Mutex
+	terms map[*Term]struct{} // whose places may not be free yet, campaigns too
 }
 
 // An Option configures [Open] and [Lock].
@@ -52,7 +61,19 @@ func WithTTL(ttl time.Duration) Option { return Option{func(e *Election) { e.ttl
 // Open follows the election under prefix, which is relative to the cache's, ends
 // in a slash, and holds nothing else. ctx bounds the opening only.
 func Open(ctx context.Context, c *cache.Cache, prefix string, opts ...Option) (*Election, error) {
-	e := &Election{c: c, ttl: 10 * time.Second}
+	e, err := open(ctx, c, prefix, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.Sync(ctx); err != nil { // the queue may have been open already
+		_ = e.Close() // it has no term to fail on
+		return nil, fmt.Errorf("election: %w", err)
+	}
+	return e, nil
+}
+
+func open(ctx context.Context, c *cache.Cache, prefix string, opts []Option) (*Election, error) {
+	e := &Election{c: c, ttl: 10 * time.Second, terms: map[*Term]struct{}{}}
 	for _, opt := range opts {
 		if opt.apply != nil {
 			opt.apply(e)
@@ -62,15 +83,35 @@ func Open(ctx context.Context, c *cache.Cache, prefix string, opts ...Option) (*
 		return nil, fmt.Errorf("election: WithTTL(%v): the value must be positive", e.ttl)
 	}
 	var err error
-	// What lies deeper may be another election, such as "locks/db/t1/" under "locks/db/".
-	if e.candidates, err = cache.NewMirror(ctx, c, prefix, cache.Bytes(), cache.WithKeyFilter(isSegment)); err != nil {
+	if e.queue, err = openQueue(ctx, c, prefix); err != nil {
 		return nil, fmt.Errorf("election: %w", err)
 	}
+	e.life, e.end = context.WithCancelCause(context.Background())
 	return e, nil
 }
 
-// Close ends this process's campaigns and terms in the election.
-func (e *Election) Close() error { return e.candidates.Close() }
+// Close ends the campaigns and terms that were begun through e, and gives up their
+// places as [Term.Resign] does. It returns nil only once all of them are free.
+func (e *Election) Close() error {
+	e.mu.Lock()
+	if e.life.Err() == nil {
+		e.end(cache.ErrClosed)
+		defer e.queue.release()
+	}
+	terms := slices.Collect(maps.Keys(e.terms))
+	e.mu.Unlock()
+	for _, t := range terms { // all of them first, so that none wins from another
+		t.end(cache.ErrClosed)
+	}
+	var leaving errgroup.Group
+	for _, t := range terms {
+		leaving.Go(t.leave)
+	}
+	if err := leaving.Wait(); err != nil {
+		return fmt.Errorf("election: close: %w", err)
+	}
+	return nil
+}
 
 // A Leader describes a term. The zero Leader stands for none.
 type Leader struct {
@@ -81,8 +122,8 @@ type Leader struct {
 // Leader returns who leads as far as the cache knows. It fails with
 // [ErrNoLeader] if nobody does, and with [cache.ErrStale] if the cache is stale.
 func (e *Election) Leader() (Leader, error) {
-	first, err := earliest(e.candidates.All())
-	if err == nil && first == nil {
+	first, err := earliest(e.queue.candidates.All())
+	if err = cmp.Or(context.Cause(e.life), err); err == nil && first == nil {
 		err = ErrNoLeader
 	}
 	if err != nil {
@@ -95,19 +136,24 @@ func (e *Election) Leader() (Leader, error) {
 // slow loop may skip some. An error is the end.
 func (e *Election) Watch(ctx context.Context) iter.Seq2[Leader, error] {
 	return func(yield func(Leader, error) bool) {
-		last := Leader{Token: -1}
-		for view, err := range e.views(ctx) {
-			var first *cache.Entry[[]byte]
-			var leader Leader
-			if err == nil {
-				first, err = earliest(view.All())
-			}
-			if first != nil {
-				leader, err = describe(first)
-			}
-			if err != nil {
-				yield(Leader{}, err)
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(e.life, cancel)()
+		last, order := Leader{Token: -1}, newOrder()
+		for ev, err := range e.queue.candidates.Watch(ctx) {
+			if err = cmp.Or(context.Cause(e.life), err); err != nil {
+				yield(Leader{}, fmt.Errorf("election: %w", err))
 				return
+			}
+			if order.apply(ev); !ev.Last {
+				continue
+			}
+			var leader Leader
+			if first := order.first(); first != nil {
+				if leader, err = describe(first); err != nil {
+					yield(Leader{}, err)
+					return
+				}
 			}
 			if leader != last && !yield(leader, nil) {
 				return
@@ -117,30 +163,19 @@ func (e *Election) Watch(ctx context.Context) iter.Seq2[Leader, error] {
 	}
 }
 
-// views yields the candidates now, and after each change.
-func (e *Election) views(ctx context.Context) iter.Seq2[cache.View[[]byte], error] {
-	return func(yield func(cache.View[[]byte], error) bool) {
-		for change, err := range e.c.Watch(ctx, e.candidates) {
-			if !yield(e.candidates.At(change.Snapshot()), err) {
-				return
-			}
-		}
-	}
-}
-
-func earliest(candidates iter.Seq2[*cache.Entry[[]byte], error]) (first *cache.Entry[[]byte], _ error) {
+func earliest(candidates iter.Seq2[*entry, error]) (first *entry, _ error) {
 	for e, err := range candidates {
 		if err != nil {
 			return nil, err
 		}
-		if first == nil || e.Created() < first.Created() {
+		if first == nil || arrivedBefore(e, first) {
 			first = e
 		}
 	}
 	return first, nil
 }
 
-func describe(e *cache.Entry[[]byte]) (Leader, error) {
+func describe(e *entry) (Leader, error) {
 	c, err := candidateCodec.Decode(e.Key(), e.Value())
 	if err != nil {
 		return Leader{}, fmt.Errorf("election: the leader's record %q: %w", e.Key(), err)

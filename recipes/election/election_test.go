@@ -117,6 +117,7 @@ func TestACutOffLeaderStopsBeforeAnotherWins(t *testing.T) {
 		term := must(rival.Campaign(t.Context(), "new"))
 		require.Error(t, old.Context().Err())
 		require.ErrorIs(t, old.Err(), cache.ErrSessionLost)
+		b.Heal()
 		require.NoError(t, old.Resign())
 		require.NoError(t, term.Resign())
 	})
