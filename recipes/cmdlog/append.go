@@ -84,7 +84,7 @@ func (l *Log[S, C, E]) stage(keys cache.TxCollection[[]byte], command []byte) (n
 	if err != nil {
 		return next, false, err
 	}
-	sealed = at.ID.seq-at.Segment+1 >= l.snapshotEvery
+	sealed = at.ID.seq-at.Segment+1 >= l.segmentLength(len(next.encoded))
 	err = put(keys, headCodec, headKey, headRecord{position: at, Sealed: sealed})
 	if err == nil {
 		err = put(keys, commandCodec, at.key(), commandRecord{position: at, Command: command})
@@ -96,21 +96,10 @@ func (l *Log[S, C, E]) stage(keys cache.TxCollection[[]byte], command []byte) (n
 }
 
 // judge applies a command as a replay will, from its stored form. It also reads
-// back the state and the effects, so that nothing is stored that would stop the log.
+// back the effects, so that nothing is stored that would stop the log.
 func (l *Log[S, C, E]) judge(before replica[S], at position, command []byte) (replica[S], [][]byte, error) {
-	next := replica[S]{at: at}
-	state, err := l.copyState(before)
+	next, effects, err := l.apply(before, at, command)
 	if err != nil {
-		return next, nil, err
-	}
-	state, effects, err := l.machine.step(state, at.ID, command)
-	if err != nil {
-		return next, nil, err
-	}
-	if next.encoded, err = encode(l.machine.State, stateName, state, before.encoded); err != nil {
-		return next, nil, err
-	}
-	if next.state, err = l.copyState(next); err != nil {
 		return next, nil, err
 	}
 	encoded := make([][]byte, len(effects))

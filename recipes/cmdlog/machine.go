@@ -24,7 +24,8 @@ type Machine[S, C, E any] struct {
 	// times for a command, on every server. Make generated names from id.
 	Apply func(state S, id ID, cmd C) (S, []E, error)
 
-	// State must keep all of a state: it makes Apply's copies, and snapshots.
+	// State encodes the state after every command, on every server. The next
+	// command, readers and snapshots get only what it decodes from those bytes.
 	State   cache.Codec[S]
 	Command cache.Codec[C]
 	Effect  cache.Codec[E]

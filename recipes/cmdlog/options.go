@@ -15,8 +15,9 @@ type config struct {
 	report        func(error)
 }
 
-// WithSnapshotEvery sets how many commands come between snapshots. The default
-// is 1000. Servers that share a log need not agree on it.
+// WithSnapshotEvery sets the most commands that come between snapshots. The
+// default is 1000. A large state gets them sooner, to keep replay short: one of
+// 1 MiB, every 8 commands. Servers that share a log need not agree on n.
 func WithSnapshotEvery(n int) Option {
 	return Option{func(cfg *config) error {
 		if n < 1 {

@@ -7,23 +7,6 @@ import (
 	"github.com/metacache/metacache/cache"
 )
 
-// A replica is the state after one command. It is immutable. The zero replica is
-// that of an empty log.
-type replica[S any] struct {
-	at      position
-	state   S
-	encoded []byte
-}
-
-// copyState returns a state that Apply may change.
-func (l *Log[S, C, E]) copyState(r replica[S]) (S, error) {
-	if r.at == (position{}) {
-		var zero S
-		return zero, nil
-	}
-	return decode(l.machine.State, stateName, r.encoded)
-}
-
 // catchUp replays what the cache has seen since the last call, and returns the
 // furthest replica that it could reach, with the view that it read.
 func (l *Log[S, C, E]) catchUp() (replica[S], cache.View[[]byte], error) {
@@ -94,27 +77,15 @@ func commandsAfter(view cache.View[[]byte], at position) ([]commandRecord, error
 	return commands, nil
 }
 
-// replay applies commands to a copy of r, up to any that fails. It ignores their
+// replay takes r through commands, up to any that fails. It ignores their
 // effects, which were stored when the commands were appended.
 func (l *Log[S, C, E]) replay(r replica[S], commands []commandRecord) (replica[S], error) {
-	if len(commands) == 0 {
-		return r, nil
-	}
-	state, err := l.copyState(r)
-	if err != nil {
-		return r, unreadable(r.at.key(), err)
-	}
-	for i, cmd := range commands {
-		if state, _, err = l.machine.step(state, cmd.ID, cmd.Command); err != nil {
-			// Apply may have changed the copy before it failed, so start again.
-			before, earlier := l.replay(r, commands[:i])
-			return before, errors.Join(earlier, unreadable(cmd.key(), err))
+	for _, cmd := range commands {
+		next, _, err := l.apply(r, cmd.position, cmd.Command)
+		if err != nil {
+			return r, unreadable(cmd.key(), err)
 		}
+		r = next
 	}
-	at := commands[len(commands)-1].position
-	encoded, err := encode(l.machine.State, stateName, state, r.encoded)
-	if err != nil {
-		return r, unreadable(at.key(), err)
-	}
-	return replica[S]{at: at, state: state, encoded: encoded}, nil
+	return r, nil
 }

@@ -13,6 +13,20 @@ import (
 // maxPart keeps one part's write from delaying the store's other clients.
 const maxPart = 256 << 10
 
+const (
+	// replayBudget bounds the bytes of state that replaying a segment passes
+	// through the codec, since each command encodes and decodes all of the state.
+	replayBudget = 8 << 20
+	// minSegment keeps a very large state from being written for every command.
+	minSegment = 8
+)
+
+// segmentLength returns after how many commands a state of size bytes is due
+// for a snapshot.
+func (cfg config) segmentLength(size int) uint64 {
+	return min(cfg.snapshotEvery, uint64(max(minSegment, replayBudget/max(size, 1))))
+}
+
 // errSuperseded means that a snapshot's command has left the log, through a
 // later snapshot or a restore.
 var errSuperseded = errors.New("the snapshot is superseded")
@@ -115,11 +129,12 @@ func (l *Log[S, C, E]) compact(tx *cache.Tx, at position) error {
 // loadSnapshot returns the replica that snap holds, which is the zero one if
 // there is no snapshot.
 func (l *Log[S, C, E]) loadSnapshot(view cache.View[[]byte], snap snapshotRecord) (r replica[S], err error) {
-	if r.at = snap.position; r.at == (position{}) {
+	if snap.position == (position{}) {
 		return r, nil
 	}
-	if r.encoded, err = joinParts(view, snap); err == nil {
-		r.state, err = l.copyState(r)
+	encoded, err := joinParts(view, snap)
+	if err == nil {
+		r, err = l.newReplica(snap.position, encoded)
 	}
 	if err != nil {
 		return r, unreadable(snapshotKey, err)
