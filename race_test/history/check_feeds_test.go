@@ -59,15 +59,39 @@ func (c *checker) foldMap(f feed, sum *fold, d delivery) {
 	}
 	for _, key := range f.keys {
 		got := slices.DeleteFunc(slices.Clone(sum.txn), func(d delivery) bool { return d.key != key })
-		want := c.truth.between(key, sum.rev, d.rev)
-		if !slices.EqualFunc(got, want, func(d delivery, ch change) bool {
-			old := c.truth.at(key, ch.rev-1).version
-			return change{d.rev, d.new} == ch && d.kind == kindOf(old, d.new) && (d.old == old || d.old == version{})
-		}) {
+		if want := c.truth.between(key, sum.rev, d.rev); !c.tellsOf(key, got, want) {
 			c.report("P10", "%s: after %d, %s got %+v, not %+v", f.name, sum.rev, key, got, want)
 		}
 	}
 	sum.rev, sum.txn = d.rev, nil
+}
+
+// tellsOf reports whether a map's events for a key are exactly its changes.
+func (c *checker) tellsOf(key string, events []delivery, changes []change) bool {
+	take := func(rev revision, from, to version) bool {
+		if len(events) == 0 {
+			return false
+		}
+		d := events[0]
+		if d.rev != rev || d.new != to || d.kind != kindOf(from, to) || d.old != from && d.old != (version{}) {
+			return false
+		}
+		events = events[1:]
+		return true
+	}
+	for _, ch := range changes {
+		old := c.truth.at(key, ch.rev-1).version
+		if old != (version{}) && ch.created == ch.rev {
+			// The key was deleted and put within the revision. The store gives only
+			// the put, so a map that does not hold the key cannot know of the deletion.
+			take(ch.rev, old, version{})
+			old = version{}
+		}
+		if !take(ch.rev, old, ch.version) {
+			return false
+		}
+	}
+	return len(events) == 0
 }
 
 // kindOf returns the kind of the one event that leads from one version to

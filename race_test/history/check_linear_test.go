@@ -68,7 +68,7 @@ func (c *checker) checkLinearizable(reads []read, writes []write) {
 			if w.outcome != applied {
 				p.require = p.require.negated()
 			}
-			add(w.client, w.span, step{w.kind, p, w.outcome == applied})
+			add(w.client, w.span, step{w.kind, p, w.outcome == applied && !p.keepsValue})
 		}
 	}
 	for key, ops := range byKey {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sort"
 	"time"
+
+	"github.com/metacache/metacache/cache"
 )
 
 // staleness is the caches' bound.
@@ -25,12 +27,19 @@ type checker struct {
 	folds map[string]*fold
 	found []violation
 
+	tenures map[cache.SessionID]*knownTenure
+	// tally counts the kinds of write that changed a key, and what they did to it.
+	tally map[string]int
+
 	linearized int    // operations given to porcupine so far
 	drawIn     string // the directory for drawings; empty for the system's temporary one
 }
 
 func newChecker() *checker {
-	return &checker{truth: truth{head: 1, changes: map[string][]change{}}, base: 1, folds: map[string]*fold{}}
+	return &checker{
+		truth: truth{head: 1, changes: map[string][]change{}}, base: 1,
+		folds: map[string]*fold{}, tenures: map[cache.SessionID]*knownTenure{}, tally: map[string]int{},
+	}
 }
 
 // check returns a round's violations. The truth must be recorded up to a moment
@@ -38,6 +47,7 @@ func newChecker() *checker {
 func (c *checker) check(r *record) []violation {
 	c.found = slices.Clone(r.violations)
 	c.checkReads(r)
+	c.checkTenures(r.tenures)
 	c.checkLinearizable(r.reads, c.checkWrites(r.writes))
 	for _, f := range r.feeds {
 		c.checkFeed(f)

@@ -32,10 +32,14 @@ func (c *checker) checkWrites(writes []write) (settled []write) {
 	claim := func(w write, rev revision) {
 		for _, p := range w.parts {
 			at := keyAt{p.key, rev}
-			if !unclaimed[at] || c.truth.at(p.key, rev).value != p.value {
-				c.report("P7", "%s did not change so at %d: %+v", p.key, rev, w)
-			} else if !p.require.holds(c.truth.at(p.key, rev-1).value) {
+			old, now := c.truth.at(p.key, rev-1).version, c.truth.at(p.key, rev).version
+			switch {
+			case now != p.result(old, rev) || unclaimed[at] != (now != old): // a range may delete nothing
+				c.report("P7", "%s did not change so at %d, but from %+v to %+v: %+v", p.key, rev, old, now, w)
+			case !p.require.holds(old.value) || w.guard != 0 && w.guard != old.modified:
 				c.report("P7", "applied at %d against its condition: %+v", rev, w)
+			case p.key != receipt:
+				c.count(w.kind, old, now)
 			}
 			delete(unclaimed, at)
 		}
@@ -55,6 +59,8 @@ func (c *checker) checkWrites(writes []write) (settled []write) {
 			continue
 		case w.outcome == lost && !c.winnerShown(w):
 			c.report("P2", "returned before the winner was readable: %+v", w)
+		case w.outcome == lost && c.valueWasKept(w):
+			continue // porcupine sees values only, and would find no winner
 		}
 		settled = append(settled, w)
 	}
@@ -72,12 +78,17 @@ func (c *checker) checkWrites(writes []write) (settled []write) {
 		return false
 	}
 	// A value names its write, and so the deletions in its transaction. Any other
-	// deletion goes to the oldest open write that could have made it.
+	// deletion goes to the end of a session, or else to the oldest open write that
+	// could have made it.
 	slices.SortStableFunc(c.open, func(a, b openWrite) int { return cmp.Compare(a.start, b.start) })
 	c.open = slices.DeleteFunc(c.open, func(w openWrite) bool { return w.parts[0].value != "" && lands(w) })
+	for _, end := range c.sessionEnds(unclaimed) {
+		claim(end, end.rev)
+		settled = append(settled, end)
+	}
 	c.open = slices.DeleteFunc(c.open, func(w openWrite) bool { return lands(w) || c.round-w.round >= openRounds })
 	for at := range unclaimed {
-		c.report("P7", "%s became %+v by a write that was applied twice or said that it had failed",
+		c.report("P7", "%s became %+v by a write that was applied twice or said that it had failed, or under a live session",
 			at.key, c.truth.at(at.key, at.rev))
 	}
 	return settled
@@ -87,9 +98,29 @@ func (c *checker) checkWrites(writes []write) (settled []write) {
 // call, that fails w's condition.
 func (c *checker) winnerShown(w write) bool {
 	p := w.parts[0]
-	wins := func(ch change) bool { return !p.require.holds(ch.value) }
+	wins := func(ch change) bool { return !p.require.holds(ch.value) || w.guard != 0 && ch.modified != w.guard }
 	if then := c.truth.at(p.key, w.known); wins(then) && then.rev <= w.after {
 		return true
 	}
 	return slices.ContainsFunc(c.truth.between(p.key, w.known, w.after), wins)
+}
+
+// valueWasKept reports whether the version that w guarded was followed by one with
+// the same value.
+func (c *checker) valueWasKept(w write) bool {
+	p := w.parts[0]
+	return w.guard != 0 && slices.ContainsFunc(c.truth.changes[p.key], func(ch change) bool {
+		return ch.rev > w.guard && ch.rev <= w.after && p.require.holds(ch.value)
+	})
+}
+
+// count tallies what a kind of write did to one key.
+func (c *checker) count(kind string, old, now version) {
+	c.tally[kind]++
+	switch {
+	case old != (version{}) && now == (version{}):
+		c.tally[kind+" deletes"]++
+	case now.session != 0 && now.session == old.session:
+		c.tally[kind+" keeps a session"]++
+	}
 }

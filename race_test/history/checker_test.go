@@ -10,7 +10,7 @@ import (
 	"github.com/metacache/metacache/cache"
 )
 
-var x2, x3, y3, x5 = version{"1", 2, 2}, version{"2", 2, 3}, version{"2", 3, 3}, version{"3", 5, 5}
+var x2, x3, y3, x5 = version{"1", 2, 2, 0}, version{"2", 2, 3, 0}, version{"2", 3, 3, 0}, version{"3", 5, 5, 0}
 
 // sample returns a sound round, a second to each revision: x is created, written
 // together with y, deleted, and created again. Its one read is at revision 2.
@@ -33,12 +33,12 @@ func sample(t *testing.T) (*checker, *record) {
 	}
 	return c, &record{
 		writes: []write{
-			commit(2, part{"x", absent, "1"}),
-			commit(3, part{"x", condition{equals, "1"}, "2"}, part{"y", absent, "2"}),
-			commit(4, part{"x", present, ""}),
+			commit(2, part{key: "x", require: absent, value: "1"}),
+			commit(3, part{key: "x", require: condition{equals, "1"}, value: "2"}, part{key: "y", require: absent, value: "2"}),
+			commit(4, part{key: "x", require: present}),
 			commit(5, part{key: "x", value: "3"}),
 		},
-		reads: []read{{span: second(2), before: 2, after: 2, saw: []sighting{{"x", x2}}, bounded: true}},
+		reads: []read{{span: second(2), before: 2, after: 2, saw: []sighting{{"x", x2, ""}}, bounded: true}},
 		feeds: []feed{{"mirror", []string{"x", "y"}, true, events()}, {"map", []string{"x", "y"}, false, events()}},
 	}
 }
@@ -55,14 +55,21 @@ func TestCheckerJudges(t *testing.T) {
 	}{
 		{"a sound history", "", func(*record) {}},
 		{"an old value", "P1", func(r *record) { r.reads[0].before, r.reads[0].after = 3, 3 }},
-		{"a deleted key", "P1", func(r *record) { r.reads[0] = read{before: 4, after: 4, saw: []sighting{{"x", x3}}} }},
+		{"a deleted key", "P1", func(r *record) { r.reads[0] = read{before: 4, after: 4, saw: []sighting{{"x", x3, ""}}} }},
 		{"a false absence", "P1", func(r *record) { r.reads[0].saw[0].version = version{} }},
+		{"a sound index", "", func(r *record) { r.reads[0].saw = []sighting{{"x", x2, "odd"}, {key: "x", term: "even"}} }},
+		{"a key that an index misses", "P1", func(r *record) { r.reads[0].saw = []sighting{{key: "x", term: "odd"}} }},
+		{"a key under a wrong term", "P1", func(r *record) { r.reads[0].saw[0].term = "even" }},
+		{"an index behind its mirror", "P3", func(r *record) {
+			r.reads[0].after, r.reads[0].saw = 3, []sighting{{"x", x3, ""}, {"x", x2, "odd"}}
+		}},
+		{"a wrong session", "P1", func(r *record) { r.reads[0].saw[0].session = 7 }},
 		{"a write that returns early", "P2", func(r *record) { r.writes[3].after = 4 }},
 		{"a read behind a write", "P2", func(r *record) { r.reads[0].owed.written = 3 }},
 		{"a hidden winner", "P2", func(r *record) {
-			r.writes = append(r.writes, write{span: second(6), parts: []part{{"x", absent, "4"}}, outcome: lost, known: 5, after: 4})
+			r.writes = append(r.writes, write{span: second(6), parts: []part{{key: "x", require: absent, value: "4"}}, outcome: lost, known: 5, after: 4})
 		}},
-		{"half a transaction", "P3", func(r *record) { r.reads[0].after, r.reads[0].saw = 3, []sighting{{"x", x2}, {"y", y3}} }},
+		{"half a transaction", "P3", func(r *record) { r.reads[0].after, r.reads[0].saw = 3, []sighting{{"x", x2, ""}, {"y", y3, ""}} }},
 		{"a step back", "P3", func(r *record) { r.reads[0].owed.shown = 3 }},
 		{"a read behind a Sync", "P4", func(r *record) { r.reads[0].owed.synced = 3 }},
 		{"a stale answer", "P5", func(r *record) { r.reads[0].span = second(4) }},
@@ -99,7 +106,7 @@ func TestCheckerCountsAnUnknownOutcomeOnce(t *testing.T) {
 	require.Empty(t, c.check(r))
 	land := func() []violation {
 		c.truth.head++
-		c.truth.changes["y"] = append(c.truth.changes["y"], change{c.truth.head, version{"4", 3, c.truth.head}})
+		c.truth.changes["y"] = append(c.truth.changes["y"], change{c.truth.head, version{"4", 3, c.truth.head, 0}})
 		return c.check(&record{})
 	}
 	require.Empty(t, land(), "it may land in a later round")
@@ -109,11 +116,11 @@ func TestCheckerCountsAnUnknownOutcomeOnce(t *testing.T) {
 func TestCheckerLeavesATransactionItsDeletion(t *testing.T) {
 	c, r := sample(t)
 	c.truth.head = 6
-	c.truth.changes["x"] = append(c.truth.changes["x"], change{6, version{"4", 5, 6}})
+	c.truth.changes["x"] = append(c.truth.changes["x"], change{6, version{"4", 5, 6, 0}})
 	c.truth.changes["y"] = append(c.truth.changes["y"], change{rev: 6})
 	r.writes = append(r.writes,
-		write{span: second(6), parts: []part{{"y", present, ""}}, outcome: unknown},
-		write{span: second(7), parts: []part{{key: "x", value: "4"}, {"y", present, ""}}, outcome: unknown})
+		write{span: second(6), parts: []part{{key: "y", require: present}}, outcome: unknown},
+		write{span: second(7), parts: []part{{key: "x", value: "4"}, {key: "y", require: present}}, outcome: unknown})
 	require.Empty(t, c.check(r))
 }
 

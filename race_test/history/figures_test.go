@@ -16,6 +16,8 @@ type figures struct {
 	unanswered  map[string]int
 	events      map[cache.EventKind]int
 	faults      map[string]int
+	sessions    map[string]int // by how they ended
+	found       map[string]int // keys that an index found, by term
 	syncs       []time.Duration
 	failedSyncs int
 	allowances  []time.Duration
@@ -26,7 +28,7 @@ type figures struct {
 func newFigures() *figures {
 	return &figures{
 		operations: map[string]int{}, outcomes: map[string]int{}, unanswered: map[string]int{},
-		events: map[cache.EventKind]int{}, faults: map[string]int{},
+		events: map[cache.EventKind]int{}, faults: map[string]int{}, sessions: map[string]int{}, found: map[string]int{},
 	}
 }
 
@@ -36,6 +38,11 @@ func (f *figures) count(ft fault, rec *record, workers []*worker) {
 	f.allowances = append(f.allowances, allowance(rec.pause))
 	for i := range rec.reads {
 		f.operations[rec.reads[i].kind]++
+		for _, s := range rec.reads[i].saw {
+			if s.term != "" && s.value != "" {
+				f.found[s.term]++
+			}
+		}
 	}
 	for _, w := range rec.writes {
 		f.operations[w.kind]++
@@ -49,6 +56,9 @@ func (f *figures) count(ft fault, rec *record, workers []*worker) {
 	for _, w := range workers {
 		for err, n := range w.unanswered {
 			f.unanswered[err] += n
+		}
+		for _, how := range w.sessionEnds {
+			f.sessions[how]++
 		}
 	}
 }
@@ -76,6 +86,8 @@ func (r *run) logFigures() {
 	t.Logf("%d checked operations in %v: %v", f.checked, r.now().Round(time.Second), f.operations)
 	t.Logf("%d faults: %v", r.checker.round, f.faults)
 	t.Logf("%d porcupine operations; writes: %v", r.checker.linearized, f.outcomes)
+	t.Logf("keys by the kind of write: %v", r.checker.tally)
+	t.Logf("etcd's events for one key in one revision: %v; sessions: %v", r.outside.sequences, f.sessions)
 	t.Logf("events: %v; calls without an answer: %v", f.events, f.unanswered)
 	for i, n := range r.nodes {
 		s := n.cache.Stats()

@@ -64,7 +64,7 @@ func runQuick(t *testing.T, seed uint64) {
 		t.Logf("%v: %s", r.now().Round(time.Millisecond), faults[i].name)
 	}
 	r.logFigures()
-	r.requireAnswers("Map.Get", "Mirror.Get", "Mirror.Peek", "snapshot", "Refresh")
+	r.requireAnswers("Map.Get", "Mirror.Get", "Mirror.Peek", "snapshot", "Refresh", "Index.Find", "Scan")
 }
 
 func runLong(t *testing.T, seed uint64) {
@@ -95,10 +95,11 @@ func runLong(t *testing.T, seed uint64) {
 	}
 	r.logFigures()
 
-	r.requireAnswers("Map.Get", "Map.GetMany", "Map.Peek", "Mirror.Get", "Mirror.Peek", "Mirror.All", "snapshot", "Refresh", "Sync+Get", "WaitFor+Get")
+	r.requireAnswers("Map.Get", "Map.GetMany", "Map.Peek", "Mirror.Get", "Mirror.Peek", "Mirror.All", "snapshot", "Refresh", "Sync+Get", "WaitFor+Get", "Index.Find", "Scan")
 	t.Logf("%d faults outlasted the staleness bound and its allowance", outlasted)
 	require.Positive(t, outlasted, "the machine is too busy for P5 to have been checked")
 	require.Positive(t, f.outcomes["unknown"])
+	require.Positive(t, f.sessions["lost"])
 	for _, n := range r.nodes {
 		require.Positive(t, n.cache.Stats().Reloads)
 	}
@@ -118,6 +119,19 @@ func (r *run) requireAnswers(kinds ...string) {
 	for _, kind := range kinds {
 		require.Positive(r.t, r.figures.operations[kind], "no %s was answered", kind)
 	}
+	for _, term := range indexTerms {
+		require.Positive(r.t, r.figures.found[term], "no index found a key under %q", term)
+	}
+	for _, odd := range oddities {
+		require.Equal(r.t, odd.refused, r.checker.tally[odd.name] == 0, "whether etcd refuses %q", odd.name)
+	}
+	for _, events := range []string{"DELETE PUT", "PUT DELETE", "DELETE PUT DELETE"} {
+		require.Positive(r.t, r.outside.sequences[events], "no key had the events %s in one revision", events)
+	}
+	for _, did := range []string{"random transaction", "DeletePrefix deletes", "Put in session", "Txn in session", "session end deletes", "ignored lease keeps a session"} {
+		require.Positive(r.t, r.checker.tally[did], "never seen: %s", did)
+	}
+	require.Positive(r.t, r.figures.sessions["closed"])
 	require.Positive(r.t, r.figures.outcomes["applied"])
 	require.Positive(r.t, r.figures.events[cache.Updated])
 	for _, n := range r.nodes {

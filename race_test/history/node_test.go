@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -25,11 +26,18 @@ const (
 
 var (
 	halves = [2][]string{
-		{"a0", "a1", "a2", "a3", "a4", "a5", "a6", "a7", "a8", "a9"},
-		{"b0", "b1", "b2", "b3", "b4", "b5", "b6", "b7", "b8", "b9"},
+		{"a0", "a1", "a2", "a3", "a4", "a5", "a6/0", "a6/1", "a7/0", "a7/1"},
+		{"b0", "b1", "b2", "b3", "b4", "b5", "b6/0", "b6/1", "b7/0", "b7/1"},
 	}
 	keys = slices.Concat(halves[:]...)
+	// directories are the prefixes that can be scanned and deleted.
+	directories = []string{"a6/", "a7/", "b6/", "b7/"}
 )
+
+// under returns those of keys that have a prefix.
+func under(prefix string, keys []string) []string {
+	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !strings.HasPrefix(key, prefix) })
+}
 
 // A mark is a revision that only rises.
 type mark struct{ rev atomic.Int64 }
@@ -42,14 +50,19 @@ func (m *mark) raise(to revision) {
 	}
 }
 
-// A node is a cache with a client of its own, a map of all keys, and a mirror
-// of each half of them.
+// A node is a cache with a client of its own, a map of all keys, and an indexed
+// mirror of each half of them.
 type node struct {
 	links       [members]*proxy.Proxy
 	cache       *cache.Cache
 	all         *cache.Map[string]
 	mirrors     [2]*cache.Mirror[string]
+	indexes     [2]*cache.Index[string]
 	subscribers []*subscriber
+
+	// One worker at a time uses these. A session may last for several rounds.
+	session *cache.Session
+	tenure  tenure
 
 	written, shown, synced mark // see floors
 }
@@ -87,6 +100,7 @@ func startNode(t *testing.T, s servers, id int, opts ...etcd.Option) *node {
 		n.mirrors[i], err = cache.NewMirror(ctx, n.cache, "", cache.String(),
 			cache.WithKeyFilter(func(key string) bool { return slices.Contains(half, key) }))
 		require.NoError(t, err)
+		n.indexes[i] = cache.NewIndex(n.mirrors[i], func(e *cache.Entry[string]) []string { return versionOf(e).terms() })
 		subscribe(feed{name: fmt.Sprintf("cache %d's mirror %d", id, i), keys: half, mirror: true}, n.mirrors[i].Watch(t.Context()))
 	}
 	return n

@@ -16,6 +16,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/metacache/metacache/cache"
 )
 
 // outside reaches each member by bare gRPC, past the proxies. It shares no code
@@ -23,10 +25,13 @@ import (
 type outside struct {
 	t     *testing.T
 	conns [members]*grpc.ClientConn
+	// sequences counts the series of events, such as "DELETE PUT", that one key
+	// has had in one revision.
+	sequences map[string]int
 }
 
 func dialOutside(t *testing.T, s servers) *outside {
-	o := &outside{t: t}
+	o := &outside{t: t, sequences: map[string]int{}}
 	for i := range o.conns {
 		conn, err := grpc.NewClient(s.endpoint(i),
 			grpc.WithTransportCredentials(insecure.NewCredentials()),
@@ -90,16 +95,21 @@ func (o *outside) record(h *truth) {
 				return err
 			}
 			require.False(o.t, resp.Canceled, "the recording watch ended: %v", resp)
+			sequences := map[keyAt][]string{} // a response holds whole revisions
 			for _, ev := range resp.Events {
 				ch := change{rev: revision(ev.Kv.ModRevision)}
 				require.True(o.t, ch.rev == h.head || ch.rev == h.head+1, "etcd went from %d to %d", h.head, ch.rev)
 				h.head = ch.rev
 				if ev.Type == mvccpb.PUT {
-					ch.version = version{string(ev.Kv.Value), revision(ev.Kv.CreateRevision), ch.rev}
+					ch.version = version{string(ev.Kv.Value), revision(ev.Kv.CreateRevision), ch.rev, cache.SessionID(ev.Kv.Lease)}
 				}
-				if key, ok := strings.CutPrefix(string(ev.Kv.Key), prefix); ok {
-					h.changes[key] = append(h.changes[key], ch)
+				if key, ok := strings.CutPrefix(string(ev.Kv.Key), prefix); ok || key == receipt {
+					h.add(key, ch)
+					sequences[keyAt{key, ch.rev}] = append(sequences[keyAt{key, ch.rev}], ev.Type.String())
 				}
+			}
+			for _, events := range sequences {
+				o.sequences[strings.Join(events, " ")]++
 			}
 		}
 		return nil
@@ -109,8 +119,14 @@ func (o *outside) record(h *truth) {
 // compact records the history, and then has the store discard it.
 func (o *outside) compact(h *truth) {
 	o.record(h)
+	// Compacting at exactly a revision that deleted a key and put it again makes
+	// etcd discard the put, and exit when the key is next read.
+	rev := h.head
+	for h.recreatesAt(rev) {
+		rev--
+	}
 	o.persist("compacting", func(ctx context.Context, conn *grpc.ClientConn) error {
-		_, err := pb.NewKVClient(conn).Compact(ctx, &pb.CompactionRequest{Revision: int64(h.head)})
+		_, err := pb.NewKVClient(conn).Compact(ctx, &pb.CompactionRequest{Revision: int64(rev)})
 		if errors.Is(rpctypes.Error(err), rpctypes.ErrCompacted) { // by an earlier try
 			return nil
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/store/etcd"
@@ -56,6 +57,9 @@ func (r *run) hire(n *node) *worker {
 func (r *run) round(f fault, hold time.Duration) {
 	r.workers = nil
 	director := r.hire(nil)
+	if r.checker.round == 0 {
+		r.rehearse(director)
+	}
 	func() {
 		defer r.startWork()()
 		time.Sleep(20 * time.Millisecond)
@@ -80,6 +84,26 @@ func (r *run) round(f fault, hold time.Duration) {
 	r.workers = nil
 }
 
+// rehearse makes each odd transaction once while nothing else writes, so that
+// every run has each one meet keys that exist and are bound to a session.
+func (r *run) rehearse(director *worker) {
+	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	defer cancel()
+	owner, last := r.hire(r.nodes[0]), [3]string(keys[len(keys)-3:])
+	require.True(r.t, owner.openSession(ctx, patience), "no session: %v %v", owner.unanswered, owner.violations)
+	for _, odd := range oddities {
+		r.outside.persist(odd.name, func(ctx context.Context, conn *grpc.ClientConn) error {
+			owner.bindAll(ctx, last[:]...)
+			if err := director.writeOdd(ctx, conn, odd.name, odd.ops(last[0], last[1], last[2])); !refused(err) {
+				return err
+			}
+			return nil
+		})
+	}
+	owner.bindAll(ctx, last[:]...)
+	owner.closeSession()
+}
+
 func (r *run) startWork() (finish func()) {
 	ctx, cancel := context.WithCancel(r.t.Context())
 	stop := make(chan struct{})
@@ -91,6 +115,7 @@ func (r *run) startWork() (finish func()) {
 	for _, n := range r.nodes {
 		start(n, time.Millisecond, (*worker).readMemory)
 		start(n, 3*time.Millisecond, (*worker).readFresh)
+		start(n, 15*time.Millisecond, (*worker).useSession)
 		for range 2 {
 			start(n, 4*time.Millisecond, (*worker).readMap)
 			start(n, 8*time.Millisecond, (*worker).writeCache)
@@ -162,6 +187,7 @@ func (r *run) collect(settled revision) *record {
 	for _, w := range r.workers {
 		rec.reads = append(rec.reads, w.reads...)
 		rec.writes = append(rec.writes, w.writes...)
+		rec.tenures = append(rec.tenures, w.tenures...)
 		rec.violations = append(rec.violations, w.violations...)
 		rec.pause = max(rec.pause, w.pause)
 	}

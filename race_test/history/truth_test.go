@@ -14,6 +14,26 @@ type truth struct {
 	changes map[string][]change // by key, oldest first
 }
 
+// add notes one of etcd's events. A key may have several in a revision, and what
+// counts is how the key differs afterwards from the revision before.
+func (h *truth) add(key string, ch change) {
+	cs := h.changes[key][:h.upTo(key, ch.rev-1)]
+	if ch.version != h.at(key, ch.rev-1).version {
+		cs = append(cs, ch)
+	}
+	h.changes[key] = cs
+}
+
+// recreatesAt reports whether a key was deleted and put again within rev.
+func (h *truth) recreatesAt(rev revision) bool {
+	for key := range h.changes {
+		if h.at(key, rev).created == rev && h.at(key, rev-1).value != "" {
+			return true
+		}
+	}
+	return false
+}
+
 func (h *truth) upTo(key string, rev revision) int {
 	cs := h.changes[key]
 	return sort.Search(len(cs), func(i int) bool { return cs[i].rev > rev })
@@ -37,7 +57,7 @@ func (h *truth) newest(saw []sighting, from, to revision) (revision, bool) {
 search:
 	for rev := min(to, h.head); rev >= max(from, 0); {
 		for _, s := range saw {
-			if c := h.at(s.key, rev); c.version != s.version {
+			if c := h.at(s.key, rev); !s.agrees(c.version) {
 				rev = c.rev - 1
 				continue search
 			}

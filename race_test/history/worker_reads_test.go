@@ -26,6 +26,8 @@ func (w *worker) observe(rd read, fn func(*read) error) {
 	case err == nil:
 		n.shown.raise(rd.after)
 		w.reads = append(w.reads, rd)
+	case rd.kind == "Scan":
+		w.excuse("P7", rd.kind, err, append([]error{cache.ErrCompacted}, outages...)...)
 	case rd.bounded:
 		w.excuse("P7", rd.kind, err, outages...)
 	case rd.kind == "Map.Peek":
@@ -41,7 +43,7 @@ func (rd *read) note(key string) func(*cache.Entry[string], error) error {
 		if err != nil && !errors.Is(err, cache.ErrNotFound) {
 			return err
 		}
-		rd.saw = append(rd.saw, sighting{key, versionOf(e)})
+		rd.saw = append(rd.saw, sighting{key: key, version: versionOf(e)})
 		return nil
 	}
 }
@@ -60,7 +62,7 @@ func (rd *read) noteScan(keys []string, scan iter.Seq2[*cache.Entry[string], err
 		for _, key := range keys[:i] {
 			rd.saw = append(rd.saw, sighting{key: key})
 		}
-		rd.saw, keys = append(rd.saw, sighting{e.Key(), versionOf(e)}), keys[i+1:]
+		rd.saw, keys = append(rd.saw, sighting{key: e.Key(), version: versionOf(e)}), keys[i+1:]
 	}
 	for _, key := range keys {
 		rd.saw = append(rd.saw, sighting{key: key})
@@ -68,21 +70,35 @@ func (rd *read) noteScan(keys []string, scan iter.Seq2[*cache.Entry[string], err
 	return nil
 }
 
+// noteFind adds to rd what an index of keys found under a term.
+func (rd *read) noteFind(keys []string, term string, find func(string) iter.Seq2[*cache.Entry[string], error]) error {
+	first := len(rd.saw)
+	err := rd.noteScan(keys, find(term))
+	for i := first; i < len(rd.saw); i++ {
+		rd.saw[i].term = term
+	}
+	return err
+}
+
 // readMemory makes a burst of reads that need no I/O.
 func (w *worker) readMemory(ctx context.Context) {
 	n := w.node
 	for range min(w.run.burst, maxReads-len(w.reads)) {
-		key, half := w.key(), w.rand.IntN(2)
+		key, half, term := w.key(), w.rand.IntN(2), indexTerms[w.rand.IntN(len(indexTerms))]
 		switch p := w.rand.IntN(20); {
 		case p == 0:
 			w.observe(read{kind: "snapshot"}, func(rd *read) error {
 				s := n.cache.Snapshot()
 				rd.before, rd.after = s.Revision(), s.Revision()
-				return errors.Join(rd.noteScan(halves[0], n.mirrors[0].At(s).All()), rd.noteScan(halves[1], n.mirrors[1].At(s).All()))
+				return errors.Join(
+					rd.noteScan(halves[0], n.mirrors[0].At(s).All()), rd.noteScan(halves[1], n.mirrors[1].At(s).All()),
+					rd.noteFind(halves[half], term, n.indexes[half].At(s).Find))
 			})
 		case p == 1:
 			w.observe(read{kind: "Mirror.All", bounded: true}, func(rd *read) error { return rd.noteScan(halves[half], n.mirrors[half].All()) })
-		case p < 4:
+		case p == 2:
+			w.observe(read{kind: "Index.Find", bounded: true}, func(rd *read) error { return rd.noteFind(halves[half], term, n.indexes[half].Find) })
+		case p < 5:
 			w.observe(read{kind: "Mirror.Peek"}, func(rd *read) error { return rd.note(key)(n.mirrorOf(key).Peek(key)) })
 		case p < 12:
 			w.observe(read{kind: "Map.Peek"}, func(rd *read) error { return rd.note(key)(n.all.Peek(key)) })
@@ -111,7 +127,7 @@ func (w *worker) getMany(ctx context.Context, keys ...string) {
 	w.observe(read{kind: "Map.GetMany", bounded: true}, func(rd *read) error {
 		entries, err := w.node.all.GetMany(ctx, keys...)
 		for i, e := range entries {
-			rd.saw = append(rd.saw, sighting{keys[i], versionOf(e)})
+			rd.saw = append(rd.saw, sighting{key: keys[i], version: versionOf(e)})
 		}
 		return err
 	})
@@ -133,12 +149,26 @@ func (w *worker) readFresh(ctx context.Context) {
 			return rd.note(key)(col.Get(ctx, key))
 		}
 	}
-	switch w.rand.IntN(4) {
+	switch w.rand.IntN(5) {
 	case 0:
 		w.observe(read{kind: "WaitFor+Get", bounded: true}, after(func(known revision) error { return n.cache.WaitFor(ctx, known) }))
 	case 1:
 		w.observe(read{kind: "Refresh", bounded: true, linearizable: true}, func(rd *read) error { return rd.note(key)(col.Refresh(ctx, key)) })
+	case 2:
+		w.scan(ctx)
 	default:
 		w.observe(read{kind: "Sync+Get", bounded: true, linearizable: true}, after(func(revision) error { return n.cache.Sync(ctx) }))
 	}
+}
+
+// scan reads from the store all of a collection, or one directory of it.
+func (w *worker) scan(ctx context.Context) {
+	scan, held, dir := w.node.all.Scan, keys, ""
+	if half := w.rand.IntN(4); half < len(halves) {
+		scan, held = w.node.mirrors[half].Scan, halves[half]
+	}
+	if w.rand.IntN(2) == 0 {
+		dir = directories[w.rand.IntN(len(directories))]
+	}
+	w.observe(read{kind: "Scan", bounded: true, linearizable: true}, func(rd *read) error { return rd.noteScan(under(dir, held), scan(ctx, dir)) })
 }

@@ -19,7 +19,8 @@ type worker struct {
 	rand   *rand.Rand
 	values int
 	record
-	unanswered map[string]int // reads, by error
+	unanswered  map[string]int // reads, by error
+	sessionEnds []string       // how each of its sessions ended
 }
 
 // work repeats a job until stop is closed. Its rests are the probes that

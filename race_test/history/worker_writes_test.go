@@ -3,6 +3,7 @@ package history_test
 import (
 	"context"
 	"errors"
+	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -45,12 +46,16 @@ func (w *worker) attempt(kind string, parts []part, fn func() (revision, error))
 		}
 	case isCommitted:
 		wr.outcome, wr.rev = unknown, committed.Revision
+	case w.node == nil && refused(err):
+		wr.outcome = failed
 	case w.node == nil || errors.Is(err, cache.ErrUnknownOutcome):
 		wr.outcome = unknown
 	case len(parts) == 1 && (errors.Is(err, cache.ErrExists) || errors.Is(err, cache.ErrConflict)) && ownCondition(kind):
 		wr.outcome = lost
 	case errors.Is(err, cache.ErrNotFound) && kind == "Delete":
 		wr.outcome = missing
+	case errors.Is(err, cache.ErrSessionLost) && parts[0].session != 0:
+		wr.outcome = failed
 	default:
 		wr.outcome = failed
 		w.excuse("P7", kind, err, outages...)
@@ -70,36 +75,51 @@ func (w *worker) writeCache(ctx context.Context) {
 	key, value := w.key(), w.value()
 	col, parts := w.collection(key), []part{{key: key, value: value}}
 	var kind string
+	var guard revision
 	var fn func() (revision, error)
-	switch w.rand.IntN(7) {
+	switch w.rand.IntN(8) {
 	case 0:
 		kind, fn = "Put", func() (revision, error) { return modified(col.Put(ctx, key, value)) }
 	case 1:
 		parts[0].require = absent
 		kind, fn = "Create", func() (revision, error) { return modified(col.Create(ctx, key, value)) }
 	case 2:
-		parts[0] = part{key, present, ""}
+		parts[0] = part{key: key, require: present}
 		kind, fn = "Delete", func() (revision, error) { return col.Delete(ctx, key) }
 	case 3:
 		e, err := w.node.mirrorOf(key).Peek(key)
 		if err != nil {
 			return
 		}
-		parts[0].require = condition{equals, e.Value()}
+		parts[0].require, parts[0].keepsSession, guard = condition{equals, e.Value()}, true, e.Modified()
 		kind, fn = "Put if unchanged", func() (revision, error) { return modified(col.Put(ctx, key, value, cache.IfUnchanged(e))) }
 	case 4:
+		parts[0].keepsSession = true
 		kind, fn = "Upsert", func() (revision, error) {
 			return modified(col.Upsert(ctx, key, func(old string, _ bool) (string, error) {
 				parts[0].require = condition{equals, old}
 				return value, nil
 			}))
 		}
+	case 5:
+		// The put names the write, in case its outcome is unknown.
+		dir := directories[w.rand.IntN(len(directories))]
+		if strings.HasPrefix(key, dir) {
+			return
+		}
+		for _, dropped := range under(dir, keys) {
+			parts = append(parts, part{key: dropped})
+		}
+		kind, fn = "DeletePrefix", func() (revision, error) {
+			return w.node.cache.Txn(ctx, func(tx *cache.Tx) error { return errors.Join(tx.DeletePrefix(dir), col.In(tx).Put(key, value)) })
+		}
 	default:
 		a, b := w.pair()
-		parts = []part{{key: a, value: value}, {key: b, value: value}}
+		parts = []part{{key: a, value: value, keepsSession: true}, {key: b, value: value, keepsSession: true}}
 		kind, fn = "Txn", func() (revision, error) { return w.transact(ctx, parts) }
 	}
 	_ = w.attempt(kind, parts, fn) // the outcome is in the record
+	w.writes[len(w.writes)-1].guard = guard
 }
 
 // transact reads two keys, writes the first, and writes or deletes the second.
@@ -131,12 +151,18 @@ func (w *worker) transact(ctx context.Context, parts []part) (revision, error) {
 // prefix, and move the store's revision without an event for the caches.
 func (w *worker) writeOutside(ctx context.Context) {
 	conn := w.run.outside.conns[w.rand.IntN(members)]
-	if w.rand.IntN(3) == 0 {
+	switch w.rand.IntN(4) {
+	case 0:
 		resp, _ := pb.NewKVClient(conn).Put(ctx, &pb.PutRequest{Key: []byte("elsewhere")}) // any outcome will do
 		w.run.known.raise(revision(resp.GetHeader().GetRevision()))
-		return
+	case 1:
+		_ = w.writePair(ctx, conn) // the outcome is in the record
+	case 2:
+		odd := oddities[w.rand.IntN(len(oddities))]
+		_ = w.writeOdd(ctx, conn, odd.name, odd.ops(w.lastKeys())) // likewise
+	default:
+		_ = w.writeOdd(ctx, conn, "random transaction", w.randomOps(2)) // likewise
 	}
-	_ = w.writePair(ctx, conn) // the outcome is in the record
 }
 
 func (w *worker) writePair(ctx context.Context, conn *grpc.ClientConn) error {
