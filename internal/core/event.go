@@ -48,7 +48,13 @@ func (m *Map[T]) Events(st *Step) iter.Seq[Event[T]] {
 		default:
 			list, _ := st.deltas[i].(changes[T])
 			for _, c := range list {
-				ev := Event[T]{Kind: Updated, Key: c.cur.Key, Old: c.old, New: c.cur}
+				if c.old != nil { // the map held the key, so it knows what a mirror would
+					if !narrate(c.old, c.cur, yield) {
+						return
+					}
+					continue
+				}
+				ev := Event[T]{Kind: Updated, Key: c.cur.Key, New: c.cur}
 				if c.cur.Absent() {
 					ev.Kind, ev.New = Deleted, nil
 				} else if c.cur.Created == c.cur.Modified {
@@ -94,7 +100,7 @@ func (m *Mirror[T]) Events(st *Step) iter.Seq[Event[T]] {
 	}
 }
 
-// narrate yields the events that take a mirror's key from old to cur.
+// narrate yields the events that take a key from old to cur.
 func narrate[T any](old, cur *Entry[T], yield func(Event[T]) bool) bool {
 	switch gone := cur == nil || cur.Absent(); {
 	case gone:
