@@ -33,8 +33,9 @@ type Codec[T any] interface {
 //
 // An update rewrites only what changed. The rest keeps its bytes, and fields
 // that T does not know survive at any depth, unless the caller removed the
-// object that holds them. In an array they follow their element, which is taken
-// to be the first of these that exists:
+// object that holds them: by a nil pointer or a deleted key, but not by zeroing
+// a struct that omitzero then leaves out. In a slice they follow their element,
+// which is taken to be the first of these that exists:
 //
 //  1. an old element that is equal to the new one;
 //  2. the old element with which it shares the most non-zero members that no
@@ -44,6 +45,13 @@ type Codec[T any] interface {
 //
 // So replacing an element in place counts as editing it. Where that matters,
 // use a map.
+//
+// A type's own MarshalJSON and UnmarshalJSON may reorder, rename and fill in
+// defaults. Stored elements are then recognized by their content, and edited ones
+// by a member that tells them all apart, never by position. If that leaves open
+// where an unknown field belongs, Encode fails with an error that names the path.
+// To learn which fields such a type knows, the codec also calls its UnmarshalJSON
+// on altered copies of the stored text.
 func JSON[T any]() Codec[T] { return jsoncodec.New[T]() }
 
 // String returns a codec that stores a string's bytes as they are.

@@ -23,6 +23,11 @@ import (
 // builds a new message instead of changing the one that it was given. In a
 // repeated field, a new element takes them from an old one whose known fields
 // are equal or else, if the list kept its length, from the one in its place.
+//
+// They never override what the caller wrote. An unknown field may be a case of a
+// oneof, so the case that the caller set is written after it, and wins. Nothing
+// marks the unknown case as one, so it stays in the bytes: a newer program sees
+// it again if this one later clears the oneof.
 func Codec[T proto.Message]() cache.Codec[T] { return codec[T]{} }
 
 type codec[T proto.Message] struct{}
@@ -51,11 +56,15 @@ func (c codec[T]) Encode(key string, v T, prev []byte) ([]byte, error) {
 		// A prev that does not decode has nothing to keep.
 		if old, err := c.Decode(key, prev); err == nil {
 			m = proto.Clone(m)
-			keepUnknown(old.ProtoReflect(), m.ProtoReflect())
+			keeper{}.keep(old.ProtoReflect(), m.ProtoReflect())
 			if proto.Equal(old, m) {
 				return prev, nil
 			}
 		}
 	}
-	return deterministic.Marshal(m)
+	data, err := deterministic.Marshal(m)
+	if err != nil {
+		return nil, err
+	}
+	return oneofsLast(make([]byte, 0, len(data)), data, m.ProtoReflect().Descriptor()), nil
 }

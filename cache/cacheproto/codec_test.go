@@ -1,6 +1,7 @@
 package cacheproto_test
 
 import (
+	"runtime"
 	"slices"
 	"strconv"
 	"testing"
@@ -20,6 +21,12 @@ import (
 func newer[T proto.Message](m T, value string) T {
 	tag := protowire.AppendTag(nil, 1000, protowire.BytesType)
 	m.ProtoReflect().SetUnknown(protowire.AppendString(tag, value))
+	return m
+}
+
+// withField gives m an unknown field that holds an integer.
+func withField[T proto.Message](m T, number protowire.Number) T {
+	m.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.VarintType), 1))
 	return m
 }
 
@@ -59,6 +66,14 @@ func TestR4_UnknownFieldsSurvive(t *testing.T) {
 		"elements moved":   {api(a, b), api(method("c"), method("b"), method("a")), api(method("c"), b, a)},
 		"element edited":   {api(a, b), api(a, method("c")), api(a, newer(method("c"), "of b"))},
 		"element replaced": {api(a, b), api(b, method("c")), api(b, method("c"))},
+		"names swapped": {
+			api(withField(method("a"), 1001), b),
+			api(withField(method("b"), 1001), newer(method("a"), "of b")),
+			api(withField(method("b"), 1001), newer(method("a"), "of b")),
+		},
+		"other wire type, kept":     {withField(api(), 1), &apipb.Api{Version: "v"}, withField(&apipb.Api{Version: "v"}, 1)},
+		"other wire type, replaced": {withField(api(), 1), withField(&apipb.Api{Name: "n"}, 1), &apipb.Api{Name: "n"}},
+		"unknown enum value":        {&apipb.Api{Syntax: 99}, &apipb.Api{Syntax: 1}, &apipb.Api{Syntax: 1}},
 		"edited and moved": {
 			api(a, b),
 			api(newer(method("b2"), "of b"), method("c")),
@@ -75,6 +90,29 @@ func TestR4_UnknownFieldsSurvive(t *testing.T) {
 			&structpb.Struct{Fields: values{"a": number(2), "new": number(3)}},
 			&structpb.Struct{Fields: values{"a": newer(number(2), "x"), "new": number(3)}})
 	})
+}
+
+func TestR11_NestedListsCostInProportionToTheirBytes(t *testing.T) {
+	nest := func(depth int, leaf float64) *structpb.Value {
+		v := structpb.NewNumberValue(leaf)
+		for range depth {
+			v = newer(structpb.NewListValue(&structpb.ListValue{Values: []*structpb.Value{v}}), "x")
+		}
+		return v
+	}
+	allocatedPerByte := func(depth int) float64 {
+		prev, err := proto.Marshal(nest(depth, 1))
+		require.NoError(t, err)
+		v := nest(depth, 2)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		data, err := cacheproto.Codec[*structpb.Value]().Encode("k", v, prev)
+		runtime.ReadMemStats(&after)
+		require.NoError(t, err)
+		require.Len(t, data, len(prev))
+		return float64(after.TotalAlloc-before.TotalAlloc) / float64(len(prev))
+	}
+	require.Less(t, allocatedPerByte(1000), 2*allocatedPerByte(100))
 }
 
 func TestUnchangedMessageKeepsItsBytes(t *testing.T) {

@@ -9,50 +9,55 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// keepUnknown gives m, and each message in it, the unknown fields of its
-// counterpart in old, but for field numbers that it has already.
-func keepUnknown(old, m protoreflect.Message) {
+// A keeper carries unknown fields from a stored message over to its successor.
+// It remembers digests, so that nested lists do not read a message at each level.
+type keeper map[proto.Message]digest
+
+// keep gives m, and each message in it, the unknown fields of its counterpart in
+// old, but for field numbers that it has already.
+func (k keeper) keep(old, m protoreflect.Message) {
 	if len(old.GetUnknown()) > 0 {
-		m.SetUnknown(union(m.GetUnknown(), old.GetUnknown()))
+		m.SetUnknown(withoutReplaced(union(m.GetUnknown(), old.GetUnknown()), old, m))
 	}
 	for fd, v := range m.Range {
 		switch {
 		case fd.Message() == nil || !old.Has(fd):
 		case fd.IsMap():
 			if fd.MapValue().Message() != nil {
-				keepUnknownInMap(old.Get(fd).Map(), v.Map())
+				k.keepInMap(old.Get(fd).Map(), v.Map())
 			}
 		case fd.IsList():
-			keepUnknownInList(old.Get(fd).List(), v.List())
+			k.keepInList(old.Get(fd).List(), v.List())
 		default:
-			keepUnknown(old.Get(fd).Message(), v.Message())
+			k.keep(old.Get(fd).Message(), v.Message())
 		}
 	}
 }
 
-func keepUnknownInMap(old, m protoreflect.Map) {
+func (k keeper) keepInMap(old, m protoreflect.Map) {
 	for key, v := range m.Range {
 		if old.Has(key) {
-			keepUnknown(old.Get(key).Message(), v.Message())
+			k.keep(old.Get(key).Message(), v.Message())
 		}
 	}
 }
 
-func keepUnknownInList(old, list protoreflect.List) {
+func (k keeper) keepInList(old, list protoreflect.List) {
 	taken, paired := make([]bool, old.Len()), make([]bool, list.Len())
 	pair := func(from, to int) {
 		taken[from], paired[to] = true, true
-		keepUnknown(old.Get(from).Message(), list.Get(to).Message())
+		k.keep(old.Get(from).Message(), list.Get(to).Message())
 	}
-	// An element that was edited and moved is recognized by the unknown fields
-	// that it still carries, so that they are not also given to its successor.
-	for _, identify := range []identifier{allFields, knownFields, unknownFields} {
-		free := map[string][]int{}
-		for i, id := range identities(old, taken, identify) {
-			free[id] = append(free[id], i)
+	for _, by := range identifiers {
+		free := map[uint64][]int{}
+		for i := range old.Len() {
+			if id := by.id(k.digest(old.Get(i).Message())); id != 0 && !taken[i] {
+				free[id] = append(free[id], i)
+			}
 		}
-		for i, id := range identities(list, paired, identify) {
-			if from := free[id]; len(from) > 0 {
+		for i := range list.Len() {
+			id := by.id(k.digest(list.Get(i).Message()))
+			if from := free[id]; !paired[i] && (len(from) == 1 || len(from) > 1 && !by.unique) {
 				pair(from[0], i)
 				free[id] = from[1:]
 			}
@@ -67,38 +72,36 @@ func keepUnknownInList(old, list protoreflect.List) {
 	}
 }
 
-// An identifier returns what a message is compared by, if it has that.
-type identifier func(protoreflect.Message) (id []byte, ok bool)
+// identifiers are what elements are compared by, the strongest evidence first.
+// Zero matches nothing. An element that was edited is recognized by the unknown
+// fields that it still carries, even if it now looks like another.
+var identifiers = []struct {
+	id     func(digest) uint64
+	unique bool // it counts only if a single old element has it
+}{
+	{id: func(d digest) uint64 { return d.all }},
+	{id: func(d digest) uint64 { return mix(d.known, d.ownUnknown) * min(d.ownUnknown, 1) }},
+	{id: func(d digest) uint64 { return d.unknown }},
+	{id: func(d digest) uint64 { return d.ownUnknown }, unique: true},
+	{id: func(d digest) uint64 { return d.known }},
+}
 
-func identities(list protoreflect.List, skip []bool, identify identifier) iter.Seq2[int, string] {
-	return func(yield func(int, string) bool) {
-		for i := range list.Len() {
-			if skip[i] {
-				continue
-			}
-			if id, ok := identify(list.Get(i).Message()); ok && !yield(i, string(id)) {
-				return
-			}
+// withoutReplaced drops from raw the fields that are unknown only because of
+// their wire type, if the caller wrote a field of that number. A program that
+// expects that wire type would go on reading the old value.
+func withoutReplaced(raw protoreflect.RawFields, old, m protoreflect.Message) (kept protoreflect.RawFields) {
+	replaced := map[protowire.Number]bool{}
+	for number, field := range fields(raw) {
+		if _, seen := replaced[number]; !seen {
+			fd := m.Descriptor().Fields().ByNumber(number)
+			replaced[number] = fd != nil &&
+				(old.Has(fd) != m.Has(fd) || fd.Message() == nil && !old.Get(fd).Equal(m.Get(fd)))
+		}
+		if !replaced[number] {
+			kept = append(kept, field...)
 		}
 	}
-}
-
-func allFields(m protoreflect.Message) ([]byte, bool) {
-	data, err := deterministic.Marshal(m.Interface())
-	return data, err == nil
-}
-
-func knownFields(m protoreflect.Message) ([]byte, bool) {
-	data, ok := allFields(m)
-	known := m.New()
-	if !ok || (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, known.Interface()) != nil {
-		return nil, false
-	}
-	return allFields(known)
-}
-
-func unknownFields(m protoreflect.Message) ([]byte, bool) {
-	return m.GetUnknown(), len(m.GetUnknown()) > 0
+	return kept
 }
 
 // union returns own, followed by the fields of old whose numbers own lacks.

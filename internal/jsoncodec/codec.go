@@ -2,9 +2,12 @@
 // losing what the program's type does not know.
 //
 // A rewrite is a three-way merge of prev, the stored text; base, what the type
-// makes of that text; and fresh, the new value. The merge sees only text, so it
-// works with any custom marshaler. What it keeps of prev is a guess, which is
-// checked by decoding the result.
+// makes of that text; and fresh, the new value. A planner walks the three beside
+// the Go values, and decides what belongs with what. Where encoding/json does the
+// work, the Go type settles that. Inside a type with its own marshaler or
+// unmarshaler, the planner goes by content, and a probe finds out which members
+// the type reads. What the planner cannot place is a doubt, which fails the edit
+// if it holds unknown data. Last, the result is checked by decoding it.
 package jsoncodec
 
 import (
@@ -58,7 +61,8 @@ func (c Codec[T]) Decode(_ string, data []byte) (T, error) {
 }
 
 // Encode returns v as JSON, merged into prev. It returns prev itself if that
-// holds v already, and ignores a prev that does not decode.
+// holds v already, and ignores a prev that does not decode. It fails if it
+// cannot tell where unknown data of prev belongs.
 func (c Codec[T]) Encode(_ string, v T, prev []byte) ([]byte, error) {
 	fresh, err := marshal(v)
 	if err != nil {
@@ -90,9 +94,10 @@ func (c Codec[T]) Encode(_ string, v T, prev []byte) ([]byte, error) {
 	if base.same(want) {
 		return prev, nil
 	}
-	return rewrite(text, base.text, fresh, func(merged []byte) bool {
+	root := place{old: reflect.ValueOf(&base.value), new: reflect.ValueOf(&v)}
+	return rewrite(text, base.text, fresh, root, func(merged []byte) bool {
 		got, err := c.read(merged)
-		return err == nil && got.same(want)
+		return err == nil && (got.same(want) || bytes.Equal(got.text, fresh))
 	})
 }
 

@@ -65,18 +65,18 @@ func TestDecodeAsEditorsSave(t *testing.T) {
 
 func TestDecodeErrors(t *testing.T) {
 	for data, want := range map[string]string{
-		"":                       "the value is empty",
-		"\ufeff \r\n":            "the value is empty",
-		"{}\n x":                 "line 2, column 2: invalid character 'x' after top-level value",
-		"{}{}":                   "line 1, column 3",
-		"{}]":                    "line 1, column 3",
-		`{"é":1,}`:               "line 1, column 8",
-		`{"a":`:                  "unexpected end of JSON input",
-		"{\n\"a\":\"caf\xe9\"}":  "invalid UTF-8 at line 2, column 9: byte 0xe9",
-		"{\x00}\x00":             "save the value as UTF-8",
-		"\xff\xfe{\x00}":         "invalid UTF-16 at line 1, column 2: odd number of bytes",
-		"\xff\xfe\"\x00\x00\xd8": "invalid UTF-16 at line 1, column 2: unpaired surrogate",
-		`{"host":1,"name":1}`:    "cannot unmarshal number into Go struct field",
+		"":                      "the value is empty",
+		"\ufeff \r\n":           "the value is empty",
+		"{}\n x":                "line 2, column 2: invalid character 'x' after top-level value",
+		"{}{}":                  "line 1, column 3",
+		"{}]":                   "line 1, column 3",
+		`{"é":1,}`:              "line 1, column 8",
+		`{"a":`:                 "unexpected end of JSON input",
+		"{\n\"a\":\"caf\xe9\"}": "invalid UTF-8 at line 2, column 9: byte 0xe9",
+		"{\x00}\x00":            "save the value as UTF-8",
+		"\xff\xfe{\x00}":        "invalid JSON at line 1, column 2",
+		"\ufeff\"caf\xe9\"":     "invalid UTF-8 at line 1, column 5: byte 0xe9",
+		`{"host":1,"name":1}`:   "cannot unmarshal number into Go struct field",
 	} {
 		plain, err := New[replica]().Decode("k", []byte(data))
 		require.ErrorContains(t, err, want, "%q", data)

@@ -120,11 +120,14 @@ func TestOnlyMembersThatBreakTheValueAreDropped(t *testing.T) {
 	require.Equal(t, `[{"x":1,"y":2,"Size":1},{"former":6}]`, got)
 }
 
-func TestTooManyConflictsIsAnError(t *testing.T) {
+// Each former name conflicts with the new value, and there are more of them than
+// the search has steps. None is unknown, so nothing is at stake.
+func TestManyConflictsCostNoUnknownData(t *testing.T) {
 	padding := `{"x":"` + strings.Repeat("x", searchBytes/searchSteps) + `"}`
 	prev := "[" + strings.Repeat(`{"former":1},`, searchSteps) + padding + "]"
-	_, err := New[[]renamed]().Encode("k", make([]renamed, searchSteps+1), []byte(prev))
-	require.ErrorIs(t, err, errTangled)
+	got := update(t, prev, func(v *[]renamed) { clear(*v) })
+	require.NotContains(t, got, "former")
+	require.Contains(t, got, padding)
 }
 
 func TestBadPrevIsIgnored(t *testing.T) {

@@ -8,20 +8,26 @@ import (
 const unpaired = -1
 
 // pairElements returns, for each element of fresh, the index of the element of
-// base that it is taken to be a version of, or unpaired.
+// base that it is taken to be a version of, or unpaired. These are the rules
+// for a slice that is written in its own order.
 func pairElements(base, fresh []item) []int {
-	p := pairing{
+	p := pairEqual(base, fresh)
+	if slices.Contains(p.from, unpaired) {
+		p.bySimilarity()
+		p.byPosition()
+	}
+	return p.from
+}
+
+func pairEqual(base, fresh []item) *pairing {
+	p := &pairing{
 		base:  base,
 		fresh: fresh,
 		from:  slices.Repeat([]int{unpaired}, len(fresh)),
 		taken: make([]bool, len(base)),
 	}
 	p.byEquality()
-	if slices.Contains(p.from, unpaired) {
-		p.bySimilarity()
-		p.byPosition()
-	}
-	return p.from
+	return p
 }
 
 type pairing struct {
@@ -41,8 +47,8 @@ func (p *pairing) pair(b, f int) {
 // came or went, those that have not moved are paired first.
 func (p *pairing) byEquality() {
 	olds := groupEqual(p.base)
-	for text, news := range groupEqual(p.fresh) {
-		old := olds[text]
+	for sum, news := range groupEqual(p.fresh) {
+		old := olds[sum]
 		if len(old) != len(news) {
 			for _, f := range news {
 				if _, ok := slices.BinarySearch(old, f); ok {
@@ -58,27 +64,21 @@ func (p *pairing) byEquality() {
 	}
 }
 
-func groupEqual(items []item) map[string][]int {
-	groups := make(map[string][]int, len(items))
+func groupEqual(items []item) map[uint64][]int {
+	groups := make(map[uint64][]int, len(items))
 	for i, it := range items {
-		text := string(it.value.raw)
-		groups[text] = append(groups[text], i)
+		groups[it.value.sum] = append(groups[it.value.sum], i)
 	}
 	return groups
 }
 
 // A trait is a member with its value, or an element of a nested array.
-type trait struct{ name, value string }
-
-func traitOf(it item) trait { return trait{it.name, string(it.value.raw)} }
-
-func (t trait) zero() bool {
-	switch t.value {
-	case `0`, `""`, `false`, `null`, `{}`, `[]`:
-		return true
-	}
-	return false
+type trait struct {
+	name  string
+	value uint64
 }
+
+func traitOf(it item) trait { return trait{it.name, it.value.sum} }
 
 // bySimilarity pairs elements that share traits which single out one element
 // of base, those that share most first. A tie goes to an element that kept its
@@ -89,7 +89,7 @@ func (p *pairing) bySimilarity() {
 	for b, element := range p.base {
 		for _, it := range element.value.items {
 			t := traitOf(it)
-			if other, ok := owner[t]; t.zero() || ok && other != b {
+			if other, ok := owner[t]; it.value.zero() || ok && other != b {
 				owner[t] = unpaired
 			} else {
 				owner[t] = b
@@ -142,6 +142,10 @@ func (p *pairing) byPosition() {
 }
 
 func mostlyEqual(a, b *node) bool {
+	// One large element may be compared with many small ones.
+	if len(a.items) >= 2*len(b.items) {
+		return false
+	}
 	traits := make(map[trait]bool, len(a.items))
 	for _, it := range a.items {
 		traits[traitOf(it)] = true

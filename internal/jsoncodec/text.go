@@ -2,25 +2,24 @@ package jsoncodec
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const whitespace = " \t\r\n"
 
 // toUTF8 returns data as valid UTF-8 with no byte-order mark.
 func toUTF8(data []byte) ([]byte, error) {
-	if rest, ok := bytes.CutPrefix(data, []byte("\xff\xfe")); ok {
-		return fromUTF16(rest, binary.LittleEndian)
+	// Nop leaves invalid UTF-8 as it is, where a UTF-8 decoder would replace it.
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, err
 	}
-	if rest, ok := bytes.CutPrefix(data, []byte("\xfe\xff")); ok {
-		return fromUTF16(rest, binary.BigEndian)
-	}
-	text := bytes.TrimPrefix(data, []byte("\xef\xbb\xbf"))
 	if utf8.Valid(text) {
 		return text, nil
 	}
@@ -31,28 +30,6 @@ func toUTF8(data []byte) ([]byte, error) {
 		}
 		i += size
 	}
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) ([]byte, error) {
-	text := make([]byte, 0, len(data)/2)
-	for len(data) >= 2 {
-		r := rune(order.Uint16(data))
-		data = data[2:]
-		if utf16.IsSurrogate(r) {
-			var low rune
-			if len(data) >= 2 {
-				low, data = rune(order.Uint16(data)), data[2:]
-			}
-			if r = utf16.DecodeRune(r, low); r == utf8.RuneError {
-				return nil, fmt.Errorf("invalid UTF-16 at %s: unpaired surrogate", after(text))
-			}
-		}
-		text = utf8.AppendRune(text, r)
-	}
-	if len(data) != 0 {
-		return nil, fmt.Errorf("invalid UTF-16 at %s: odd number of bytes", after(text))
-	}
-	return text, nil
 }
 
 // explain adds a position to a syntax error in text. Other errors name a field

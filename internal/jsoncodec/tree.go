@@ -3,6 +3,7 @@ package jsoncodec
 import (
 	"bytes"
 	"encoding/json"
+	"hash/maphash"
 	"strings"
 )
 
@@ -20,6 +21,54 @@ type node struct {
 	raw    []byte // nil if the node joins several of the text's objects
 	items  []item
 	layout layout
+	// sum is a hash of the value without its whitespace. Comparing bytes instead
+	// would read a value again at each level that encloses it.
+	sum uint64
+	// site is set in the values of members that a probe covers.
+	site site
+}
+
+var seed = maphash.MakeSeed()
+
+// mix hashes three hashes, in order.
+func mix(a, b, c uint64) uint64 { return maphash.Comparable(seed, [3]uint64{a, b, c}) }
+
+func equal(a, b *node) bool { return a != nil && b != nil && a.raw != nil && a.sum == b.sum }
+
+// nested reports whether n has items, and so may have unknown ones.
+func (n *node) nested() bool { return n != nil && len(n.items) > 0 }
+
+// mapLike reports whether n looks like a map of objects or arrays, whose names
+// are data, rather than like a struct.
+func (n *node) mapLike() bool {
+	const mostFields = 8
+	if n.kind != object || len(n.items) <= mostFields {
+		return false
+	}
+	for _, it := range n.items {
+		if it.value.kind == scalar || it.value.kind != n.items[0].value.kind {
+			return false
+		}
+	}
+	return true
+}
+
+// largest returns the index of the longest item.
+func (n *node) largest() (index int) {
+	for i, it := range n.items {
+		if len(it.value.raw) > len(n.items[index].value.raw) {
+			index = i
+		}
+	}
+	return index
+}
+
+func values(items []item) []*node {
+	nodes := make([]*node, len(items))
+	for i, it := range items {
+		nodes[i] = it.value
+	}
+	return nodes
 }
 
 // An item is a member of an object or, with no name, an element of an array.
@@ -34,6 +83,8 @@ type layout struct {
 	first, between, last []byte
 	colon                []byte // with the space on both sides
 }
+
+var colon = []byte(":")
 
 // parse indexes text, which must be valid JSON.
 func parse(text []byte) *node {
@@ -63,6 +114,9 @@ func (p *parser) value() *node {
 		p.skip("0123456789+-.E" + "true" + "false" + "null")
 	}
 	n.raw = p.text[start:p.pos]
+	if n.kind == scalar {
+		n.sum = maphash.Bytes(seed, n.raw)
+	}
 	return n
 }
 
@@ -70,7 +124,8 @@ func (p *parser) items(n *node, closer byte) {
 	p.pos++
 	n.layout.first = p.skip(whitespace)
 	n.layout.between = n.layout.first
-	n.layout.colon = []byte(":")
+	n.layout.colon = colon
+	n.sum = uint64(n.kind)
 	for p.text[p.pos] != closer {
 		if p.text[p.pos] == ',' {
 			p.pos++
@@ -84,6 +139,7 @@ func (p *parser) items(n *node, closer byte) {
 		}
 		it.value = p.value()
 		n.items = append(n.items, it)
+		n.sum = mix(n.sum, maphash.Bytes(seed, it.rawName), it.value.sum)
 		n.layout.last = p.skip(whitespace)
 	}
 	p.pos++
@@ -117,29 +173,26 @@ func unquote(raw []byte) string {
 	return s
 }
 
-// A part is an item as it is to be written.
-type part struct {
-	rawName, value []byte
+// text returns a scalar without its quotes, if it has them.
+func (n *node) text() string {
+	if n.raw[0] == '"' {
+		return unquote(n.raw)
+	}
+	return string(n.raw)
 }
 
-// join writes parts as an object or array, in n's layout.
-func (n *node) join(parts []part) []byte {
-	brackets := "[]"
+// zero reports whether n spells a zero value.
+func (n *node) zero() bool {
+	switch string(n.raw) {
+	case `0`, `""`, `false`, `null`, `{}`, `[]`:
+		return true
+	}
+	return false
+}
+
+func (n *node) brackets() string {
 	if n.kind == object {
-		brackets = "{}"
+		return "{}"
 	}
-	if len(parts) == 0 {
-		return []byte(brackets)
-	}
-	out := append([]byte(brackets[:1]), n.layout.first...)
-	for i, p := range parts {
-		if i > 0 {
-			out = append(append(out, ','), n.layout.between...)
-		}
-		if n.kind == object {
-			out = append(append(out, p.rawName...), n.layout.colon...)
-		}
-		out = append(out, p.value...)
-	}
-	return append(append(out, n.layout.last...), brackets[1])
+	return "[]"
 }
