@@ -1,8 +1,14 @@
 package etcd_test
 
 import (
+	"context"
+	"fmt"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -30,6 +36,56 @@ func BenchmarkOneKey(b *testing.B) {
 	run("Commit", func() error { _, err := s.Commit(ctx, txn); return err })
 	run("clientv3.Get", func() error { _, err := client.Get(ctx, key); return err })
 	run("Read", func() error { _, err := readKeys(ctx, s, store.Range{Key: key}); return err })
+}
+
+// BenchmarkAgainstClientv3 alternates between the store and etcd's own client,
+// so that both meet the same noise, and reports the store's relative throughput.
+func BenchmarkAgainstClientv3(b *testing.B) {
+	client := dial(b, serve(b).Endpoint())
+	s, value := etcd.New(client), strings.Repeat("v", 200)
+	type op func(ctx context.Context, key string) error
+	plainPut := func(ctx context.Context, key string) error { _, err := client.Put(ctx, key, value); return err }
+	plainGet := func(ctx context.Context, key string) error { _, err := client.Get(ctx, key); return err }
+	read := func(ctx context.Context, key string) error {
+		_, err := readKeys(ctx, s, store.Range{Key: key})
+		return err
+	}
+	commit := func(ctx context.Context, key string) error {
+		txn := putTxn(key, value)
+		txn.Describe = []string{key}
+		_, err := s.Commit(ctx, txn)
+		return err
+	}
+	for _, c := range []struct {
+		name       string
+		callers    int
+		ours, peer op
+	}{{"Put", 1, commit, plainPut}, {"Put", 256, commit, plainPut}, {"Get", 1, read, plainGet}, {"Get", 256, read, plainGet}} {
+		b.Run(fmt.Sprint(c.name, "/", c.callers), func(b *testing.B) {
+			round := func(fn op) time.Duration {
+				var calls atomic.Int64
+				var wg sync.WaitGroup
+				start := time.Now()
+				for i := range c.callers {
+					wg.Go(func() {
+						for key := fmt.Sprint("p/", i); calls.Add(1) <= int64(100+4*c.callers); {
+							if err := fn(b.Context(), key); err != nil {
+								b.Error(err)
+							}
+						}
+					})
+				}
+				wg.Wait()
+				return time.Since(start)
+			}
+			var ratios []float64
+			for b.Loop() {
+				ratios = append(ratios, float64(round(c.peer))/float64(round(c.ours)))
+			}
+			slices.Sort(ratios)
+			b.ReportMetric(ratios[len(ratios)/2], "x-clientv3")
+		})
+	}
 }
 
 func BenchmarkPrefix(b *testing.B) {
