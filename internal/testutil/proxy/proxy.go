@@ -83,6 +83,10 @@ func (p *Proxy) Switch(target string) {
 	})
 }
 
+// Redirect sends new connections to target, and leaves the open ones alone, as a
+// load balancer does.
+func (p *Proxy) Redirect(target string) { p.change(func() { p.target = target }) }
+
 // Close drops every connection, frees the port, and waits for the proxy's
 // goroutines. It may be called more than once.
 func (p *Proxy) Close() {
