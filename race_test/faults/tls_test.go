@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
@@ -77,10 +78,13 @@ func newIdentity(t *testing.T) identity {
 	return id
 }
 
-func serveTLS(t *testing.T, self, trusted identity) *member.Member {
+func serveTLS(t *testing.T, self, trusted identity, opts ...grpc.ServerOption) *member.Member {
 	t.Helper()
 	creds := credentials.NewTLS(&tls.Config{Certificates: self.certs, ClientCAs: trusted.pool, ClientAuth: tls.RequireAndVerifyClientCert})
-	return serve(t, member.Config{ServerOptions: []grpc.ServerOption{grpc.Creds(creds), grpc.ConnectionTimeout(patience)}})
+	return serve(t, member.Config{
+		ServerOptions: append(opts, grpc.Creds(creds), grpc.ConnectionTimeout(patience)),
+		Tune:          func(cfg *embed.Config) { cfg.ClientTLSInfo.ClientCertAuth, cfg.BcryptCost = true, 4 },
+	})
 }
 
 func dialTLS(t *testing.T, addr string, self, trusted identity) *clientv3.Client {

@@ -1,22 +1,29 @@
 package etcd_test
 
 import (
+	"context"
+	"fmt"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
+	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/internal/member"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
 )
 
-func TestW6_TokenEndsThenRoleIsRevoked(t *testing.T) {
-	t.Parallel()
+// serveWithAuth starts a server with the user app, who may touch only prefix.
+func serveWithAuth(t *testing.T, opts ...grpc.ServerOption) (_ *member.Member, root *clientv3.Client) {
+	t.Helper()
 	ctx := t.Context()
-	m := serveWith(t, member.Config{Tune: func(cfg *embed.Config) { cfg.BcryptCost = 4 }})
+	m := serveWith(t, member.Config{ServerOptions: opts, Tune: func(cfg *embed.Config) { cfg.BcryptCost = 4 }})
 	admin := dial(t, m.Endpoint())
 	ok := func(_ any, err error) { t.Helper(); require.NoError(t, err) }
 	for _, name := range []string{"root", "app"} {
@@ -26,7 +33,44 @@ func TestW6_TokenEndsThenRoleIsRevoked(t *testing.T) {
 	}
 	ok(admin.RoleGrantPermission(ctx, "app", prefix.Key, clientv3.GetPrefixRangeEnd(prefix.Key), clientv3.PermissionType(clientv3.PermReadWrite)))
 	ok(admin.AuthEnable(ctx))
-	admin = dialWith(t, clientv3.Config{Endpoints: []string{m.Endpoint()}, Username: "root", Password: "secret"})
+	return m, dialWith(t, clientv3.Config{Endpoints: []string{m.Endpoint()}, Username: "root", Password: "secret"})
+}
+
+func TestE1_RenewalsNeedNoLogin(t *testing.T) {
+	t.Parallel()
+	var logins atomic.Int32
+	m, root := serveWithAuth(t, onUnary(pb.Auth_Authenticate_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+		logins.Add(1)
+		return handle(ctx, req)
+	}))
+	s := etcd.New(dialWith(t, clientv3.Config{Endpoints: []string{m.Endpoint()}, Username: "app", Password: "secret"}))
+	logins.Store(0)
+	var renew store.LeaseRequest
+	for i := range 40 {
+		lease, err := s.Lease(t.Context(), store.LeaseRequest{Op: store.Grant, TTL: time.Minute})
+		require.NoError(t, err)
+		commit(t, s, store.Txn{Puts: []store.Put{{Key: fmt.Sprint(prefix.Key, i), Lease: lease.ID}}})
+		renew = store.LeaseRequest{Op: store.Renew, ID: lease.ID}
+		renewed, err := s.Lease(t.Context(), renew)
+		require.NoError(t, err)
+		require.Equal(t, lease, renewed)
+	}
+	require.Zero(t, logins.Load())
+
+	_, err := root.UserChangePassword(t.Context(), "app", "secret") // which ends its tokens
+	require.NoError(t, err)
+	for range 3 {
+		_, err = s.Lease(t.Context(), renew)
+		require.NoError(t, err)
+	}
+	require.LessOrEqual(t, logins.Load(), int32(1))
+}
+
+func TestW6_TokenEndsThenRoleIsRevoked(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	m, admin := serveWithAuth(t)
+	ok := func(_ any, err error) { t.Helper(); require.NoError(t, err) }
 	endTokens := func() { ok(admin.UserChangePassword(ctx, "app", "secret")) }
 
 	p := link(t, m)

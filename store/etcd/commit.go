@@ -20,14 +20,14 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Result, error)
 	if s.invalid != nil {
 		return store.Result{}, s.invalid
 	}
-	if err := txn.Validate(s.limits); err != nil {
+	if err := txn.Validate(s.Limits()); err != nil {
 		return store.Result{}, err
 	}
-	result, err := s.commit(ctx, txn)
+	result, err := s.commit(ctx, s.namespace.txn(txn))
 	if err != nil && !errors.Is(err, store.ErrConflict) {
 		err = fmt.Errorf("etcd: commit: %w", err)
 	}
-	return result, err
+	return s.namespace.result(result), err
 }
 
 func (s *Store) commit(ctx context.Context, txn store.Txn) (store.Result, error) {

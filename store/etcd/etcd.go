@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"reflect"
 	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -23,9 +22,11 @@ import (
 // A Store is a [store.Store] on an etcd cluster. It holds nothing that needs
 // closing. Once its client is closed, its calls fail with [store.ErrClosed].
 type Store struct {
-	rpc     *rpc.Client
-	limits  store.Limits
-	invalid error // if set, every call fails with it
+	rpc            *rpc.Client
+	limits         store.Limits
+	namespace      namespace
+	namespaceNamed bool  // by WithNamespace, even as empty
+	invalid        error // if set, every call fails with it
 
 	noRangeStream atomic.Bool // a server has said that it cannot stream ranges
 }
@@ -37,17 +38,19 @@ var _ store.Store = (*Store)(nil)
 //
 // If client is nil or an option is invalid, every call fails and says so. The
 // same goes for a client whose KV or Watcher is wrapped, as by etcd's namespace
-// package, since the store would bypass the wrapper. Make the namespace part of
-// the prefix instead.
+// package, unless [WithNamespace] says what the wrapper does.
+//
+// If no connected member serves requests for a few seconds, the store has client
+// dial its endpoints again, by setting them anew. Requests in flight are not disturbed.
 func New(client *clientv3.Client, opts ...Option) *Store {
 	s := &Store{rpc: &rpc.Client{Etcd: client, Timeout: defaultTimeout, Log: slog.New(slog.DiscardHandler)}, limits: defaultLimits}
-	err := checkClient(client)
+	var err error
 	for _, opt := range opts {
 		if opt.apply != nil {
 			err = errors.Join(err, opt.apply(s))
 		}
 	}
-	if err != nil {
+	if err = errors.Join(s.checkClient(client), err); err != nil {
 		s.invalid = fmt.Errorf("etcd: %w", err)
 		return s
 	}
@@ -55,22 +58,18 @@ func New(client *clientv3.Client, opts ...Option) *Store {
 	return s
 }
 
-func checkClient(client *clientv3.Client) error {
+func (s *Store) checkClient(client *clientv3.Client) error {
 	switch {
 	case client == nil:
 		return errors.New("the client is nil")
 	case client.ActiveConnection() == nil:
-		return errors.New("the client has no connection: make it with Dial or clientv3.New")
-	case !fromClientv3(reflect.TypeOf(client.KV)) || !fromClientv3(reflect.TypeOf(client.Watcher)):
-		return fmt.Errorf("the client's KV (%T) or Watcher (%T) is wrapped, and the store would bypass the wrapper: "+
-			"pass a plain client, and make any namespace part of the prefix", client.KV, client.Watcher)
+		return errors.New("the client has no connection, as is so for one from v3client: " +
+			"make it with Dial or clientv3.New, for an address at which the server listens")
+	case s.Limits().MaxBytes <= 0:
+		return fmt.Errorf("WithNamespace: a prefix of %d bytes leaves no room in a request", len(s.namespace))
 	}
-	return nil
-}
-
-func fromClientv3(t reflect.Type) bool {
-	return t != nil && t.Kind() == reflect.Pointer && t.Elem().PkgPath() == reflect.TypeFor[clientv3.Client]().PkgPath()
+	return errors.Join(s.checkWrapper("KV", client.KV), s.checkWrapper("Watcher", client.Watcher))
 }
 
 // Limits implements [store.Store]. See [WithLimits].
-func (s *Store) Limits() store.Limits { return s.limits }
+func (s *Store) Limits() store.Limits { return s.namespace.limits(s.limits) }

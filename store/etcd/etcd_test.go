@@ -2,12 +2,19 @@ package etcd_test
 
 import (
 	"context"
+	"errors"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/namespace"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
@@ -26,6 +33,8 @@ func TestBadConfigurationFailsEveryCall(t *testing.T) {
 	t.Parallel()
 	m := serve(t)
 	plain, wrappedKV, wrappedWatcher := dial(t, m.Endpoint()), dial(t, m.Endpoint()), dial(t, m.Endpoint())
+	inProcess := v3client.New(m.Server())
+	defer inProcess.Close()
 	wrappedKV.KV = namespace.NewKV(wrappedKV.KV, "ns/")
 	wrappedWatcher.Watcher = namespace.NewWatcher(wrappedWatcher.Watcher, "ns/")
 	for message, s := range map[string]*etcd.Store{
@@ -33,9 +42,15 @@ func TestBadConfigurationFailsEveryCall(t *testing.T) {
 		"no connection":            etcd.New(clientv3.NewCtxClient(t.Context())),
 		"*namespace.kvPrefix":      etcd.New(wrappedKV),
 		"*namespace.watcherPrefix": etcd.New(wrappedWatcher),
-		"WithTimeout":              etcd.New(plain, etcd.WithTimeout(-time.Second)),
-		"WithLimits":               etcd.New(plain, etcd.WithLimits(store.Limits{MaxOps: 1})),
-		"WithLogger":               etcd.New(plain, etcd.WithLogger(nil)),
+		`namespace "ns/", and WithNamespace names "other/"`: etcd.New(wrappedKV, etcd.WithNamespace("other/")),
+		`namespace "ns/", and WithNamespace names ""`:       etcd.New(wrappedWatcher, etcd.WithNamespace("")),
+		`namespace "ns/", and WithNamespace names "a/ns/"`:  etcd.New(wrappedKV, etcd.WithNamespace("a/ns/")),
+		"name its namespace with WithNamespace":             etcd.New(traced(dial(t, m.Endpoint()))),
+		"leaves no room":                                    etcd.New(plain, etcd.WithNamespace(strings.Repeat("n", 4096))),
+		"from v3client":                                     etcd.New(inProcess),
+		"WithTimeout":                                       etcd.New(plain, etcd.WithTimeout(-time.Second)),
+		"WithLimits":                                        etcd.New(plain, etcd.WithLimits(store.Limits{MaxOps: 1})),
+		"WithLogger":                                        etcd.New(plain, etcd.WithLogger(nil)),
 	} {
 		for _, err := range callAll(t.Context(), s) {
 			require.ErrorContains(t, err, message)
@@ -61,6 +76,50 @@ func TestUnreachableStoreNamesEndpointAndCause(t *testing.T) {
 		require.NotErrorIs(t, err, store.ErrUnknownOutcome)
 		require.ErrorContains(t, err, p.Addr())
 		require.Regexp(t, "connection|broken pipe|EOF", err) // whichever step of the handshake met the cut
+	}
+}
+
+func TestE10_TheEndOfTheClientsContextDoesNotCloseIt(t *testing.T) {
+	t.Parallel()
+	m := serve(t)
+	p := link(t, m)
+	signal, raise := context.WithCancel(t.Context())
+	client := dialWith(t, clientv3.Config{Endpoints: []string{p.Addr()}, Context: signal})
+	s := etcd.New(client)
+	lease, err := s.Lease(t.Context(), store.LeaseRequest{Op: store.Grant, TTL: time.Hour})
+	require.NoError(t, err)
+	rev := commit(t, s, store.Txn{Puts: []store.Put{{Key: "p/a", Lease: lease.ID}}})
+	w := verifying(t, s)
+
+	raise()
+	p.Switch(m.Endpoint())
+	_, err = s.Lease(t.Context(), store.LeaseRequest{Op: store.Revoke, ID: lease.ID})
+	require.NoError(t, err)
+	requireEvents(t, w, rev+1, "p/a")
+
+	client.Close()
+	for _, err := range callAll(t.Context(), s) {
+		require.ErrorIs(t, err, store.ErrClosed)
+	}
+}
+
+func TestALookAlikeIsRefusedByName(t *testing.T) {
+	t.Parallel()
+	s := direct(t, serve(t, // as kine answers
+		onUnary(pb.KV_Txn_FullMethodName, func(context.Context, any, grpc.UnaryHandler) (any, error) {
+			return nil, status.Error(codes.InvalidArgument, "etcdserver: unsupported operations in txn request")
+		}),
+		onStream(pb.Lease_LeaseKeepAlive_FullMethodName, func(grpc.ServerStream, func(grpc.ServerStream) error) error {
+			return errors.New("lease keep alive is not supported")
+		})))
+	_, watch := s.Watch(t.Context(), store.WatchRequest{Verifies: true})
+	_, commit := s.Commit(t.Context(), store.Txn{Deletes: []store.Range{prefix}})
+	_, renew := s.Lease(t.Context(), store.LeaseRequest{Op: store.Renew, ID: 1})
+	for _, err := range []error{watch, commit, renew} {
+		require.ErrorContains(t, err, "kine")
+		require.ErrorContains(t, err, "use etcd")
+		require.NotErrorIs(t, err, store.ErrUnavailable)
+		require.NotErrorIs(t, err, store.ErrUnknownOutcome)
 	}
 }
 

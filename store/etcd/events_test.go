@@ -32,12 +32,17 @@ func oddOps(r *rand.Rand, depth int) (ops []clientv3.Op) {
 
 func TestW10_EventsAddUpWhateverATransactionDid(t *testing.T) {
 	t.Parallel()
+	t.Run("walk", func(t *testing.T) { followOddTransactions(t, watch) })
+	t.Run("replay", func(t *testing.T) { followOddTransactions(t, verifying) })
+}
+
+func followOddTransactions(t *testing.T, watch func(testing.TB, store.Store) store.Watcher) {
 	m := serve(t)
 	p, outsider := link(t, m), dial(t, m.Endpoint())
 	w := watch(t, etcd.New(dial(t, p.Addr())))
 	r := rand.New(rand.NewPCG(10, 10))
 	held, recreated := map[string]store.KeyValue{}, 0
-	for accepted, at := 0, store.Revision(1); accepted < 150; {
+	for accepted, at := 0, store.Revision(1); accepted < 100; {
 		resp, err := outsider.Txn(t.Context()).Then(oddOps(r, 0)...).Commit()
 		if err != nil {
 			require.ErrorContains(t, err, "duplicate key")

@@ -4,6 +4,9 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -119,7 +122,18 @@ func readKeys(ctx context.Context, s store.Store, ranges ...store.Range) (keys [
 // watch opens a watch on prefix, and takes its first mark.
 func watch(t testing.TB, s store.Store) store.Watcher {
 	t.Helper()
-	w, err := s.Watch(t.Context(), store.WatchRequest{Prefix: prefix.Key})
+	return watchWith(t, s, store.WatchRequest{Prefix: prefix.Key})
+}
+
+// verifying is watch for a caller that offers to verify, as a cache does.
+func verifying(t testing.TB, s store.Store) store.Watcher {
+	t.Helper()
+	return watchWith(t, s, store.WatchRequest{Prefix: prefix.Key, Verifies: true})
+}
+
+func watchWith(t testing.TB, s store.Store, req store.WatchRequest) store.Watcher {
+	t.Helper()
+	w, err := s.Watch(t.Context(), req)
 	require.NoError(t, err)
 	t.Cleanup(w.Close)
 	hung := time.AfterFunc(patience, w.Close)
@@ -149,6 +163,28 @@ func requireEvents(t testing.TB, w store.Watcher, rev store.Revision, want ...st
 	keys, err := follow(w, rev)
 	require.NoError(t, err)
 	require.Equal(t, want, keys)
+}
+
+// A logBuffer collects what a store logs.
+type logBuffer struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logBuffer) option() etcd.Option {
+	return etcd.WithLogger(slog.New(slog.NewTextHandler(l, nil)))
+}
+
+func (l *logBuffer) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *logBuffer) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
 }
 
 // onUnary runs fn in place of the server's handler for method.

@@ -2,14 +2,13 @@ package etcd
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd/internal/rpc"
@@ -24,7 +23,7 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 	if err := req.Validate(); err != nil {
 		return store.Lease{}, err
 	}
-	c := &leaseCall{client: pb.NewLeaseClient(s.rpc.Etcd.ActiveConnection()), req: req}
+	c := &leaseCall{conn: s.rpc.Etcd.ActiveConnection(), req: req}
 	verb, try := "grant", c.grant
 	switch req.Op {
 	case store.Renew:
@@ -32,56 +31,56 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 	case store.Revoke:
 		verb, try = "revoke", c.revoke
 	}
-	lease, err := rpc.Call(ctx, s.rpc, rpc.Request[store.Lease]{Try: try, Hedge: true})
+	reply, err := rpc.Call(ctx, s.rpc, rpc.Request[leaseReply]{Try: try, Hedge: true, KnownCluster: req.Op != store.Renew})
+	if err == nil && req.Op == store.Renew && reply.lease.TTL <= 0 {
+		err = rpc.Refusal(rpctypes.ErrLeaseNotFound)
+	}
 	if err != nil {
 		return store.Lease{}, fmt.Errorf("etcd: %s lease: %w", verb, err)
 	}
-	return lease, nil
+	return reply.lease, nil
 }
 
 // A leaseCall holds the attempts at a lease request, all safe to repeat.
 type leaseCall struct {
-	client  pb.LeaseClient
+	conn    *grpc.ClientConn
 	req     store.LeaseRequest
 	revokes atomic.Int32 // attempts that may have revoked the lease
 }
 
+// A leaseReply is a lease, and the response that it came in.
+type leaseReply struct {
+	rpc.Reply
+	lease store.Lease
+}
+
 // grant, if repeated, leaves behind a lease that holds no key and expires.
-func (c *leaseCall) grant(ctx context.Context, a *rpc.Attempt) (store.Lease, error) {
+func (c *leaseCall) grant(ctx context.Context, a *rpc.Attempt) (leaseReply, error) {
 	seconds := int64((c.req.TTL-1)/time.Second) + 1
-	resp, err := c.client.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: seconds}, a.Options()...)
-	return store.Lease{ID: store.LeaseID(resp.GetID()), TTL: time.Duration(resp.GetTTL()) * time.Second}, err
+	resp, err := pb.NewLeaseClient(c.conn).LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: seconds}, a.Options()...)
+	return leaseReply{resp, store.Lease{ID: store.LeaseID(resp.GetID()), TTL: time.Duration(resp.GetTTL()) * time.Second}}, err
 }
 
-func (c *leaseCall) renew(ctx context.Context, a *rpc.Attempt) (store.Lease, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream, err := c.client.LeaseKeepAlive(ctx, a.Options()...)
-	if err != nil {
-		return store.Lease{}, err
-	}
-	// After io.EOF from Send, Recv has the reason.
-	if err := stream.Send(&pb.LeaseKeepAliveRequest{ID: int64(c.req.ID)}); err != nil && !errors.Is(err, io.EOF) {
-		return store.Lease{}, err
-	}
-	resp, err := stream.Recv()
-	switch {
-	case err != nil:
-		return store.Lease{}, err
-	case resp.TTL <= 0:
-		return store.Lease{}, rpctypes.ErrLeaseNotFound
-	}
-	return store.Lease{ID: c.req.ID, TTL: time.Duration(resp.TTL) * time.Second}, nil
+// renew returns no TTL if the lease is gone.
+//
+// etcd's method is a stream, but with a password clientv3 logs in for each new
+// stream, which costs etcd a bcrypt hash and a raft write. On the wire, a stream
+// of one request and one response is the same as a unary call, for which
+// clientv3 uses the token that it has.
+func (c *leaseCall) renew(ctx context.Context, a *rpc.Attempt) (leaseReply, error) {
+	resp := new(pb.LeaseKeepAliveResponse)
+	err := c.conn.Invoke(ctx, "/etcdserverpb.Lease/LeaseKeepAlive", &pb.LeaseKeepAliveRequest{ID: int64(c.req.ID)}, resp, a.Options()...)
+	return leaseReply{resp, store.Lease{ID: c.req.ID, TTL: time.Duration(resp.TTL) * time.Second}}, err
 }
 
-func (c *leaseCall) revoke(ctx context.Context, a *rpc.Attempt) (store.Lease, error) {
+func (c *leaseCall) revoke(ctx context.Context, a *rpc.Attempt) (leaseReply, error) {
 	c.revokes.Add(1)
-	_, err := c.client.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: int64(c.req.ID)}, a.Options()...)
-	if a.Declined || rpc.Definite(err) {
+	resp, err := pb.NewLeaseClient(c.conn).LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: int64(c.req.ID)}, a.Options()...)
+	if a.Declined() || rpc.Definite(err) {
 		// Not finding the lease is success if another attempt may be the cause.
 		if others := c.revokes.Add(-1); others > 0 && rpc.Is(err, rpctypes.ErrLeaseNotFound) {
 			err = nil
 		}
 	}
-	return store.Lease{ID: c.req.ID}, err
+	return leaseReply{resp, store.Lease{ID: c.req.ID}}, err
 }

@@ -31,8 +31,25 @@ func WithLimits(limits store.Limits) Option {
 	}}
 }
 
-// WithLogger sets where the store reports broken watches and outdated servers.
-// By default it logs nothing.
+// WithNamespace makes the store put prefix before every key that it sends to
+// etcd, and take it off every key that it returns.
+//
+// It also lets [New] accept a client whose KV or Watcher is wrapped. The store
+// bypasses such wrappers, so it has to be told what they do to keys. For etcd's
+// namespace package, give the same prefix. For a wrapper that leaves keys alone,
+// as for tracing, give ""; it will not see the store's requests, though gRPC
+// interceptors do.
+//
+// The prefix counts towards the size of a request, so [Store.Limits] is lower.
+func WithNamespace(prefix string) Option {
+	return Option{func(s *Store) error {
+		s.namespace, s.namespaceNamed = namespace(prefix), true
+		return nil
+	}}
+}
+
+// WithLogger sets where the store reports broken watches, outdated servers and
+// endpoints that lead to another cluster. By default it logs nothing.
 func WithLogger(log *slog.Logger) Option {
 	return Option{func(s *Store) error {
 		if log == nil {

@@ -24,7 +24,7 @@ const (
 
 // boundedReply refuses a reply for which the estimate was far off, before it
 // is received. The read then asks for fewer keys.
-var boundedReply = grpc.MaxCallRecvMsgSize(4 * replyBytes)
+var boundedReply = grpc.MaxCallRecvMsgSize(rpc.MaxReply)
 
 // errStopped says that the consumer of a read wants no more pages.
 var errStopped = errors.New("read was stopped")
@@ -40,7 +40,7 @@ func (s *Store) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store
 			yield(store.Page{}, err)
 			return
 		}
-		err = s.read(ctx, req, func(p store.Page) bool { return yield(p, nil) })
+		err = s.read(ctx, s.namespace.read(req), func(p store.Page) bool { return yield(s.namespace.page(p), nil) })
 		if err != nil && !errors.Is(err, errStopped) {
 			yield(store.Page{}, fmt.Errorf("etcd: read: %w", err))
 		}
@@ -52,6 +52,7 @@ type reader struct {
 	store    *Store
 	keysOnly bool
 	rev      store.Revision // zero until the request or the first reply fixes it
+	cluster  uint64         // the one that rev belongs to; zero until the first reply
 	yield    func(store.Page) bool
 	yielded  bool
 }
@@ -105,6 +106,9 @@ func (r *reader) pin(h *pb.ResponseHeader) {
 	if r.rev == 0 {
 		r.rev = rpc.Revision(h)
 	}
+	if r.cluster == 0 {
+		r.cluster = h.GetClusterId()
+	}
 }
 
 // getKeys reads single keys in one round trip.
@@ -135,6 +139,9 @@ func (r *reader) getKeys(ctx context.Context, keys []store.Range) error {
 
 // emit yields kvs, in as many pages as their size requires.
 func (r *reader) emit(kvs []*mvccpb.KeyValue) error {
+	if now := r.store.rpc.Cluster(); r.cluster != 0 && r.cluster != now {
+		return fmt.Errorf("%w: cluster %x has taken the place of %x", store.ErrRestored, now, r.cluster)
+	}
 	for len(kvs) > 0 {
 		n := 1
 		for size := weight(kvs[0]); n < len(kvs); n++ {

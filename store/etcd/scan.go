@@ -54,10 +54,14 @@ func (r *reader) scan(ctx context.Context, prefix store.Range) error {
 		if resp.Count-int64(len(resp.Kvs)) <= limit || r.store.noRangeStream.Load() {
 			continue
 		}
-		if key, err = r.stream(ctx, key, end); status.Code(err) != codes.Unimplemented {
+		switch key, err = r.stream(ctx, key, end); {
+		case status.Code(err) == codes.Unimplemented:
+			r.store.noRangeStream.Store(true)
+		case errors.Is(err, store.ErrTooLarge): // etcd sized a chunk by the smaller values before it
+			limit = firstLimit
+		default:
 			return err
 		}
-		r.store.noRangeStream.Store(true)
 	}
 }
 
@@ -76,8 +80,8 @@ func keysPerReply(sample []*mvccpb.KeyValue) int64 {
 type chunk struct {
 	kvs    []*mvccpb.KeyValue
 	last   bool
-	stream pb.KV_RangeStreamClient
-	addr   string
+	stream grpc.ClientStream
+	conn   *rpc.Conn
 	close  context.CancelFunc
 }
 
@@ -92,21 +96,22 @@ func (r *reader) stream(ctx context.Context, key, end []byte) ([]byte, error) {
 	for {
 		req := r.request(key, end)
 		c, err := rpc.Call(ctx, s.rpc, rpc.Request[*chunk]{
-			Hedge:   true,
-			Probe:   key,
-			Discard: func(c *chunk) { c.close() },
+			Hedge:        true,
+			KnownCluster: true,
+			Probe:        key,
+			Discard:      func(c *chunk) { c.close() },
 			Try: func(attemptCtx context.Context, a *rpc.Attempt) (*chunk, error) {
 				if c := previous.Swap(nil); c != nil {
-					a.Take(c.addr)
+					a.Take(c.conn)
 					return c, rpc.WithinAttempt(attemptCtx, c.close, c.receive)
 				}
 				streamCtx, closeStream := context.WithCancel(ctx)
 				c := &chunk{close: closeStream}
 				return c, rpc.WithinAttempt(attemptCtx, c.close, func() (err error) {
-					if c.stream, err = s.rpc.KV.RangeStream(streamCtx, req, a.Options()...); err != nil {
+					if c.stream, err = s.openRangeStream(streamCtx, req, a); err != nil {
 						return err
 					}
-					c.addr = a.Addr
+					c.conn = a.Conn
 					return c.receive()
 				})
 			},
@@ -127,11 +132,31 @@ func (r *reader) stream(ctx context.Context, key, end []byte) ([]byte, error) {
 	}
 }
 
+// openRangeStream calls etcd 3.7's RangeStream by name, since older clients lack it.
+func (s *Store) openRangeStream(ctx context.Context, req *pb.RangeRequest, a *rpc.Attempt) (grpc.ClientStream, error) {
+	desc := &grpc.StreamDesc{StreamName: "RangeStream", ServerStreams: true}
+	stream, err := s.rpc.Etcd.ActiveConnection().NewStream(ctx, desc, "/etcdserverpb.KV/RangeStream", a.Options(boundedReply)...)
+	if err != nil {
+		return nil, err
+	}
+	// After io.EOF from SendMsg, RecvMsg has the reason.
+	if err := stream.SendMsg(req); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return stream, stream.CloseSend()
+}
+
+// GetHeader implements [rpc.Reply]. A chunk does not name its cluster.
+func (*chunk) GetHeader() *pb.ResponseHeader { return nil }
+
 // receive replaces c with the next chunk. The one with a header is not taken
 // for the last: etcd checks the caller's permission again after sending it.
 func (c *chunk) receive() error {
-	resp, err := c.stream.Recv()
-	c.kvs, c.last = resp.GetRangeResponse().GetKvs(), errors.Is(err, io.EOF)
+	// Like RangeStreamResponse, which older clients lack, a ResponseOp is encoded
+	// as a RangeResponse in field 1.
+	resp := new(pb.ResponseOp)
+	err := c.stream.RecvMsg(resp)
+	c.kvs, c.last = resp.GetResponseRange().GetKvs(), errors.Is(err, io.EOF)
 	if c.last {
 		return nil
 	}

@@ -101,7 +101,7 @@ func TestW8_CompactionOfOtherPrefixesNeedsNoReload(t *testing.T) {
 	requireEvents(t, w, rev, "p/b")
 }
 
-func TestWatchJudgesVersion(t *testing.T) {
+func TestE12_WatchJudgesVersion(t *testing.T) {
 	t.Parallel()
 	var version atomic.Pointer[string]
 	client := dial(t, serve(t, onUnary(pb.Maintenance_Status_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
@@ -119,7 +119,7 @@ func TestWatchJudgesVersion(t *testing.T) {
 		require.ErrorContains(t, err, "3.5.13")
 		require.NotErrorIs(t, err, store.ErrUnavailable)
 	}
-	for v, warnings := range map[string]int{"3.5.13": 1, "3.5.27": 1, "3.5.28": 0, "3.10.0-rc.1": 0} {
+	for v, warnings := range map[string]int{"3.5.13": 1, "3.5.27": 1, "3.5.28": 0, "3.6.0": 1, "3.6.8": 1, "3.6.9": 0, "3.7.0": 0, "3.10.0-rc.1": 0} {
 		version.Store(&v)
 		var log bytes.Buffer
 		s := etcd.New(client, etcd.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))

@@ -2,43 +2,58 @@ package rpc
 
 import (
 	"context"
-	"strings"
+	"fmt"
 	"sync"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/store"
 )
 
-// maxExtension bounds, in timeouts, how long a probe can keep a call waiting.
-const maxExtension = 24
+// maxDeclines is how many connections in a row a call may decline before it
+// settles for one that it would rather avoid.
+const maxDeclines = 12
+
+// A Reply is an answer from etcd. Its header, if any, says which cluster gave it.
+type Reply interface{ GetHeader() *pb.ResponseHeader }
 
 // A Request is something to ask of the cluster.
-type Request[T any] struct {
+type Request[T Reply] struct {
 	// Try makes one attempt, and is called again after a transient error.
 	Try func(context.Context, *Attempt) (T, error)
 	// Hedge lets attempts on different members overlap. The first answer wins.
 	Hedge bool
-	// Discard, if set, releases an answer that came second.
+	// Discard, if set, releases an answer that is not used.
 	Discard func(T)
 	// Probe, if set, is a key that the caller may read. While a read of it
 	// succeeds, the request is slow rather than lost, and does not time out.
 	Probe []byte
-	// FinishAttempt gives an attempt that is in flight when the call times out a
-	// full timeout of its own. Writes need it: cancelling a retry would make the
-	// outcome unknown, though the cluster may only have been refusing the write.
-	FinishAttempt bool
-	// Prefer, if set, is the address of the member to try first.
-	Prefer string
+	// Prefer, if set, is the connection to try first.
+	Prefer *Conn
+	// KnownCluster keeps the request to connections that have shown the cluster's
+	// ID. It is for what changes the store, and for replies that have no header.
+	KnownCluster bool
+	// Background spaces retries further apart, for what a whole fleet asks at once.
+	Background bool
+
+	// write is set by Write. Such a request is not sent again once it has a reply.
+	// And an attempt that is in flight when the call times out gets a full timeout
+	// of its own: cancelling a retry would make the outcome unknown, though the
+	// cluster may only have been refusing the write.
+	write bool
 }
 
 // A call is a request under way. Its first attempt runs on the caller's
-// goroutine, and it starts no other unless that is slow.
-type call[T any] struct {
+// goroutine, and it starts no other goroutine unless that is slow.
+type call[T Reply] struct {
 	Request[T]
-	store   *Client
+	client  *Client
 	route   route
+	first   Attempt // saves an allocation
+	start   time.Time
 	ctx     context.Context // ends with the call
 	end     context.CancelFunc
 	helpers sync.WaitGroup
@@ -51,20 +66,18 @@ type call[T any] struct {
 	overdue  bool      // the timeout has passed, so no attempt may begin
 }
 
-// Call makes attempts at req until one is answered, ctx ends, or the store's
-// timeout passes. Its errors are those of the contract.
-func Call[T any](ctx context.Context, s *Client, req Request[T]) (T, error) {
-	c := &call[T]{Request: req, store: s, route: route{health: &s.health}}
-	// A member with no leader then refuses at once, and does not hold the request.
-	c.ctx, c.end = context.WithCancel(clientv3.WithRequireLeader(ctx))
-	start := time.Now()
+// Call makes attempts at req until one is answered, ctx ends, or the client's
+// timeout passes. Its errors are those of package store.
+func Call[T Reply](ctx context.Context, s *Client, req Request[T]) (T, error) {
+	c := &call[T]{Request: req, client: s, start: time.Now()}
+	c.ctx, c.end = context.WithCancel(ctx)
+	if s.Etcd.Username != "" { // clientv3 may log in, with this context and none of our options
+		c.ctx = clientv3.WithRequireLeader(c.ctx)
+	}
 
 	c.helpers.Add(1)
-	slow := time.AfterFunc(min(s.health.hedgeDelay(), s.Timeout/2), func() {
-		defer c.helpers.Done()
-		c.supervise(start)
-	})
-	c.retry(req.Prefer)
+	slow := time.AfterFunc(min(s.hedgeDelay(), s.Timeout/2), c.supervise)
+	c.retry(&c.first, req.Prefer)
 	c.end()
 	if !slow.Stop() {
 		c.helpers.Wait()
@@ -79,51 +92,116 @@ func Call[T any](ctx context.Context, s *Client, req Request[T]) (T, error) {
 	return c.value, nil
 }
 
-// retry makes one attempt after another, until the call ends.
-func (c *call[T]) retry(prefer string) {
-	s := c.store
+// retry makes one attempt after another, starting with a, until the call ends.
+func (c *call[T]) retry(a *Attempt, prefer *Conn) {
+	s := c.client
 	pause := backoff.Backoff{Min: 5 * time.Millisecond, Max: 250 * time.Millisecond}
-	for declines := 0; c.ctx.Err() == nil && s.Etcd.Ctx().Err() == nil; {
-		a := &Attempt{route: &c.route, selective: declines < maxDeclines, prefer: prefer}
-		start := time.Now()
-		if !c.setTrying(start) {
-			return
+	if c.Background {
+		pause.Max = time.Second
+	}
+	trust := unlessForeign
+	if c.KnownCluster {
+		trust = onlyIfKnown
+	}
+	var (
+		declines   int  // since the last attempt that was sent
+		unsure     bool // one of those was over the connection's cluster
+		identified bool // the connections have been asked for their clusters since
+	)
+	for ; c.ctx.Err() == nil && !s.Closed(); a = new(Attempt) {
+		if s.needsFirstContact() {
+			c.identify()
+			continue
 		}
-		value, err := c.Try(c.ctx, a)
-		more := c.setTrying(time.Time{})
-		overtaken := a.leave()
+		*a = Attempt{client: s, route: &c.route, endCall: c.end, prefer: prefer, selective: declines < maxDeclines, trust: trust}
+		value, err := c.attempt(a)
 		switch {
-		case err == nil:
-			s.health.observe(time.Since(start))
-			s.health.avoided.Delete(a.Addr)
-			for _, addr := range overtaken {
-				s.Avoid(addr)
-			}
-			c.answer(value, nil)
-			return
-		case s.Etcd.Ctx().Err() != nil:
-			c.end()
+		case err == nil, s.Closed():
 			return
 		case c.ctx.Err() != nil:
-			if strings.Contains(err.Error(), "balancer error") { // says why gRPC cannot connect
+			if saysWhyUnconnected(err) {
 				c.note(err)
 			}
 			return
-		case a.Declined:
-			if declines++; declines <= maxDeclines {
+		case a.Declined():
+			unsure = unsure || a.verdict == wrongCluster
+			if declines++; declines < maxDeclines && (!unsure || s.endpoints() > 1) {
 				continue
 			}
-		case !s.Transient(err):
+			if unsure {
+				c.identify()
+				if unsure = false; !identified {
+					declines, identified = 0, true
+					continue
+				}
+			} else if declines == maxDeclines {
+				continue
+			}
+		case s.Transient(err):
+			c.note(err)
+			s.Avoid(a.Conn)
+			declines, unsure, identified, prefer = 0, false, false, nil
+		case trust == unlessForeign && a.Conn != nil && !s.trusts(a.Conn, onlyIfKnown):
+			// An error has no header. Another cluster would say that our revision is in
+			// its future, or that our lease is unknown, so ask again where that cannot be.
+			s.Avoid(a.Conn)
+			c.identify()
+			trust = onlyIfKnown
+			continue
+		default:
 			c.answer(value, err)
 			return
-		default:
-			c.note(err)
-			s.Avoid(a.Addr)
-			declines, prefer = 0, ""
 		}
-		if more {
-			_ = pause.Wait(c.ctx) // the loop's condition sees the error
+		if !c.setTrying(time.Time{}) {
+			return
 		}
+		_ = pause.Wait(c.ctx) // the loop's condition sees the error
+	}
+}
+
+// attempt makes the attempt a. If it returns no error, the call is over.
+func (c *call[T]) attempt(a *Attempt) (none T, _ error) {
+	s, start := c.client, time.Now()
+	if !c.setTrying(start) {
+		return none, nil
+	}
+	value, err := c.Try(c.ctx, a)
+	c.setTrying(time.Time{})
+	overtaken := a.leave()
+	switch {
+	case err != nil:
+		return value, err
+	case s.fromKnownCluster(a.Conn, value.GetHeader()):
+		s.observeLatency(time.Since(start))
+		if a.Conn != nil && a.Conn.avoidUntil.Load() != nil {
+			a.Conn.avoidUntil.Store(nil)
+		}
+		for _, conn := range overtaken {
+			s.Avoid(conn)
+		}
+		c.answer(value, nil)
+	case c.write: // only a proxy that balances single requests can cause this
+		c.answer(none, fmt.Errorf("%w: %s passed the write to another cluster, %x: have it lead to one cluster only",
+			store.ErrUnknownOutcome, a.Conn, value.GetHeader().GetClusterId()))
+	default:
+		if c.Discard != nil {
+			c.Discard(value)
+		}
+		a.verdict = wrongCluster
+		return none, errDeclined
+	}
+	return none, nil
+}
+
+// identify asks the connections for their clusters, and ends the call if it is refused.
+func (c *call[T]) identify() {
+	switch err := c.client.identify(c.ctx); {
+	case err == nil:
+	case c.ctx.Err() != nil, c.client.Transient(err):
+		c.note(err)
+	default:
+		var none T
+		c.answer(none, err)
 	}
 }
 
@@ -135,16 +213,6 @@ func (c *call[T]) setTrying(since time.Time) bool {
 	return !c.overdue
 }
 
-// expire forbids further attempts, and returns how long the last may still take.
-func (c *call[T]) expire() time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.overdue = true; !c.FinishAttempt || c.trying.IsZero() {
-		return 0
-	}
-	return c.store.Timeout - time.Since(c.trying)
-}
-
 func (c *call[T]) answer(value T, err error) {
 	c.mu.Lock()
 	first := !c.answered
@@ -153,12 +221,15 @@ func (c *call[T]) answer(value T, err error) {
 	}
 	c.mu.Unlock()
 	c.end()
+	c.client.outage.end()
 	if !first && err == nil && c.Discard != nil {
 		c.Discard(value)
 	}
 }
 
+// note records why an attempt failed, in case none succeeds.
 func (c *call[T]) note(failure error) {
+	c.client.outage.note(failure)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.answered {
@@ -166,76 +237,8 @@ func (c *call[T]) note(failure error) {
 	}
 }
 
-// supervise runs beside a slow call. It redials, hedges, and enforces the timeout.
-func (c *call[T]) supervise(start time.Time) {
-	s := c.store
-	deadline := time.NewTimer(s.Timeout - time.Since(start))
-	redial := time.NewTicker(redialEvery / 2)
-	defer redial.Stop()
-	var hedge <-chan time.Time
-	if c.Hedge {
-		hedge = time.After(0)
-	}
-	alive := make(chan struct{})
-	if c.Probe != nil {
-		c.helpers.Go(func() { c.probeWhileSlow(start, alive) })
-	}
-	for gap := s.health.hedgeDelay(); ; {
-		s.redial()
-		select {
-		case <-c.ctx.Done():
-			return
-		case <-s.Etcd.Ctx().Done(): // clientv3 would go on retrying for seconds
-			c.end()
-			return
-		case <-redial.C:
-		case <-alive:
-			deadline.Reset(s.Timeout)
-		case <-hedge:
-			if n := len(s.Etcd.Endpoints()); n > 1 && len(c.route.members()) < n {
-				c.helpers.Go(func() { c.retry("") })
-			}
-			hedge = time.After(gap)
-			gap *= 2
-		case <-deadline.C:
-			if left := c.expire(); left > 0 {
-				deadline.Reset(left)
-				continue
-			}
-			for _, addr := range c.route.members() {
-				s.Avoid(addr)
-			}
-			c.end()
-			return
-		}
-	}
-}
-
-// probeWhileSlow signals alive each time that the cluster answers a probe while a
-// member is working on the call.
-func (c *call[T]) probeWhileSlow(start time.Time, alive chan<- struct{}) {
-	s := c.store
-	for time.Since(start)/maxExtension < s.Timeout {
-		select {
-		case <-time.After(s.Timeout / 4):
-		case <-c.ctx.Done():
-			return
-		}
-		if len(c.route.members()) == 0 {
-			continue
-		}
-		if _, err := s.Ping(c.ctx, c.Probe, ""); err != nil {
-			continue
-		}
-		select {
-		case alive <- struct{}{}:
-		case <-c.ctx.Done():
-		}
-	}
-}
-
-// WithinAttempt runs step, which starts or reads a stream that outlives the attempt
-// whose context is ctx. If ctx ends first or step fails, it ends the stream.
+// WithinAttempt runs step, which starts or reads a stream that outlives the
+// attempt whose context is ctx. If ctx ends first or step fails, it ends the stream.
 func WithinAttempt(ctx context.Context, endStream context.CancelFunc, step func() error) error {
 	stop := context.AfterFunc(ctx, endStream)
 	err := step()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -13,6 +14,9 @@ import (
 
 	"github.com/metacache/metacache/store"
 )
+
+// errOnlyForeign is transient: the cluster may come back, or the last endpoint may leave it.
+var errOnlyForeign = errors.New("no endpoint that answers leads to the known cluster")
 
 // Is reports whether err is one of etcd's errors, as gRPC or clientv3 gives it.
 func Is(err error, targets ...error) bool {
@@ -30,6 +34,34 @@ func oversized(err error) bool {
 	return status.Code(err) == codes.ResourceExhausted && strings.Contains(err.Error(), "larger than max")
 }
 
+// RefusedSize returns the size of the reply that gRPC refused with err, or zero
+// if err is anything else.
+func RefusedSize(err error) (size int) {
+	if oversized(err) {
+		_, sizes, _ := strings.Cut(err.Error(), "larger than max (")
+		if _, err := fmt.Sscanf(sizes, "%d", &size); err != nil {
+			return math.MaxInt32
+		}
+	}
+	return size
+}
+
+// saysWhyUnconnected reports whether err, though caused by the end of a context,
+// also holds the reason that gRPC cannot connect.
+func saysWhyUnconnected(err error) bool { return strings.Contains(err.Error(), "balancer error") }
+
+// unsupported reports whether the server lacks part of etcd's API. The texts are kine's.
+func unsupported(err error) bool {
+	st, _ := status.FromError(err)
+	switch st.Code() {
+	case codes.Unimplemented:
+		return true
+	case codes.InvalidArgument:
+		return strings.HasPrefix(st.Message(), "etcdserver: unsupported ")
+	}
+	return strings.HasPrefix(st.Message(), "lease ") && strings.HasSuffix(st.Message(), " is not supported")
+}
+
 // tokenRefused reports whether the request lacked a valid auth token.
 func tokenRefused(err error) bool {
 	return Is(err, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision, rpctypes.ErrUserEmpty)
@@ -37,14 +69,19 @@ func tokenRefused(err error) bool {
 
 // refusedForNow reports whether a member declined to look at a request for now.
 func refusedForNow(err error) bool {
-	return Is(err, rpctypes.ErrNoLeader, rpctypes.ErrTooManyRequests, rpctypes.ErrNotCapable,
-		rpctypes.Error(rpctypes.ErrGRPCNotSupportedForLearner))
+	switch rpctypes.ErrorDesc(err) {
+	case "etcdserver: rpc not supported for learner": // its constant has different names in different clients
+		return true
+	case "raft proposal dropped": // before it entered the log, as while leadership is handed over
+		return true
+	}
+	return Is(err, rpctypes.ErrNoLeader, rpctypes.ErrTooManyRequests, rpctypes.ErrNotCapable)
 }
 
 // Definite reports whether err proves that a write was not applied. The list
 // is closed: "database space exceeded", for one, can follow an applied write.
 func Definite(err error) bool {
-	return tokenRefused(err) || refusedForNow(err) || oversized(err) ||
+	return tokenRefused(err) || refusedForNow(err) || oversized(err) || unsupported(err) ||
 		Is(err, rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrDuplicateKey,
 			rpctypes.ErrLeaseNotFound, rpctypes.ErrPermissionDenied)
 }
@@ -52,8 +89,12 @@ func Definite(err error) bool {
 // Transient reports whether the same request may yet succeed.
 func (s *Client) Transient(err error) bool {
 	switch {
-	case errors.Is(err, io.EOF), refusedForNow(err):
+	case errors.Is(err, io.EOF), errors.Is(err, errOnlyForeign), refusedForNow(err):
 		return true
+	case Is(err, rpctypes.ErrAuthOldRevision): // some user or role changed meanwhile
+		return true
+	case unsupported(err):
+		return false
 	case tokenRefused(err):
 		return s.Etcd.Username != "" // the client logs in again
 	}
@@ -74,6 +115,8 @@ func (s *Client) Transient(err error) bool {
 func Refusal(err error) error {
 	var kind error
 	switch {
+	case errors.Is(err, store.ErrCompacted), errors.Is(err, store.ErrTooLarge): // translated already
+		return err
 	case Is(err, rpctypes.ErrCompacted):
 		kind = store.ErrCompacted
 	case Is(err, rpctypes.ErrFutureRev):
@@ -82,6 +125,8 @@ func Refusal(err error) error {
 		kind = store.ErrLeaseNotFound
 	case Is(err, rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrLeaseTTLTooLarge), oversized(err):
 		kind = store.ErrTooLarge
+	case unsupported(err):
+		return fmt.Errorf("the server lacks part of etcd's API, as kine and other look-alikes do; use etcd 3.5.13 or later: %w", err)
 	default:
 		return rpctypes.Error(err)
 	}
@@ -94,7 +139,7 @@ func (s *Client) Unanswered(ctx context.Context, cause error) error {
 	kind := ctx.Err()
 	switch {
 	case kind != nil:
-	case s.Etcd.Ctx().Err() != nil:
+	case s.Closed():
 		return fmt.Errorf("the client is %w", store.ErrClosed)
 	default:
 		kind = store.ErrUnavailable

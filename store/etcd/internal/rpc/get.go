@@ -5,8 +5,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
-
-	"github.com/metacache/metacache/store"
 )
 
 // Get sends a linearizable range request.
@@ -31,21 +29,21 @@ func (s *Client) ReadTxn(ctx context.Context, req *pb.TxnRequest, probe []byte, 
 	})
 }
 
-// A Pong is the store's revision, and the address of the member that gave it.
+// A Pong is the answer to Ping, and the connection that gave it.
 type Pong struct {
-	Revision store.Revision
-	Addr     string
+	*pb.RangeResponse
+	Conn *Conn
 }
 
-// Ping makes the cheapest linearizable read, at the member prefer if it is set
-// and answers promptly.
-func (s *Client) Ping(ctx context.Context, key []byte, prefer string) (Pong, error) {
+// Ping makes the cheapest linearizable read, on the connection prefer if that is
+// set and answers promptly.
+func (s *Client) Ping(ctx context.Context, key []byte, prefer *Conn) (Pong, error) {
 	return Call(ctx, s, Request[Pong]{
 		Hedge:  true,
 		Prefer: prefer,
 		Try: func(ctx context.Context, a *Attempt) (Pong, error) {
 			resp, err := s.KV.Range(ctx, &pb.RangeRequest{Key: key, CountOnly: true}, a.Options()...)
-			return Pong{Revision(resp.GetHeader()), a.Addr}, err
+			return Pong{resp, a.Conn}, err
 		},
 	})
 }

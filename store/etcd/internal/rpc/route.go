@@ -6,15 +6,17 @@ import (
 	"slices"
 	"sync"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 )
 
-// maxDeclines is how many members in a row an attempt may decline before it
-// settles for one that it would rather avoid.
-const maxDeclines = 12
+// MaxReply bounds a reply that could otherwise be of any size, since etcd limits
+// replies only by their number of keys or revisions. gRPC refuses a larger one
+// at its first bytes, and the caller then asks for less.
+const MaxReply = 24 << 20
 
 var (
 	errDeclined = status.Error(codes.Unavailable, "metacache: passing over this member")
@@ -22,72 +24,99 @@ var (
 	waitForReady = grpc.WaitForReady(true)
 	anySend      = grpc.MaxCallSendMsgSize(math.MaxInt32)
 	anyReceive   = grpc.MaxCallRecvMsgSize(math.MaxInt32)
+
+	// With this header, a member that has no leader refuses a request at once, and
+	// ends its streams. Without it, it would hold requests and report progress.
+	requireLeader = map[string]string{rpctypes.MetadataRequireLeaderKey: rpctypes.MetadataHasLeader}
 )
 
-// A route tracks which members are working on the attempts of one call.
+// A route tracks which connections carry the attempts of one call.
 type route struct {
-	health *health
-
-	mu   sync.Mutex
-	busy []*Attempt // in the order in which they were sent
+	mu    sync.Mutex
+	busy  []*Attempt  // in the order in which they were sent
+	first [1]*Attempt // backs busy while there is only one
 }
+
+// A verdict says whether an attempt declined the connection that it was given, and why.
+type verdict uint8
+
+const (
+	accepted     verdict = iota
+	unwanted             // it is avoided, not the preferred one, or busy with the same call
+	wrongCluster         // it leads to another cluster, or has yet to show that it does not
+)
 
 // An Attempt is one try at a call.
 //
 // clientv3 deals requests to members in turn, and offers no way to choose. But
 // gRPC asks a request's credentials for metadata once it has picked a
 // connection and before it sends anything. An attempt poses as credentials to
-// learn which member was picked, and to decline it at no cost.
+// learn which connection was picked, and to decline it with nothing sent.
 type Attempt struct {
+	// Conn is the connection that took the attempt, if any did.
+	Conn *Conn
+
+	client    *Client
 	route     *route
-	selective bool   // decline avoided members, or all but prefer if that is set
-	prefer    string // a member's address
-
-	Addr     string // the member that took the attempt, if any did
-	Declined bool
+	endCall   context.CancelFunc
+	prefer    *Conn
+	selective bool // decline avoided connections, or all but prefer if that is set
+	trust     trust
+	verdict   verdict
+	options   [6]grpc.CallOption // backs the result of Options
 }
 
-// Options returns the call options that every request of a must carry.
+// Options returns the call options that the request of a must carry.
 func (a *Attempt) Options(more ...grpc.CallOption) []grpc.CallOption {
-	opts := make([]grpc.CallOption, 0, 4+len(more))
-	return append(append(opts, waitForReady, anySend, anyReceive, grpc.PerRPCCredentials(a)), more...)
+	return append(append(a.options[:0], waitForReady, anySend, anyReceive, grpc.PerRPCCredentials(a)), more...)
 }
+
+// Declined reports whether a failed because it declined its connection.
+func (a *Attempt) Declined() bool { return a.verdict != accepted }
 
 // GetRequestMetadata implements gRPC's credentials.PerRPCCredentials.
-func (a *Attempt) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
+func (a *Attempt) GetRequestMetadata(ctx context.Context, uri ...string) (map[string]string, error) {
 	p, ok := peer.FromContext(ctx)
-	if !ok || p.Addr == nil {
-		return nil, nil
+	if !ok || len(uri) == 0 {
+		return requireLeader, nil
 	}
-	addr := p.Addr.String()
-	unwanted := addr != a.prefer && (a.prefer != "" || a.route.health.avoids(addr))
-	if a.Declined = a.selective && unwanted || !a.Take(addr); a.Declined {
-		return nil, errDeclined
+	c := a.client.conns.get(p, uri[0])
+	switch {
+	case !a.client.trusts(c, a.trust):
+		a.verdict = wrongCluster
+	case a.selective && c != a.prefer && (a.prefer != nil || c.avoided()), !a.Take(c):
+		a.verdict = unwanted
+	default:
+		a.verdict = accepted
+		return requireLeader, nil
 	}
-	return nil, nil
+	return nil, errDeclined
 }
 
 // RequireTransportSecurity implements gRPC's credentials.PerRPCCredentials.
 func (a *Attempt) RequireTransportSecurity() bool { return false }
 
-// Take notes that the member at addr is working on a, unless it has another
-// attempt of the same call already.
-func (a *Attempt) Take(addr string) bool {
+// Take notes that c carries a, unless it has another attempt of the same call.
+func (a *Attempt) Take(c *Conn) bool {
 	r := a.route
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if slices.ContainsFunc(r.busy, func(b *Attempt) bool { return b != a && b.Addr == addr }) {
+	if slices.ContainsFunc(r.busy, func(b *Attempt) bool { return b != a && b.Conn == c }) {
 		return false
 	}
-	if a.Addr == "" {
+	if r.busy == nil {
+		r.busy = r.first[:0]
+	}
+	if !slices.Contains(r.busy, a) {
 		r.busy = append(r.busy, a)
 	}
-	a.Addr = addr
+	a.Conn = c
 	return true
 }
 
-// leave notes that a is over, and returns the members that it overtook.
-func (a *Attempt) leave() (overtaken []string) {
+// leave notes that a is over. It returns the connections of the attempts that
+// were sent before a and are still in flight.
+func (a *Attempt) leave() (overtaken []*Conn) {
 	r := a.route
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -96,19 +125,19 @@ func (a *Attempt) leave() (overtaken []string) {
 		return nil
 	}
 	for _, b := range r.busy[:i] {
-		overtaken = append(overtaken, b.Addr)
+		overtaken = append(overtaken, b.Conn)
 	}
 	r.busy = slices.Delete(r.busy, i, i+1)
 	return overtaken
 }
 
-// members returns the addresses of the members that are at work.
-func (r *route) members() []string {
+// conns returns the connections that have an attempt in flight.
+func (r *route) conns() []*Conn {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	addrs := make([]string, len(r.busy))
+	conns := make([]*Conn, len(r.busy))
 	for i, a := range r.busy {
-		addrs[i] = a.Addr
+		conns[i] = a.Conn
 	}
-	return addrs
+	return conns
 }

@@ -16,67 +16,71 @@ import (
 // errInDoubt ends the call of a write that may have been applied.
 var errInDoubt = errors.New("write is in doubt")
 
-// A unary is a unary method of a gRPC client.
-type unary[Req, Resp any] func(context.Context, *Req, ...grpc.CallOption) (*Resp, error)
-
-// Write sends req until etcd may have applied it, and then never again.
-func Write[Req, Resp any](ctx context.Context, s *Client, send unary[Req, Resp], req *Req) (*Resp, error) {
-	var doubt error
-	resp, err := Call(ctx, s, Request[*Resp]{FinishAttempt: true, Try: func(ctx context.Context, a *Attempt) (*Resp, error) {
-		resp, inDoubt, err := sendOnce(ctx, a, send, req)
-		if !inDoubt {
-			return resp, err
+// Write sends req with the given method of a gRPC client, until etcd may have
+// applied it, and then never again.
+func Write[Req any, Resp Reply](ctx context.Context, s *Client, send func(context.Context, *Req, ...grpc.CallOption) (Resp, error), req *Req) (none Resp, _ error) {
+	w, cluster := new(write), s.Cluster()
+	resp, err := Call(ctx, s, Request[Resp]{write: true, KnownCluster: true, Try: func(ctx context.Context, a *Attempt) (none Resp, _ error) {
+		if cluster != 0 && cluster != s.Cluster() { // its guards and leases were meant for the old one
+			return none, fmt.Errorf("%w: cluster %x has taken the place of %x", store.ErrRestored, s.Cluster(), cluster)
 		}
-		doubt, a.Declined = err, false
-		return nil, errInDoubt
-	}})
-	deadline, bounded := ctx.Deadline()
-	switch {
-	case doubt == nil:
+		w.ctx, w.attempt = ctx, a
+		resp, err := send(ctx, req, a.Options(grpc.Peer(&w.to), grpc.OnFinish(w.transmitted))...)
+		if err != nil && w.mayBeApplied {
+			if w.cause == nil && ctx.Err() == nil {
+				w.cause = err
+			}
+			a.verdict = accepted
+			return none, errInDoubt
+		}
 		return resp, err
-	case bounded && !time.Now().Before(deadline): // the server may notice before ctx does
-		return nil, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, context.DeadlineExceeded)
-	case errors.Is(err, errInDoubt):
-		return nil, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, rpctypes.Error(doubt))
-	case errors.Is(err, store.ErrUnavailable):
-		return nil, fmt.Errorf("%w: no reply within %v", store.ErrUnknownOutcome, s.Timeout)
-	case errors.Is(err, store.ErrClosed): // which callers take to mean that nothing was sent
-		return nil, fmt.Errorf("%w: the client was closed", store.ErrUnknownOutcome)
+	}})
+	if err == nil || !w.mayBeApplied || errors.Is(err, store.ErrUnknownOutcome) {
+		return resp, err
 	}
-	return nil, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, err)
+	switch deadline, bounded := ctx.Deadline(); {
+	case bounded && !time.Now().Before(deadline): // the server may notice before ctx does
+		err = context.DeadlineExceeded
+	case ctx.Err() != nil:
+		err = ctx.Err()
+	case s.Closed(): // not ErrClosed, which callers take to mean that nothing was sent
+		err = errors.New("the client was closed")
+	case w.cause != nil:
+		err = rpctypes.Error(w.cause)
+	default:
+		err = fmt.Errorf("no reply within %v", s.Timeout)
+	}
+	return none, fmt.Errorf("%w: %w", store.ErrUnknownOutcome, err)
 }
 
-// sendOnce makes one attempt at req. If that fails, inDoubt reports whether
-// req may have been applied.
+// A write keeps track of whether a request may have been applied.
+type write struct {
+	ctx     context.Context // the call's
+	attempt *Attempt
+	to      peer.Peer // set only if the last transmission got a stream to travel on
+
+	mayBeApplied bool
+	cause        error // why the reply is missing, unless it is that the call ended
+}
+
+// transmitted is called by gRPC at the end of each transmission of the request.
 //
 // The connection's interceptor, which cannot be bypassed, sends a request again
 // if the server answers DeadlineExceeded or Canceled, unless the context has
-// ended. gRPC reports the end of each transmission before the interceptor sees
-// it, so that is where the context is ended. A transmission that was refused
-// for its token is left to the interceptor, which logs in and resends.
-func sendOnce[Req, Resp any](ctx context.Context, a *Attempt, send unary[Req, Resp], req *Req) (resp *Resp, inDoubt bool, err error) {
-	ctx, forbidResend := context.WithCancel(ctx)
-	defer forbidResend()
-	var to peer.Peer // set only if the transmission got a stream to travel on
-	var doubt error
-	finished := func(err error) {
-		sent := to.Addr != nil
-		to = peer.Peer{}
-		switch {
-		case !sent || inDoubt:
-		case err == nil:
-			inDoubt = true // should an interceptor lose the reply
-		case !Definite(err):
-			inDoubt, doubt = true, err
-			forbidResend()
-		}
-	}
-	resp, err = send(ctx, req, a.Options(grpc.Peer(&to), grpc.OnFinish(finished))...)
+// ended. This runs before the interceptor sees the error, so this is where the
+// call is ended. A transmission that was refused for its token is left to the
+// interceptor, which logs in and resends.
+func (w *write) transmitted(err error) {
+	sent := w.to.Addr != nil
+	w.to = peer.Peer{}
 	switch {
+	case !sent || w.mayBeApplied:
 	case err == nil:
-		return resp, false, nil
-	case doubt != nil:
-		return nil, true, doubt
+		w.mayBeApplied = true // should an interceptor lose the reply
+	case !Definite(err):
+		if w.mayBeApplied = true; w.ctx.Err() == nil {
+			w.cause = err
+		}
+		w.attempt.endCall()
 	}
-	return nil, inDoubt, err
 }

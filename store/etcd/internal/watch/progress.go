@@ -16,6 +16,8 @@ const (
 	maxUnanswered = 8
 	// stallAfter is how long a want waits before the stream's member is checked.
 	stallAfter = 250 * time.Millisecond
+	// maxDoublings is how often the time allowed to a stream may double.
+	maxDoublings = 6
 )
 
 // pollProgress sends progress requests while a revision is wanted. One is not enough:
@@ -82,8 +84,8 @@ func (w *watcher) detectStall(st *stream) {
 // neither frozen, cut off nor lagging, the stream gets the store's whole
 // timeout. That time doubles with each stream in a row that is abandoned.
 func (w *watcher) checkStall(st *stream) {
-	s := w.store
-	since, doubling := w.waiting.Load(), min(w.stalls.Load(), 6)
+	s := w.source
+	since, doubling := w.waiting.Load(), min(w.stalls.Load(), maxDoublings)
 	want, reached := w.wants.lowest()
 	if want == 0 || since == nil || time.Since(*since) < stallAfter<<doubling {
 		return
@@ -91,26 +93,29 @@ func (w *watcher) checkStall(st *stream) {
 	key, _ := rpc.Bounds(w.prefix)
 	stalled := func() bool { return w.waiting.Load() == since }
 
-	now, err := s.Ping(st.ctx, key, "")
+	now, err := s.Ping(st.ctx, key, nil)
 	switch {
 	case err != nil:
 		return
-	case now.Revision < reached:
+	case now.Header.GetClusterId() != st.created.GetClusterId():
+		w.abandon(st, "belongs to a cluster that has been replaced")
+		return
+	case rpc.Revision(now.Header) < reached:
 		w.abandon(st, "is ahead of the store")
 		return
-	case now.Revision < want:
+	case rpc.Revision(now.Header) < want:
 		st.overdue = time.Time{}
 		return
 	}
 	if st.overdue.Before(*since) {
 		st.overdue = time.Now()
 	}
-	if now.Addr != st.addr && stalled() {
-		if now, err = s.Ping(st.ctx, key, st.addr); err != nil {
+	if now.Conn != st.conn && stalled() {
+		if now, err = s.Ping(st.ctx, key, st.conn); err != nil {
 			return
 		}
 	}
-	if stalled() && (now.Addr != st.addr || time.Since(st.overdue)>>doubling > s.Timeout) {
+	if stalled() && (now.Conn != st.conn || time.Since(st.overdue)>>doubling > s.Timeout) {
 		w.stalls.Add(1)
 		w.abandon(st, fmt.Sprintf("has not reached revision %d, though the store has", want))
 	}
@@ -118,6 +123,6 @@ func (w *watcher) checkStall(st *stream) {
 
 // abandon breaks st, and steers the next stream to another member.
 func (w *watcher) abandon(st *stream, why string) {
-	w.store.Avoid(st.addr)
-	st.abort(fmt.Errorf("%w: the stream from %s %s", store.ErrUnavailable, st.addr, why))
+	w.source.Avoid(st.conn)
+	st.abort(fmt.Errorf("%w: the stream from %s %s", store.ErrUnavailable, st.conn, why))
 }

@@ -13,6 +13,9 @@ import (
 	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
+// This file proves continuity for a caller that has not offered to verify. It
+// has etcd go through the whole prefix, at the opening and at every reconnect.
+
 // maxSorted is the most keys that etcd is asked to sort. It loads them all at
 // once to do so.
 const maxSorted = 100_000
@@ -55,7 +58,7 @@ func (s *Source) prove(ctx context.Context, prefix store.Range, rev store.Revisi
 	difference, err := s.compare(ctx, prefix, rev, e)
 	switch {
 	case errors.Is(err, store.ErrFutureRevision):
-		return fmt.Errorf("%w: it no longer has revision %d", store.ErrRestored, rev)
+		return errRevisionLost(rev)
 	case difference != "":
 		return fmt.Errorf("%w: at revision %d, %s", store.ErrRestored, rev, difference)
 	}

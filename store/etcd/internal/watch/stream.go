@@ -11,8 +11,10 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd/internal/rpc"
@@ -22,11 +24,15 @@ import (
 // etcd ignores a progress request while any watch on its stream is behind.
 type stream struct {
 	grpc    pb.Watch_WatchClient
-	addr    string
+	conn    *rpc.Conn
 	created *pb.ResponseHeader
 	ctx     context.Context
 	abort   context.CancelCauseFunc // makes receive fail with the cause
 	helpers sync.WaitGroup
+
+	fragments    bool
+	partial      []*mvccpb.Event // the start of a revision that is split over fragments
+	fragmentWork int
 
 	// unanswered counts the progress requests sent since the last response.
 	unanswered atomic.Int32
@@ -37,30 +43,36 @@ type stream struct {
 
 // connect starts a stream at the revision from, or at the member's own
 // revision if from is zero. ctx bounds the start only.
-func (w *watcher) connect(ctx context.Context, from store.Revision) (*stream, error) {
-	s := w.store
+func (w *watcher) connect(ctx context.Context, from store.Revision, how delivery) (*stream, error) {
+	s := w.source
 	key, end := rpc.Bounds(w.prefix)
-	create := &pb.WatchCreateRequest{Key: key, RangeEnd: end, StartRevision: int64(from), ProgressNotify: true}
+	create := &pb.WatchCreateRequest{Key: key, RangeEnd: end, StartRevision: int64(from), ProgressNotify: true, Fragment: how.fragments}
+	if how.deletionsOnly {
+		create.Filters = []pb.WatchCreateRequest_FilterType{pb.WatchCreateRequest_NOPUT}
+	}
 	return rpc.Call(ctx, s.Client, rpc.Request[*stream]{
-		Hedge:   true,
-		Discard: (*stream).close,
+		Hedge:      true,
+		Background: from != 0,
+		Discard:    (*stream).close,
 		Try: func(ctx context.Context, a *rpc.Attempt) (*stream, error) {
-			st := &stream{}
-			// Without a leader, a member would go on reporting progress.
+			st := &stream{fragments: how.fragments}
+			// A member with no leader then refuses the login too, if clientv3 makes one.
 			st.ctx, st.abort = context.WithCancelCause(clientv3.WithRequireLeader(w.ctx))
 			return st, rpc.WithinAttempt(ctx, st.close, func() (err error) {
-				if st.grpc, err = pb.NewWatchClient(s.Etcd.ActiveConnection()).Watch(st.ctx, a.Options()...); err != nil {
+				if st.grpc, err = pb.NewWatchClient(s.Etcd.ActiveConnection()).Watch(st.ctx, a.Options(grpc.MaxCallRecvMsgSize(how.maxBytes))...); err != nil {
 					return err
 				}
-				st.addr = a.Addr
 				st.create(create)
 				resp, err := st.receive()
-				st.created = resp.GetHeader()
+				st.conn, st.created = a.Conn, resp.GetHeader()
 				return err
 			})
 		},
 	})
 }
+
+// GetHeader implements [rpc.Reply].
+func (st *stream) GetHeader() *pb.ResponseHeader { return st.created }
 
 // create asks for a watch. Like requestProgress it has no error to return: a
 // send fails only on a broken stream, and then receive says why.
@@ -73,9 +85,21 @@ func (st *stream) requestProgress() {
 	_ = st.grpc.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_ProgressRequest{ProgressRequest: &pb.WatchProgressRequest{}}})
 }
 
-// receive returns the next response. If that cancels a watch, it returns the
-// reason as well.
+// receive returns the next response, which holds only whole revisions. If that
+// cancels a watch, it returns the reason as well.
 func (st *stream) receive() (*pb.WatchResponse, error) {
+	for {
+		resp, err := st.receiveMessage()
+		if err != nil || !st.fragments || len(resp.Events) == 0 {
+			return resp, err
+		}
+		if ok, err := st.keepWhole(resp); ok || err != nil {
+			return resp, err
+		}
+	}
+}
+
+func (st *stream) receiveMessage() (*pb.WatchResponse, error) {
 	resp, err := st.grpc.Recv()
 	if err != nil {
 		if cause := context.Cause(st.ctx); errors.Is(cause, store.ErrUnavailable) {
@@ -86,12 +110,21 @@ func (st *stream) receive() (*pb.WatchResponse, error) {
 	st.unanswered.Store(0)
 	switch {
 	case resp.CompactRevision != 0:
-		return resp, rpctypes.ErrCompacted
+		return resp, compactedError{store.Revision(resp.CompactRevision)}
 	case resp.Canceled:
 		return resp, cancelReason(resp.CancelReason)
 	}
 	return resp, nil
 }
+
+// A compactedError says that a watch needs history from before rev.
+type compactedError struct{ rev store.Revision }
+
+func (e compactedError) Error() string {
+	return fmt.Sprintf("%v before revision %d", store.ErrCompacted, e.rev)
+}
+
+func (e compactedError) Unwrap() []error { return []error{store.ErrCompacted, rpctypes.ErrCompacted} }
 
 // cancelReason recovers the error whose text etcd gave for ending a watch.
 func cancelReason(reason string) error {

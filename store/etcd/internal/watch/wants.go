@@ -23,8 +23,10 @@ type wants struct {
 
 	mu      sync.Mutex
 	reached store.Revision
-	revs    []store.Revision             // ascending, all above reached
-	asked   map[store.Revision]time.Time // when each of revs was last asked for
+	// required is wanted by the watcher itself. It comes first and does not lapse.
+	required store.Revision
+	revs     []store.Revision             // ascending, all above reached
+	asked    map[store.Revision]time.Time // when each of revs was last asked for
 }
 
 func newWants() *wants {
@@ -46,6 +48,13 @@ func (w *wants) add(rev store.Revision) {
 	}
 	signal(w.wakePoller)
 	signal(w.wakeDetector)
+}
+
+// require wants rev, even though it has been reached, until it is called with zero.
+func (w *wants) require(rev store.Revision) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.required = rev
 }
 
 func (w *wants) reach(rev store.Revision) {
@@ -70,8 +79,8 @@ func (w *wants) lowest() (want, reached store.Revision) {
 	for len(w.revs) > 0 && time.Since(w.asked[w.revs[0]]) > wantLapse {
 		w.forgetLocked(0, 1)
 	}
-	if len(w.revs) == 0 {
-		return 0, w.reached
+	if w.required != 0 || len(w.revs) == 0 {
+		return w.required, w.reached
 	}
 	return w.revs[0], w.reached
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/store"
@@ -29,11 +30,12 @@ type Source struct {
 // goroutine of ours, and a watcher that nobody reads holds only what gRPC's
 // flow control lets through.
 type watcher struct {
-	store  *Source
-	prefix store.Range
-	ctx    context.Context // ends at Close
-	cancel context.CancelFunc
-	wants  *wants
+	source   *Source
+	verifies bool // see store.WatchRequest
+	prefix   store.Range
+	ctx      context.Context // ends at Close
+	cancel   context.CancelFunc
+	wants    *wants
 
 	// waiting is when Next began to wait for the stream to bring a new
 	// revision, or nil while it is not waiting.
@@ -41,18 +43,27 @@ type watcher struct {
 	// stalls counts the streams given up as stalled since the last new revision.
 	stalls atomic.Int32
 
-	mu       sync.Mutex // held throughout Next
-	stream   *stream    // nil between connections
-	rev      store.Revision
-	evidence evidence        // describes the prefix at rev
-	ready    []store.Batch   // received, up to rev, and not yet yielded
-	pause    backoff.Backoff // between reconnects, since the last new revision
-	err      error
+	mu      sync.Mutex // held throughout Next
+	stream  *stream    // nil between connections
+	cluster uint64
+	rev     store.Revision // every change up to it is yielded or in ready
+	ready   []store.Batch
+	err     error
+
+	// A new stream has to continue the old one's history. If the caller verifies,
+	// it is checked against history, and otherwise the store is, against evidence.
+	history  history
+	replay   *replay  // set until the stream has got back to rev
+	evidence evidence // describes the prefix at rev
+
+	pause       backoff.Backoff // between reconnects, since the last new revision
+	interrupted bool            // an interruption is logged, and its end is not
+	caughtUpAt  store.Revision  // where a stream last stopped asking for fragments
 }
 
 // Open starts a watch. ctx bounds the opening only.
 func Open(ctx context.Context, s *Source, req store.WatchRequest) (store.Watcher, error) {
-	w := &watcher{store: s, prefix: store.Range{Key: req.Prefix, Prefix: true}, wants: newWants(), pause: reconnectBackoff()}
+	w := &watcher{source: s, verifies: req.Verifies, prefix: store.Range{Key: req.Prefix, Prefix: true}, wants: newWants(), pause: reconnectBackoff()}
 	w.ctx, w.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	if err := w.open(ctx); err != nil {
 		w.cancel()
@@ -104,50 +115,88 @@ func (w *watcher) Close() {
 // advance reads until a batch is ready, reconnecting as often as it takes.
 func (w *watcher) advance() error {
 	defer w.waiting.Store(nil)
-	for {
+	for before := w.rev; len(w.ready) == 0; {
 		w.waiting.Store(new(time.Now()))
-		resp, err := w.stream.receive()
-		for err == nil {
-			if w.accept(resp); len(w.ready) > 0 {
-				w.stalls.Store(0)
-				w.pause.Reset()
-				return nil
+		if err := w.receiveBatch(); err != nil {
+			if err := w.resume(err); err != nil {
+				return err
 			}
-			resp, err = w.stream.receive()
 		}
-		if err := w.resume(err); err != nil {
+		if w.rev > before {
+			w.stalls.Store(0)
+			w.pause.Reset()
+		}
+	}
+	return nil
+}
+
+// receiveBatch reads the stream until a batch is ready.
+func (w *watcher) receiveBatch() error {
+	for len(w.ready) == 0 {
+		if w.caughtUp() {
+			return errCaughtUp
+		}
+		resp, err := w.stream.receive()
+		if err == nil {
+			err = w.accept(resp)
+		}
+		if err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
-// accept queues what resp adds to the history. What is at or before w.rev is a
-// repeat, or comes from a member that lags.
-func (w *watcher) accept(resp *pb.WatchResponse) {
+// accept queues what resp adds to the history.
+func (w *watcher) accept(resp *pb.WatchResponse) (err error) {
 	// The header of any other response may be ahead of the events sent so far.
-	if rev := rpc.Revision(resp.Header); isProgress(resp) && rev > w.rev {
-		w.push(store.Batch{Revision: rev}, 0)
+	if isProgress(resp) {
+		err = w.acceptRevision(rpc.Revision(resp.Header), nil)
 	}
-	for events := resp.Events; len(events) > 0; {
+	for events := resp.Events; len(events) > 0 && err == nil; {
 		rev, n := events[0].Kv.ModRevision, 1
 		for n < len(events) && events[n].Kv.ModRevision == rev {
 			n++
 		}
-		if store.Revision(rev) > w.rev {
-			w.push(netBatch(events[:n]))
-		}
+		err = w.acceptRevision(store.Revision(rev), events[:n])
 		events = events[n:]
 	}
 	w.wants.reach(w.rev)
+	return err
 }
 
-func (w *watcher) push(b store.Batch, growth int64) {
-	w.rev = b.Revision
-	w.evidence.record(b.Events, growth)
-	w.ready = append(w.ready, b)
+// acceptRevision takes the events of rev, or a progress mark if there are none.
+// What is at or before w.rev is a repeat, or comes from a member that lags.
+func (w *watcher) acceptRevision(rev store.Revision, events []*mvccpb.Event) error {
+	if r := w.replay; r != nil {
+		if rev <= r.end && len(events) > 0 {
+			if err := r.match(recordOf(events)); err != nil {
+				return err
+			}
+		}
+		if rev >= r.end {
+			if err := w.finishReplay(); err != nil {
+				return err
+			}
+		}
+	}
+	if rev <= w.rev {
+		return nil
+	}
+	b := store.Batch{Revision: rev}
+	if len(events) > 0 {
+		var growth int64
+		if b, growth = netBatch(events); w.verifies {
+			w.history.add(recordOf(events))
+		} else {
+			w.evidence.record(b.Events, growth)
+		}
+	}
+	w.rev, w.ready = rev, append(w.ready, b)
+	return nil
 }
 
 // recoverable reports whether a new stream may get past err.
 func (w *watcher) recoverable(err error) bool {
-	return errors.Is(err, store.ErrUnavailable) || w.store.Transient(err)
+	return errors.Is(err, store.ErrUnavailable) || w.source.Transient(err)
 }

@@ -22,22 +22,25 @@ func reconnectBackoff() backoff.Backoff {
 
 // open starts the watch, trying again for as long as the store's timeout.
 func (w *watcher) open(ctx context.Context) error {
-	s := w.store
+	s := w.source
 	pause := reconnectBackoff()
 	for start := time.Now(); ; {
 		err := w.begin(ctx)
 		if err == nil {
 			w.ready = []store.Batch{{Revision: w.rev}}
+			if w.cluster != 0 {
+				w.ready[0].Cluster = rpc.FormatCluster(w.cluster)
+			}
 			w.startHelpers()
 			return nil
 		}
 		w.disconnect()
 		// A new watch needs no history, so these mean only that it was unlucky.
-		unlucky := errors.Is(rpc.Refusal(err), store.ErrCompacted) || errors.Is(err, store.ErrFutureRevision)
+		unlucky := errors.Is(rpc.Refusal(err), store.ErrCompacted) || errors.Is(err, store.ErrFutureRevision) || rpc.RefusedSize(err) > 0
 		switch {
 		case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 			return err
-		case ctx.Err() != nil, s.Etcd.Ctx().Err() != nil:
+		case ctx.Err() != nil, s.Closed():
 			return s.Unanswered(ctx, nil)
 		case !unlucky && !w.recoverable(err):
 			return err
@@ -53,22 +56,43 @@ func (w *watcher) open(ctx context.Context) error {
 // begin makes one attempt to start the watch.
 //
 // The stream starts at its member's current revision, which spares it the wait
-// for etcd's catch-up loop. The survey is linearizable and comes later, so the
-// stream carries everything after the survey's revision.
+// for etcd's catch-up loop. The read of the revision is linearizable and comes
+// later, so the stream carries everything after that revision.
 func (w *watcher) begin(ctx context.Context) (err error) {
-	if w.stream, err = w.connect(ctx, 0); err != nil {
+	s := w.source
+	if w.stream, err = w.connect(ctx, 0, plainDelivery); err != nil {
 		return err
 	}
-	if err := w.store.CheckVersion(ctx, w.stream.created.GetMemberId()); err != nil {
+	w.cluster = w.stream.created.GetClusterId()
+	if err := s.CheckVersion(ctx, w.stream.conn, w.stream.created.GetMemberId()); err != nil {
 		return err
 	}
-	if w.evidence, w.rev, err = w.store.gather(ctx, w.prefix); err != nil {
+	if err := s.CheckVersions(ctx); err != nil {
 		return err
 	}
+	if w.rev, err = w.readRevision(ctx); err != nil {
+		return err
+	}
+	if !w.verifies {
+		if w.evidence, w.rev, err = s.gather(ctx, w.prefix); err != nil {
+			return err
+		}
+	}
+	w.history = history{base: w.rev}
 	if w.rev < rpc.Revision(w.stream.created) {
 		return fmt.Errorf("%w: its revision went back", store.ErrUnavailable)
 	}
 	return w.awaitProgress(ctx)
+}
+
+// readRevision returns the store's revision. It asks in a transaction, so that a
+// server that has only the few kinds that Kubernetes needs is found out now, and
+// not at the first write.
+func (w *watcher) readRevision(ctx context.Context) (store.Revision, error) {
+	key, _ := rpc.Bounds(w.prefix)
+	count := rpc.GetOp(&pb.RangeRequest{Key: key, CountOnly: true})
+	resp, err := w.source.ReadTxn(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{count}}, nil)
+	return rpc.Revision(resp.GetHeader()), err
 }
 
 // awaitProgress checks that the stream answers progress requests. The events
@@ -80,7 +104,7 @@ func (w *watcher) begin(ctx context.Context) (err error) {
 func (w *watcher) awaitProgress(ctx context.Context) error {
 	const rounds = 8 // about a second
 	st := w.stream
-	timeout := time.AfterFunc(w.store.Timeout, func() { w.abandon(st, "does not answer") })
+	timeout := time.AfterFunc(w.source.Timeout, func() { w.abandon(st, "does not answer") })
 	defer timeout.Stop()
 	defer context.AfterFunc(ctx, func() { st.abort(nil) })()
 
@@ -97,7 +121,7 @@ func (w *watcher) awaitProgress(ctx context.Context) error {
 		if progress || err != nil {
 			return err
 		}
-		timeout.Reset(w.store.Timeout)
+		timeout.Reset(w.source.Timeout)
 	}
 	return errNoProgress
 }
@@ -114,54 +138,11 @@ func (w *watcher) readToRefusal() (progress bool, err error) {
 			return false, err
 		}
 		progress = progress || isProgress(resp)
-		w.accept(resp)
+		if err := w.accept(resp); err != nil {
+			return false, err
+		}
 		w.ready = nil
 	}
-}
-
-// resume replaces the stream, which failed with cause. It returns once a new
-// one is proved to continue the history, or with the watch's final error.
-func (w *watcher) resume(cause error) error {
-	s := w.store
-	w.disconnect()
-	for tries := 0; ; tries++ {
-		switch {
-		case w.ctx.Err() != nil, s.Etcd.Ctx().Err() != nil:
-			return s.Unanswered(w.ctx, nil)
-		case !w.recoverable(cause) && tries == 0:
-			return rpc.Refusal(cause)
-		case !w.recoverable(cause):
-			return cause
-		case tries == 0:
-			s.Log.Warn("etcd watch is interrupted", "prefix", w.prefix.Key, "revision", w.rev, "cause", cause)
-		}
-		if w.pause.Wait(w.ctx) != nil {
-			continue
-		}
-		if cause = w.reconnect(); cause == nil {
-			s.Log.Info("etcd watch has resumed", "prefix", w.prefix.Key, "revision", w.rev)
-			w.startHelpers()
-			return nil
-		}
-		w.disconnect()
-	}
-}
-
-// reconnect makes one attempt to resume the watch.
-//
-// The stream starts at w.rev, not after it: before 3.5.18, etcd could lose a
-// deletion at the revision of a compaction, if a watch started there.
-//
-// The proof comes second. In the other order a restore could fall between the
-// two; in this one it either precedes the proof or breaks the stream.
-func (w *watcher) reconnect() (err error) {
-	if w.stream, err = w.connect(w.ctx, w.rev); err != nil {
-		return err
-	}
-	if err := w.store.CheckVersion(w.ctx, w.stream.created.GetMemberId()); err != nil {
-		return err
-	}
-	return w.store.prove(w.ctx, w.prefix, w.rev, &w.evidence)
 }
 
 // startHelpers starts the goroutines that serve Want for as long as the stream lives.

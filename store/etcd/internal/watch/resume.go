@@ -1,0 +1,148 @@
+package watch
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
+)
+
+// maxSpread is the longest time over which watchers spread their return after an outage.
+const maxSpread = 2 * time.Second
+
+// resume replaces the stream, which failed with cause. It returns once it has a
+// new one, or with the watch's final error.
+func (w *watcher) resume(cause error) error {
+	s, broken := w.source, time.Now()
+	w.disconnect()
+	refusedSize := rpc.RefusedSize(cause)
+	switch {
+	case w.ctx.Err() != nil, s.Closed():
+		return s.Unanswered(w.ctx, nil)
+	case refusedSize > 0, errors.Is(cause, errCaughtUp), w.shortenReplay(cause): // the store has not failed
+	case !w.recoverable(cause):
+		return rpc.Refusal(cause)
+	case !w.interrupted:
+		w.interrupted = true
+		s.Log.Warn("etcd watch is interrupted", "prefix", w.prefix.Key, "revision", w.rev, "cause", cause)
+	}
+	for {
+		w.awaitTurn(broken)
+		if w.ctx.Err() != nil || s.Closed() {
+			return s.Unanswered(w.ctx, nil)
+		}
+		err := w.reconnect(refusedSize)
+		if err == nil {
+			w.startHelpers()
+			return nil
+		}
+		w.disconnect()
+		if !w.shortenReplay(err) && !w.recoverable(err) {
+			return rpc.Refusal(err)
+		}
+	}
+}
+
+// awaitTurn waits until it is time to try again. If the connection was down, it
+// waits for that and then for a random time, up to half as long as the outage
+// has lasted. A cluster that comes back then does not get a whole fleet at once.
+func (w *watcher) awaitTurn(broken time.Time) {
+	if w.pause.Wait(w.ctx) != nil || !w.source.AwaitConnection(w.ctx) {
+		return
+	}
+	select {
+	case <-time.After(rand.N(min(time.Since(broken)/2, maxSpread) + 1)):
+	case <-w.ctx.Done():
+	}
+}
+
+// shortenReplay reports whether err says that only what the watcher meant to
+// replay is compacted, and not its own revision. If so, it forgets that part.
+func (w *watcher) shortenReplay(err error) bool {
+	compacted, ok := errors.AsType[compactedError](err)
+	if !ok || !w.verifies || compacted.rev > w.rev || compacted.rev <= w.history.base {
+		return false
+	}
+	w.history.forget(compacted.rev)
+	return true
+}
+
+// reconnect makes one attempt to resume the watch. refusedSize is the size of
+// the response that ended the last stream, if one did.
+//
+// The stream starts at or before w.rev, not after it: before 3.5.18, etcd could
+// lose a deletion at the revision of a compaction, if a watch started there.
+//
+// The checks come second. In the other order a restore could fall between the
+// two; in this one it either precedes the checks or breaks the stream.
+func (w *watcher) reconnect(refusedSize int) (err error) {
+	s, from, how := w.source, w.rev, plainDelivery
+	if w.verifies {
+		w.replay = w.history.replay(w.rev)
+		from = w.replay.base
+	}
+	if refusedSize > 0 {
+		if how, err = w.chooseDelivery(from, refusedSize); err != nil {
+			return err
+		}
+	}
+	if w.stream, err = w.connect(w.ctx, from, how); err != nil {
+		return err
+	}
+	if id := w.stream.created.GetClusterId(); id != w.cluster {
+		return fmt.Errorf("%w: cluster %x has taken the place of %x", store.ErrRestored, id, w.cluster)
+	}
+	if err := s.CheckVersion(w.ctx, w.stream.conn, w.stream.created.GetMemberId()); err != nil {
+		return err
+	}
+	if !w.verifies {
+		if err = s.prove(w.ctx, w.prefix, w.rev, &w.evidence); err == nil {
+			w.noteResumed()
+		}
+		return err
+	}
+
+	// The read is linearizable, so a member that lags cannot raise a false alarm.
+	key, _ := rpc.Bounds(w.prefix)
+	_, err = s.Get(w.ctx, &pb.RangeRequest{Key: key, Revision: int64(w.rev), CountOnly: true})
+	switch {
+	case errors.Is(err, store.ErrFutureRevision):
+		return errRevisionLost(w.rev)
+	case err != nil:
+		return err
+	case from == w.rev:
+		return w.finishReplay()
+	}
+	w.wants.require(w.rev) // only a progress mark can show that a replay has no more events
+	return nil
+}
+
+// finishReplay is called once the stream has sent everything up to w.rev.
+func (w *watcher) finishReplay() error {
+	if err := w.replay.missing(); err != nil {
+		return err
+	}
+	if !w.replay.proves {
+		w.ready = append(w.ready, store.Batch{Revision: w.rev, Unproven: true})
+	}
+	w.replay = nil
+	w.wants.require(0)
+	w.noteResumed()
+	return nil
+}
+
+func (w *watcher) noteResumed() {
+	if w.interrupted {
+		w.interrupted = false
+		w.source.Log.Info("etcd watch has resumed", "prefix", w.prefix.Key, "revision", w.rev)
+	}
+}
+
+func errRevisionLost(rev store.Revision) error {
+	return fmt.Errorf("%w: it no longer has revision %d", store.ErrRestored, rev)
+}
