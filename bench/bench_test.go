@@ -2,6 +2,8 @@ package main
 
 import (
 	"encoding/xml"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -33,6 +35,43 @@ func TestContendersTakeTurnsToGoFirst(t *testing.T) {
 	clock := 0.0
 	tick := contender{turn: func() float64 { clock++; return clock }}
 	assert.Equal(t, []series{{1, 4}, {2, 3}}, interleave(2, tick, tick))
+}
+
+func TestHitsOfAllSizesShareOneTable(t *testing.T) {
+	r := report{panels: []panel{
+		{"few", []bar{{name: "a", quiet: series{100}, lost: series{10}}, {name: "b", quiet: series{200}}}},
+		{"many", []bar{{name: "a", quiet: series{300}, lost: series{20}}}},
+	}}
+	var out strings.Builder
+	r.print(&out)
+	assert.Equal(t, `
+| Hits | few | Lost to changes | many | Lost to changes |
+|---|---|---|---|---|
+| a | 100/s | 10.0% | 300/s | 20.0% |
+| b | 200/s | not measured | not measured | not measured |
+`, out.String())
+}
+
+func TestChangesHaveTheStatedMix(t *testing.T) {
+	const n = 10_000
+	c := newCluster(t.Context(), 1)
+	var elected, moved float64
+	for range n {
+		old := c.partitions[0]
+		old.Replicas = slices.Clone(old.Replicas)
+		c.change(t.Context(), 1)
+		p := c.partitions[0]
+		require.Len(t, slices.Compact(slices.Sorted(slices.Values(p.Replicas))), replicas)
+		require.Contains(t, p.Replicas, p.Leader)
+		if p.Leader != old.Leader && p.Epoch > old.Epoch {
+			elected++
+		}
+		if !slices.Equal(p.Replicas, old.Replicas) {
+			moved++
+		}
+	}
+	assert.InDelta(t, 7.0/9, elected/n, 0.02)
+	assert.InDelta(t, 1.0/3, moved/n, 0.02)
 }
 
 func TestBarsAreDrawnToScale(t *testing.T) {

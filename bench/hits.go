@@ -18,8 +18,10 @@ const (
 )
 
 // hits measures reads of n cached keys, in quiet and while they change. Changes
-// come from the memory store, since etcd would take the cores being measured.
-func (b *bench) hits(n int) {
+// come from the memory store, since etcd would take the cores being measured. The
+// rates go in the table of hits, and the main table has only their ratios. target
+// is for the ratio to the fastest peer.
+func (b *bench) hits(n int, target float64) {
 	st := memory.New()
 	fill(b.ctx, st, peerPrefix, n, encoded)
 	readers := []reader{
@@ -60,11 +62,11 @@ func (b *bench) hits(n int) {
 	steadiest := slices.MinFunc(fed, func(a, b bar) int { return cmp.Compare(a.lost.median(), b.lost.median()) })
 	for i, ours := range p.bars[:2] {
 		work := "`" + ours.name + "` hit, " + p.title
-		b.compare(work, perSecond, ours.quiet, fastest.name, fastest.quiet, atLeast(ours.quiet.over(fastest.quiet), times, 1.5))
-		b.add("… beside the limit", "", bare.name+" "+unit(perSecond).spread(bare.quiet), atLeast(ours.quiet.over(bare.quiet), times, 0.8))
+		b.add(work, "", fastest.name, atLeast(ours.quiet.over(fastest.quiet), times, target))
+		b.add("… beside the limit", "", bare.name, atLeast(ours.quiet.over(bare.quiet), times, 0.8))
 		allocations := testing.AllocsPerRun(10, func() { readers[i].read(load.traces[0][:stride]) })
 		b.add("… allocations in "+count(stride)+" hits", "", "", atMost(series{allocations}, plain(""), 0))
-		b.compare("… lost to "+count(changesPerSecond)+" changes a second", percent, ours.lost, steadiest.name, steadiest.lost, atMost(series{ours.lost.median() - steadiest.lost.median()}, points, 0))
+		b.add("… lost to "+count(changesPerSecond)+" changes a second", "", steadiest.name, atMost(series{ours.lost.median() - steadiest.lost.median()}, points, 0))
 	}
 }
 

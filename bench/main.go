@@ -2,6 +2,11 @@
 // and draws the README's chart. docs/performance.md explains the method.
 //
 //	go run -C bench . -chart ../docs/hits.svg
+//
+// To measure another checkout of metacache, copy go.mod and go.sum to other.mod
+// and other.sum, point the copy's replace directive at that checkout, and run
+//
+//	go run -C bench -modfile /path/to/other.mod .
 package main
 
 import (
@@ -27,40 +32,61 @@ type scale struct {
 	accesses     int           // in a trace for the hit ratio
 	idle, fleet  int           // caches
 	idleFor      time.Duration
+	medium       int           // keys
+	backlog      int           // changes
+	staleness    time.Duration // the bound of caches whose etcd is restarted
+	shrink       int           // divides the usual size of each job in the suite "growth"
+	deadline     time.Duration // for one such job
 }
 
 var (
-	full  = scale{rounds: 15, turn: 250 * time.Millisecond, small: 10_000, large: 1_000_000, calls: 500, accesses: 500_000, idle: 100, fleet: 1000, idleFor: 10 * time.Second}
-	quick = scale{rounds: 2, turn: 20 * time.Millisecond, small: 200, large: 1000, calls: 20, accesses: 4000, idle: 3, fleet: 10, idleFor: 200 * time.Millisecond}
+	full = scale{
+		rounds: 15, turn: 250 * time.Millisecond, small: 10_000, large: 1_000_000, calls: 500, accesses: 500_000, idle: 100, fleet: 1000, idleFor: 10 * time.Second,
+		medium: 100_000, backlog: 20_000, staleness: 10 * time.Second, shrink: 1, deadline: 20 * time.Second,
+	}
+	quick = scale{
+		rounds: 2, turn: 20 * time.Millisecond, small: 200, large: 1000, calls: 20, accesses: 4000, idle: 3, fleet: 10, idleFor: 200 * time.Millisecond,
+		medium: 1000, backlog: 300, staleness: 400 * time.Millisecond, shrink: 20, deadline: 3 * time.Second,
+	}
 )
 
 // A bench is one run of some suites.
 type bench struct {
 	scale
 	report
-	ctx context.Context
+	ctx      context.Context
+	failures []error // those that let the run go on, and are reported at its end
 }
 
 var suites = []struct {
 	name string
 	run  func(*bench)
 }{
-	{"hits-small", func(b *bench) { b.hits(b.small) }},
-	{"hits-large", func(b *bench) { b.hits(b.large) }},
+	{"hits-small", func(b *bench) { b.hits(b.small, 1.2) }},
+	{"hits-large", func(b *bench) { b.hits(b.large, 1.1) }},
 	{"sync", (*bench).syncThenGet},
 	{"misses", (*bench).misses},
 	{"put", (*bench).serialPut},
+	{"puts", (*bench).concurrentPuts},
 	{"update", (*bench).contendedUpdate},
 	{"delay", (*bench).changeDelay},
 	{"mirror", (*bench).mirrorLoad},
+	{"backlog", (*bench).applyBacklog},
 	{"ratio", (*bench).hitRatio},
 	{"fleet", (*bench).manyCaches},
+	{"growth", (*bench).growth},
+	{"continuity", (*bench).continuity},
+	{"restart", (*bench).restartUnderFleet},
 }
 
 func main() {
 	log.SetFlags(0)
 	if dir := os.Getenv(serveVariable); dir != "" {
 		serve(dir)
+		return
+	}
+	if request := os.Getenv(jobVariable); request != "" {
+		runJob(request)
 		return
 	}
 	if err := run(); err != nil {
@@ -120,15 +146,15 @@ func run() error {
 			debug.FreeOSMemory()
 		}
 	}
-	if len(b.rows) == 0 {
+	if len(b.rows) == 0 && len(b.growths) == 0 {
 		return fmt.Errorf("-run %q matches none of %v", *only, names)
 	}
-	fmt.Printf("%s, %s/%s, %d cores; medians of %d rounds, with their quartiles\n\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), b.rounds)
+	fmt.Printf("%s, %s/%s, %d cores; medians of %d rounds, with their quartiles\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), b.rounds)
 	b.print(os.Stdout)
-	if *chart == "" {
-		return nil
+	if *chart != "" {
+		b.failures = append(b.failures, os.WriteFile(*chart, drawChart(b.panels), 0o644))
 	}
-	return os.WriteFile(*chart, drawChart(b.panels), 0o644)
+	return errors.Join(b.failures...)
 }
 
 // check ends the run on an error, since no figure means anything after one.

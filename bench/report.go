@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strconv"
+	"strings"
 )
 
 // A unit writes figures in a way that suits their size, which it is given.
@@ -36,6 +38,13 @@ func seconds(size float64) (float64, string) {
 		return 1e3, " ms"
 	}
 	return 1e6, " µs"
+}
+
+func inBytes(size float64) (float64, string) {
+	if size >= 1<<20 {
+		return 1.0 / (1 << 20), " MiB"
+	}
+	return 1.0 / (1 << 10), " KiB"
 }
 
 // digits writes v with three significant digits, and at most two decimals.
@@ -92,8 +101,9 @@ type row struct {
 
 // A report gathers what the suites measured.
 type report struct {
-	rows   []row
-	panels []panel
+	rows    []row
+	panels  []panel
+	growths [][]string // the cells of the table of growth
 }
 
 func (r *report) add(work, ours, peer string, v verdict) {
@@ -106,19 +116,44 @@ func (r *report) compare(work string, u unit, ours series, peerName string, peer
 }
 
 func (r *report) print(w io.Writer) {
-	fmt.Fprintln(w, "| Work | metacache | Peer | Result | Target |\n|---|---|---|---|---|")
+	var main [][]string
 	for _, row := range r.rows {
-		fmt.Fprintf(w, "| %s | %s | %s | %s | %s |\n", row.work, row.ours, row.peer, row.result, row.target)
+		main = append(main, []string{row.work, row.ours, row.peer, row.result, row.target})
 	}
-	for _, p := range r.panels {
-		fmt.Fprintf(w, "\n| Hits, %s | Quiet | Lost to changes |\n|---|---|---|\n", p.title)
+	printTable(w, []string{"Work", "metacache", "Peer", "Result", "Target"}, main)
+	r.printHits(w)
+	printTable(w, []string{"What grows", "Cost", "Usual size", "Ten times", "Ratio", "The job needs", "Target"}, r.growths)
+}
+
+// printHits prints one table, with two columns for each size.
+func (r *report) printHits(w io.Writer) {
+	head := []string{"Hits"}
+	var rows [][]string
+	for i, p := range r.panels {
+		head = append(head, p.title, "Lost to changes")
 		for _, bar := range p.bars {
-			lost := "not measured"
-			if bar.lost != nil {
-				lost = percent.spread(bar.lost)
+			at := slices.IndexFunc(rows, func(row []string) bool { return row[0] == bar.name })
+			if at < 0 {
+				at = len(rows)
+				rows = append(rows, append([]string{bar.name}, slices.Repeat([]string{"not measured"}, 2*len(r.panels))...))
 			}
-			fmt.Fprintf(w, "| %s | %s | %s |\n", bar.name, unit(perSecond).spread(bar.quiet), lost)
+			rows[at][1+2*i] = unit(perSecond).spread(bar.quiet)
+			if bar.lost != nil {
+				rows[at][2+2*i] = percent.spread(bar.lost)
+			}
 		}
+	}
+	printTable(w, head, rows)
+}
+
+// printTable prints a blank line and a table, or nothing if there are no rows.
+func printTable(w io.Writer, head []string, rows [][]string) {
+	if len(rows) == 0 {
+		return
+	}
+	fmt.Fprintf(w, "\n| %s |\n|%s\n", strings.Join(head, " | "), strings.Repeat("---|", len(head)))
+	for _, row := range rows {
+		fmt.Fprintf(w, "| %s |\n", strings.Join(row, " | "))
 	}
 }
 
