@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"log"
 	"slices"
 	"time"
 
@@ -37,6 +38,7 @@ func (b *bench) restartUnderFleet() {
 		}
 	}
 
+	log.Printf("  %s caches are open; stopping etcd", count(len(caches)))
 	l.cut()
 	srv.stop()
 	time.Sleep(b.staleness + b.staleness/5)
@@ -47,6 +49,7 @@ func (b *bench) restartUnderFleet() {
 	srv.start()
 	rev := store.Revision(must(srv.client().Put(b.ctx, "/b/"+key(0), string(encoded))).Header.Revision)
 	started, alone := time.Since(start), srv.ask(commandUsage)
+	log.Printf("  etcd is back; waiting up to %v for the caches", patience)
 	l.heal(srv)
 	behind := func(c *cache.Cache) bool { return c.Revision() < rev || c.Stats().Err != nil }
 	for slices.ContainsFunc(caches, behind) && time.Since(start) < patience {
@@ -56,7 +59,8 @@ func (b *bench) restartUnderFleet() {
 
 	var v verdict
 	if took >= patience {
-		v.result = fmt.Sprintf("**over**: the wait for a fresh fleet ended after %v", patience)
+		fresh := slices.DeleteFunc(slices.Clone(caches), behind)
+		v.result = fmt.Sprintf("**over**: only %s were fresh after %v", count(len(fresh)), patience)
 	}
 	work := fmt.Sprintf("etcd restarts under %s caches with a map and %d with a mirror, on %s keys: until all are fresh", count(b.fleet), mirrors, count(b.medium))
 	b.compare(work, seconds, series{took.Seconds()}, "the start alone", series{started.Seconds()}, v)

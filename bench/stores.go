@@ -20,17 +20,21 @@ func (g *gate) pass() {
 	defer g.mu.RUnlock()
 }
 
+// rangesPerRequest is how many ranges fit in one request to etcd, by default.
+const rangesPerRequest = 128
+
 // A heldStore is a store whose reads and watches can be made to wait.
 type heldStore struct {
 	store.Store
 	reads, watches gate
-	readDelay      time.Duration
+	readDelay      time.Duration // for each request that etcd would need
 }
 
 func (s *heldStore) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
 	return func(yield func(store.Page, error) bool) {
 		s.reads.pass()
-		time.Sleep(s.readDelay)
+		requests := (len(req.Ranges) + rangesPerRequest - 1) / rangesPerRequest
+		time.Sleep(time.Duration(requests) * s.readDelay)
 		s.Store.Read(ctx, req)(yield)
 	}
 }
