@@ -11,7 +11,7 @@ import (
 	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
-// maxLonePut is the largest value that is written without a transaction. The
+// maxLonePut is the largest value that is written and described without a transaction. The
 // reply then carries the previous value, which is likely to be as large.
 const maxLonePut = 16 << 10
 
@@ -35,7 +35,7 @@ func (s *Store) commit(ctx context.Context, txn store.Txn) (store.Result, error)
 	var err error
 	switch {
 	case isLonePut(txn):
-		return s.put(ctx, txn.Puts[0])
+		return s.put(ctx, txn.Puts[0], len(txn.Describe) > 0)
 	case len(txn.Puts)+len(txn.Deletes) == 0:
 		resp, err = s.rpc.ReadTxn(ctx, encodeTxn(txn), nil)
 	default:
@@ -47,19 +47,26 @@ func (s *Store) commit(ctx context.Context, txn store.Txn) (store.Result, error)
 	return decodeTxn(txn, resp)
 }
 
-// isLonePut reports whether txn only puts a small value and describes its key.
+// isLonePut reports whether txn only puts a key, and at most describes that key.
 func isLonePut(txn store.Txn) bool {
-	return len(txn.Guards)+len(txn.Deletes) == 0 && len(txn.Puts) == 1 && len(txn.Describe) == 1 &&
-		txn.Describe[0] == txn.Puts[0].Key && len(txn.Puts[0].Value) <= maxLonePut
+	if len(txn.Guards)+len(txn.Deletes) > 0 || len(txn.Puts) != 1 {
+		return false
+	}
+	p := txn.Puts[0]
+	return len(txn.Describe) == 0 || len(txn.Describe) == 1 && txn.Describe[0] == p.Key && len(p.Value) <= maxLonePut
 }
 
 // put commits a lone put as a plain one, which costs etcd less than a transaction.
-func (s *Store) put(ctx context.Context, p store.Put) (store.Result, error) {
-	resp, err := rpc.Write(ctx, s.rpc, s.rpc.KV.Put, &pb.PutRequest{Key: []byte(p.Key), Value: p.Value, Lease: int64(p.Lease), PrevKv: true})
+// To describe the key it needs the previous version, which etcd has to read.
+func (s *Store) put(ctx context.Context, p store.Put, describe bool) (store.Result, error) {
+	resp, err := rpc.Write(ctx, s.rpc, s.rpc.KV.Put, &pb.PutRequest{Key: []byte(p.Key), Value: p.Value, Lease: int64(p.Lease), PrevKv: describe})
 	if err != nil {
 		return store.Result{}, err
 	}
 	rev := rpc.Revision(resp.Header)
+	if !describe {
+		return store.Result{Revision: rev}, nil
+	}
 	stat := store.KeyValue{Key: p.Key, Created: rev, Modified: rev}
 	if resp.PrevKv != nil {
 		stat.Created = store.Revision(resp.PrevKv.CreateRevision)

@@ -47,7 +47,7 @@ func TestCommitIsNotResent(t *testing.T) {
 	require.EqualValues(t, 2, applied.Swap(0), "clientv3 resends")
 
 	for _, f := range []error{rpctypes.ErrGRPCDeadlineExceeded, rpctypes.ErrGRPCCanceled, rpctypes.ErrGRPCTimeout, rpctypes.ErrGRPCNoSpace, errors.New("new")} {
-		for _, stats := range [][]string{nil, {"p/a"}} { // a transaction, and a lone put
+		for _, stats := range [][]string{{"p/b"}, {"p/a"}} { // a transaction, and a lone put
 			failure.Store(&f)
 			_, err = etcd.New(client).Commit(t.Context(), store.Txn{Puts: []store.Put{{Key: "p/a"}}, Describe: stats})
 			requireUnknown(t, err)
@@ -89,13 +89,14 @@ func TestX2_LostReplyIsUnknown(t *testing.T) {
 func TestCommitIsResentIfTurnedAway(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32
-	s := direct(t, serve(t, onUnary(pb.KV_Txn_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+	s := direct(t, serve(t, onUnary(pb.KV_Put_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		if calls.Add(1) == 1 {
 			return nil, rpctypes.ErrGRPCNoLeader
 		}
 		return handle(ctx, req)
 	})))
 	require.EqualValues(t, 2, put(t, s, "p/a", "1"))
+	require.EqualValues(t, 2, calls.Load())
 }
 
 func TestDefaultLimitsAreAccepted(t *testing.T) {
