@@ -3,10 +3,12 @@ package etcd_test
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -36,17 +38,29 @@ func serveWithAuth(t *testing.T, opts ...grpc.ServerOption) (_ *member.Member, r
 	return m, dialWith(t, clientv3.Config{Endpoints: []string{m.Endpoint()}, Username: "root", Password: "secret"})
 }
 
-func TestE1_RenewalsNeedNoLogin(t *testing.T) {
+func TestE1_RenewalsDoNotEachLogIn(t *testing.T) {
 	t.Parallel()
-	var logins atomic.Int32
-	m, root := serveWithAuth(t, onUnary(pb.Auth_Authenticate_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
-		logins.Add(1)
+	const sessions = 40
+	var logins, renewals atomic.Int32
+	allRefused, release := context.WithCancel(t.Context())
+	defer release()
+	counted := onStream(pb.Lease_LeaseKeepAlive_FullMethodName, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
+		err := handle(ss)
+		if renewals.Add(1) == 2*sessions {
+			release()
+		}
+		return err
+	})
+	m, root := serveWithAuth(t, counted, onUnary(pb.Auth_Authenticate_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+		if logins.Add(1); renewals.Load() > 0 {
+			<-allRefused.Done()
+		}
 		return handle(ctx, req)
 	}))
 	s := etcd.New(dialWith(t, clientv3.Config{Endpoints: []string{m.Endpoint()}, Username: "app", Password: "secret"}))
 	logins.Store(0)
 	var renew store.LeaseRequest
-	for i := range 40 {
+	for i := range sessions {
 		lease, err := s.Lease(t.Context(), store.LeaseRequest{Op: store.Grant, TTL: time.Minute})
 		require.NoError(t, err)
 		commit(t, s, store.Txn{Puts: []store.Put{{Key: fmt.Sprint(prefix.Key, i), Lease: lease.ID}}})
@@ -59,11 +73,16 @@ func TestE1_RenewalsNeedNoLogin(t *testing.T) {
 
 	_, err := root.UserChangePassword(t.Context(), "app", "secret") // which ends its tokens
 	require.NoError(t, err)
-	for range 3 {
-		_, err = s.Lease(t.Context(), renew)
-		require.NoError(t, err)
+	var renewing sync.WaitGroup
+	for range sessions {
+		renewing.Go(func() {
+			_, err := s.Lease(t.Context(), renew)
+			assert.NoError(t, err)
+		})
 	}
-	require.LessOrEqual(t, logins.Load(), int32(1))
+	renewing.Wait()
+	require.Positive(t, logins.Load())
+	require.Less(t, logins.Load(), int32(sessions/4), "renewals share a login, unless it takes a second")
 }
 
 func TestW6_TokenEndsThenRoleIsRevoked(t *testing.T) {

@@ -8,7 +8,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd/internal/rpc"
@@ -23,7 +22,7 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 	if err := req.Validate(); err != nil {
 		return store.Lease{}, err
 	}
-	c := &leaseCall{conn: s.rpc.Etcd.ActiveConnection(), req: req}
+	c := &leaseCall{client: s.rpc, leases: pb.NewLeaseClient(s.rpc.Etcd.ActiveConnection()), req: req}
 	verb, try := "grant", c.grant
 	switch req.Op {
 	case store.Renew:
@@ -43,7 +42,8 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 
 // A leaseCall holds the attempts at a lease request, all safe to repeat.
 type leaseCall struct {
-	conn    *grpc.ClientConn
+	client  *rpc.Client
+	leases  pb.LeaseClient
 	req     store.LeaseRequest
 	revokes atomic.Int32 // attempts that may have revoked the lease
 }
@@ -57,7 +57,7 @@ type leaseReply struct {
 // grant, if repeated, leaves behind a lease that holds no key and expires.
 func (c *leaseCall) grant(ctx context.Context, a *rpc.Attempt) (leaseReply, error) {
 	seconds := int64((c.req.TTL-1)/time.Second) + 1
-	resp, err := pb.NewLeaseClient(c.conn).LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: seconds}, a.Options()...)
+	resp, err := c.leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: seconds}, a.Options()...)
 	return leaseReply{resp, store.Lease{ID: store.LeaseID(resp.GetID()), TTL: time.Duration(resp.GetTTL()) * time.Second}}, err
 }
 
@@ -69,13 +69,13 @@ func (c *leaseCall) grant(ctx context.Context, a *rpc.Attempt) (leaseReply, erro
 // clientv3 uses the token that it has.
 func (c *leaseCall) renew(ctx context.Context, a *rpc.Attempt) (leaseReply, error) {
 	resp := new(pb.LeaseKeepAliveResponse)
-	err := c.conn.Invoke(ctx, "/etcdserverpb.Lease/LeaseKeepAlive", &pb.LeaseKeepAliveRequest{ID: int64(c.req.ID)}, resp, a.Options()...)
+	err := c.client.Invoke(ctx, a, "/etcdserverpb.Lease/LeaseKeepAlive", &pb.LeaseKeepAliveRequest{ID: int64(c.req.ID)}, resp)
 	return leaseReply{resp, store.Lease{ID: c.req.ID, TTL: time.Duration(resp.TTL) * time.Second}}, err
 }
 
 func (c *leaseCall) revoke(ctx context.Context, a *rpc.Attempt) (leaseReply, error) {
 	c.revokes.Add(1)
-	resp, err := pb.NewLeaseClient(c.conn).LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: int64(c.req.ID)}, a.Options()...)
+	resp, err := c.leases.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: int64(c.req.ID)}, a.Options()...)
 	if a.Declined() || rpc.Definite(err) {
 		// Not finding the lease is success if another attempt may be the cause.
 		if others := c.revokes.Add(-1); others > 0 && rpc.Is(err, rpctypes.ErrLeaseNotFound) {

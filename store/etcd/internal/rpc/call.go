@@ -138,8 +138,9 @@ func (c *call[T]) retry(a *Attempt, prefer *Conn) {
 				continue
 			}
 		case s.Transient(err):
-			c.note(err)
-			s.Avoid(a.Conn)
+			if c.note(err); !tokenRefused(err) {
+				s.Avoid(a.Conn)
+			}
 			declines, unsure, identified, prefer = 0, false, false, nil
 		case trust == unlessForeign && a.Conn != nil && !s.trusts(a.Conn, onlyIfKnown):
 			// An error has no header. Another cluster would say that our revision is in

@@ -30,7 +30,8 @@ type Client struct {
 	conns   connTable
 	cluster identity
 	outage  outage
-	latency atomic.Int64 // a moving average, in nanoseconds
+	latency atomic.Int64              // a moving average, in nanoseconds
+	login   atomic.Pointer[time.Time] // when the one that Invoke is making began
 	warnOld sync.Once
 }
 
