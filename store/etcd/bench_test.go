@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
@@ -50,7 +52,8 @@ func BenchmarkAgainstClientv3(b *testing.B) {
 		_, err := readKeys(ctx, s, store.Range{Key: key})
 		return err
 	}
-	commit := func(ctx context.Context, key string) error {
+	commit := func(ctx context.Context, key string) error { _, err := s.Commit(ctx, putTxn(key, value)); return err }
+	describe := func(ctx context.Context, key string) error {
 		txn := putTxn(key, value)
 		txn.Describe = []string{key}
 		_, err := s.Commit(ctx, txn)
@@ -60,7 +63,11 @@ func BenchmarkAgainstClientv3(b *testing.B) {
 		name       string
 		callers    int
 		ours, peer op
-	}{{"Put", 1, commit, plainPut}, {"Put", 256, commit, plainPut}, {"Get", 1, read, plainGet}, {"Get", 256, read, plainGet}} {
+	}{
+		{"Put", 1, commit, plainPut}, {"Put", 256, commit, plainPut},
+		{"PutAndDescribe", 1, describe, plainPut}, {"PutAndDescribe", 256, describe, plainPut},
+		{"Get", 1, read, plainGet}, {"Get", 256, read, plainGet},
+	} {
 		b.Run(fmt.Sprint(c.name, "/", c.callers), func(b *testing.B) {
 			round := func(fn op) time.Duration {
 				var calls atomic.Int64
@@ -92,7 +99,7 @@ func BenchmarkPrefix(b *testing.B) {
 	for _, c := range []struct {
 		name    string
 		n, size int
-	}{{"64x1MiB", 64, 1 << 20}, {"100000x200B", 100_000, 200}, {"1000000x20B", 1_000_000, 20}} {
+	}{{"64x1MiB", 64, 1 << 20}, {"10000x200B", 10_000, 200}, {"100000x200B", 100_000, 200}, {"1000000x20B", 1_000_000, 20}} {
 		b.Run(c.name, func(b *testing.B) {
 			s := direct(b, serve(b))
 			fill(b, s, c.n, c.size)
@@ -108,6 +115,62 @@ func BenchmarkPrefix(b *testing.B) {
 					watch(b, s).Close()
 				}
 			})
+			b.Run("WatchThatVerifies", func(b *testing.B) {
+				for b.Loop() {
+					verifying(b, s).Close()
+				}
+			})
 		})
+	}
+}
+
+// BenchmarkFleetAfterAnOutage stops etcd for five seconds under 1,000 watchers,
+// each with a client of its own. It reports how long after the start the last one
+// has a new event, and the most that opened a stream within any tenth of a second.
+func BenchmarkFleetAfterAnOutage(b *testing.B) {
+	var mu sync.Mutex
+	var opened []time.Time
+	m := serve(b, onStream(pb.Watch_Watch_FullMethodName, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
+		mu.Lock()
+		opened = append(opened, time.Now())
+		mu.Unlock()
+		return handle(ss)
+	}))
+	writer := direct(b, m)
+	fill(b, writer, 10_000, 200)
+	watchers := make([]store.Watcher, 1000)
+	for i := range watchers {
+		w, err := direct(b, m).Watch(b.Context(), store.WatchRequest{Prefix: prefix.Key, Verifies: true})
+		require.NoError(b, err)
+		b.Cleanup(w.Close)
+		watchers[i] = w
+	}
+	for b.Loop() {
+		next := store.Revision(m.Server().KV().Rev() + 1)
+		var fleet sync.WaitGroup
+		for _, w := range watchers {
+			fleet.Go(func() {
+				if _, err := follow(w, next); err != nil {
+					b.Error(err)
+				}
+			})
+		}
+		m.Stop()
+		opened = nil
+		time.Sleep(5 * time.Second)
+		require.NoError(b, m.Start(b.Context()))
+		start := time.Now()
+		put(b, direct(b, m), "p/new", "")
+		fleet.Wait()
+		b.ReportMetric(time.Since(start).Seconds(), "s-until-all")
+
+		mu.Lock()
+		peak := 0
+		for i, at := range opened {
+			within, _ := slices.BinarySearchFunc(opened[i:], at.Add(100*time.Millisecond), time.Time.Compare)
+			peak = max(peak, within)
+		}
+		mu.Unlock()
+		b.ReportMetric(float64(peak), "peak-streams/100ms")
 	}
 }

@@ -18,7 +18,10 @@ import (
 // A second server with a partly different history stands in for a restore.
 func TestE7_ReplayTellsARestoreFromAReconnect(t *testing.T) {
 	t.Parallel()
-	locks := strings.Repeat(" lock=1 -lock", 16)
+	locks := "" // each holder of a lock has a key of its own
+	for i := range 16 {
+		locks += fmt.Sprintf(" lock%d=1 -lock", i)
+	}
 	for name, c := range map[string]struct {
 		before, seen, restored string
 		compact                store.Revision // of the second server
@@ -40,8 +43,8 @@ func TestE7_ReplayTellsARestoreFromAReconnect(t *testing.T) {
 		"an event where there was none": {"a=1", ". .", "a=1 a=2 . .", 0, false, store.ErrRestored},
 		"same put, on another past":     {". a=1", "a=2", "a=1 a=1 a=2 .", 0, false, store.ErrRestored},
 		"differs after a compaction":    {"a=1", "b=1 c=1", "a=1 b=1 c=2 .", 3, false, store.ErrRestored},
-		"another deletion, then quiet":  {"t0=1 t1=1", "-t0" + locks, "t0=1 t1=1 -t1" + strings.Repeat(" .", 33), 0, false, store.ErrRestored},
-		"another deletion, same locks":  {"t0=1 t1=1", "-t0" + locks, "t0=1 t1=1 -t1" + locks + " .", 0, false, store.ErrRestored},
+		"another deletion, then quiet":  {"t0=1 t1=1 many", "-t0" + locks, "t0=1 t1=1 many -t1" + strings.Repeat(" .", 33), 0, false, store.ErrRestored},
+		"another deletion, same locks":  {"t0=1 t1=1 many", "-t0" + locks, "t0=1 t1=1 many -t1" + locks + " .", 0, false, store.ErrRestored},
 		"lost before the watch":         {"a=1 a=2", ".", "a=1 . . .", 0, true, nil},
 	} {
 		t.Run(name, func(t *testing.T) {

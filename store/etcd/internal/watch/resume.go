@@ -56,10 +56,12 @@ func (w *watcher) awaitTurn(broken time.Time) {
 		return
 	}
 	select {
-	case <-time.After(rand.N(min(time.Since(broken)/2, maxSpread) + 1)):
+	case <-time.After(spread(time.Since(broken))):
 	case <-w.ctx.Done():
 	}
 }
+
+func spread(outage time.Duration) time.Duration { return rand.N(min(outage/2, maxSpread) + 1) }
 
 // shortenReplay reports whether err says that only what the watcher meant to
 // replay is compacted, and not its own revision. If so, it forgets that part.
