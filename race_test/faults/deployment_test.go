@@ -80,6 +80,20 @@ func TestE9_AUserIsAddedDuringAScanWithCertificateAuth(t *testing.T) {
 	require.NoError(t, errOf(client.UserGet(ctx, "unrelated")))
 }
 
+func TestE10_ASessionIsClosedAfterTheClientsContextHasEnded(t *testing.T) {
+	t.Parallel()
+	ctx := deadline(t)
+	m := serve(t, member.Config{})
+	signal, raise := context.WithCancel(ctx)
+	r := open(t, dialWith(t, clientv3.Config{Context: signal}, m.Endpoint()), never)
+	session, err := r.NewSession(ctx, never)
+	require.NoError(t, err)
+	require.NoError(t, errOf(r.lazy.Put(ctx, "k", "", cache.WithSession(session))))
+	raise()
+	require.NoError(t, session.Close())
+	require.Empty(t, outsider{t, dial(t, m.Endpoint())}.dump())
+}
+
 // beforeSend calls see before each message of a stream.
 type beforeSend struct {
 	grpc.ServerStream

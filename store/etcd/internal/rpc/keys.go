@@ -20,6 +20,7 @@ func Bounds(r store.Range) (key, end []byte) {
 	return []byte(r.Key), []byte(clientv3.GetPrefixRangeEnd(r.Key))
 }
 
+// KeyValue translates kv, and shares its value.
 func KeyValue(kv *mvccpb.KeyValue) store.KeyValue {
 	return store.KeyValue{
 		Key:      string(kv.Key),
@@ -30,8 +31,10 @@ func KeyValue(kv *mvccpb.KeyValue) store.KeyValue {
 	}
 }
 
+// Revision returns the store's revision in h, which may be nil.
 func Revision(h *pb.ResponseHeader) store.Revision { return store.Revision(h.GetRevision()) }
 
+// GetOp makes get an operation of a transaction.
 func GetOp(get *pb.RangeRequest) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: get}}
 }
