@@ -32,6 +32,8 @@ func (p *planner) elements(out *plan, base *node, at place) {
 		used[s] = true
 		if m.twin[b] && !intact[b] || !kept[b] && !settled {
 			p.doubt(out, prev[s].value, at.element(s, 0, 0, false))
+		} else if !kept[b] && !at.old.IsValid() {
+			p.moves.remove(prev[s].value, base.items[b].value, at.element(s, 0, 0, false))
 		}
 	}
 
@@ -63,6 +65,8 @@ func (p *planner) elements(out *plan, base *node, at place) {
 		if b != unpaired && m.from[b] != unpaired {
 			s := m.from[b]
 			value = p.plan(prev[s].value, base.items[b].value, fresh[f].value, at.element(s, b, f, ordered))
+		} else if b == unpaired {
+			p.moves.add(fresh[f].value, at)
 		}
 		out.parts = append(out.parts, part{value: value})
 	}

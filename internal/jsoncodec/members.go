@@ -41,13 +41,22 @@ func (p *planner) members(out *plan, base *node, at place, omitted bool) {
 		} else if !omitted && equal(f.base, it.value) {
 			// Writing out a zero would override another program's default.
 			pt.unless = p.form()
+		} else if f.base == nil {
+			p.moves.add(it.value, at)
 		}
 		out.parts = append(out.parts, pt)
 	}
 	keyed := at.old.Kind() == reflect.Map || at.old.Kind() != reflect.Struct && base.mapLike()
 	for _, f := range fields.all {
-		if f.fresh == nil && f.prev.nested() && !keyed {
-			p.leftOut(out, f, member(f.name))
+		if f.fresh != nil || !f.prev.nested() {
+			continue
+		}
+		gone := member(f.name)
+		if !keyed {
+			p.leftOut(out, f, gone)
+		}
+		if !gone.old.IsValid() {
+			p.moves.remove(f.prev, f.base, gone)
 		}
 	}
 	for _, i := range rest {

@@ -87,6 +87,7 @@ type planner struct {
 	emptied map[typedSite]choice
 	// carried counts the pieces of prev so far that may hold unknown data.
 	carried int
+	moves   moves
 }
 
 type typedSite struct {

@@ -30,6 +30,7 @@ func rewrite(prev, base, fresh []byte, root place, sound func([]byte) bool) ([]b
 	for _, thorough := range []bool{false, true} {
 		p := planner{thorough: thorough, budget: &budget, emptied: map[typedSite]choice{}}
 		s.plan = p.plan(prevTree, baseTree, freshTree, root)
+		s.plan.doubts = append(s.plan.doubts, p.moves.doubts()...)
 		s.options, s.refused = p.options, make([]bool, 1+len(p.options))
 		if s.try() {
 			break
