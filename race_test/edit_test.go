@@ -111,9 +111,9 @@ func TestR10_TheCallersOneofCaseWins(t *testing.T) {
 		stored = `fields {key: "new" value {link: "l" note: "1"}}
 			fields {key: "changed" value {link: "l" note: "2"}}
 			fields {key: "list" value {list_value {values {link: "l" note: "3"} values {link: "kept"}}}}`
-		edited = `fields {key: "new" value {bool_value: true note: "1"}}
+		edited = `fields {key: "new" value {bool_value: true}}
 			fields {key: "changed" value {bool_value: true note: "2"}}
-			fields {key: "list" value {list_value {values {bool_value: true note: "3"} values {link: "kept"}}}}`
+			fields {key: "list" value {list_value {values {bool_value: true} values {link: "kept"}}}}`
 	)
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, newer := deadline(t), newerStruct()
@@ -141,5 +141,17 @@ func TestR10_TheCallersOneofCaseWins(t *testing.T) {
 			return s, nil
 		}))
 		requireNewerSees(edited + `fields {key: "more" value {string_value: "m"}}`)
+
+		// Nor does clearing the oneof of a message that was replaced.
+		must(m.Update(ctx, "s", func(s *structpb.Struct) (*structpb.Struct, error) {
+			s.Fields["new"].Kind = nil
+			s.Fields["list"].GetListValue().Values[0] = &structpb.Value{}
+			s.Fields["changed"] = structpb.NewNumberValue(1)
+			delete(s.Fields, "more")
+			return s, nil
+		}))
+		requireNewerSees(`fields {key: "new" value {}}
+			fields {key: "changed" value {number_value: 1 note: "2"}}
+			fields {key: "list" value {list_value {values {} values {link: "kept"}}}}`)
 	})
 }

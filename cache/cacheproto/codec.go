@@ -25,9 +25,10 @@ import (
 // are equal or else, if the list kept its length, from the one in its place.
 //
 // They never override what the caller wrote. An unknown field may be a case of a
-// oneof, so the case that the caller set is written after it, and wins. Nothing
-// marks the unknown case as one, so it stays in the bytes: a newer program sees
-// it again if this one later clears the oneof.
+// oneof, and nothing marks it as one. So a new message that sets a oneof which had
+// no known case takes none of the old message's own unknown fields, as in plain
+// protobuf. A message that is changed in place keeps them all, and the caller's case
+// wins; a newer program sees the old case again if this one later clears the oneof.
 func Codec[T proto.Message]() cache.Codec[T] { return codec[T]{} }
 
 type codec[T proto.Message] struct{}

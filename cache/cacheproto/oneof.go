@@ -6,6 +6,18 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 )
 
+// fillsOneof reports whether m sets a oneof in which old has no known case. Any of
+// old's unknown fields may then be the case that the caller is replacing.
+func fillsOneof(old, m protoreflect.Message) bool {
+	oneofs := m.Descriptor().Oneofs()
+	for i := range oneofs.Len() {
+		if od := oneofs.Get(i); !od.IsSynthetic() && old.WhichOneof(od) == nil && m.WhichOneof(od) != nil {
+			return true
+		}
+	}
+	return false
+}
+
 // oneofsLast appends the message in data to out, with the cases of its oneofs
 // after its other fields, at every depth. Of several cases a reader takes the
 // last, and proto.Marshal writes unknown fields last, so a case that this program

@@ -17,7 +17,11 @@ type keeper map[proto.Message]digest
 // old, but for field numbers that it has already.
 func (k keeper) keep(old, m protoreflect.Message) {
 	if len(old.GetUnknown()) > 0 {
-		m.SetUnknown(withoutReplaced(union(m.GetUnknown(), old.GetUnknown()), old, m))
+		raw := m.GetUnknown()
+		if !fillsOneof(old, m) {
+			raw = union(raw, old.GetUnknown())
+		}
+		m.SetUnknown(withoutReplaced(raw, old, m))
 	}
 	for fd, v := range m.Range {
 		switch {
