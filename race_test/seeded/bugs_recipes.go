@@ -7,7 +7,7 @@ const (
 
 var recipeBugs = []bug{
 	{"election: a candidate does not look for its own key", "recipes/election/term.go",
-		"t.end(errRemoved)", "", elections, "TestC1_"},
+		"t.depose(errRemoved)", "", elections, "TestC1_"},
 	{"election: the queue is in key order", "recipes/election/order.go",
 		"if a.Created() != b.Created() {", "if false {", elections, "TestCandidatesWin|TestALock"},
 	{"election: a term outlives its session", "recipes/election/campaign.go",

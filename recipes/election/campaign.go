@@ -21,7 +21,8 @@ func (e *Election) Campaign(ctx context.Context, name string) (*Term, error) {
 	if err = t.win(ctx, name); err != nil {
 		t.end(errWithdrawn)
 	}
-	context.AfterFunc(t.ctx, func() { t.vacate(err == nil) })
+	t.led.Store(err == nil)
+	context.AfterFunc(t.ctx, t.vacate)
 	if err != nil {
 		// A caller that has given up is not kept waiting for long; vacate goes on.
 		t.leaveBy(ctx)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/metacache/metacache/cache"
@@ -22,6 +21,7 @@ const (
 
 // leave makes one attempt to free the place of a term that has ended.
 func (t *Term) leave() error {
+	t.logIfDeposed(context.Cause(t.ctx)) // vacate may not have run yet
 	if err := t.session.Close(); err != nil && !t.free.isSet() {
 		return err
 	}
@@ -55,12 +55,9 @@ func (t *Term) leaveBy(ctx context.Context) {
 
 // vacate sees to it that the place of a term that has ended is freed, for as long
 // as the cache is open.
-func (t *Term) vacate(led bool) {
+func (t *Term) vacate() {
 	lost := errors.Is(t.session.Err(), cache.ErrSessionLost)
-	if cause := context.Cause(t.ctx); led && errors.Is(cause, cache.ErrSessionLost) {
-		t.e.c.Logger().Warn("term is deposed", slog.String("election", t.e.queue.candidates.StorePrefix()),
-			slog.Int64("token", int64(t.Token())), slog.Any("cause", cause))
-	}
+	t.logIfDeposed(context.Cause(t.ctx))
 	// The cache closes a lost session itself, after some time for the leader to stop.
 	if !lost {
 		_ = t.session.Close() // the cache goes on trying

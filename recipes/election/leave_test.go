@@ -145,6 +145,21 @@ func TestATermEndsWhenAnOutsiderTakesItsKey(t *testing.T) {
 	})
 }
 
+// No gate fits between the end of a context and a goroutine that waits for it, so
+// this takes many rounds: a term that logged afterwards lost a few lines in 100.
+func TestADeposedTermIsLoggedThoughItsCacheClosesAtOnce(t *testing.T) {
+	for range 300 {
+		b := testbed.Memory(t)
+		var log bytes.Buffer
+		c := must(cache.Open(t.Context(), b.Store, "", cache.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))))
+		term := must(election.Lock(t.Context(), c, "e/"))
+		b.Delete(onlyKey(t, b).Key)
+		<-term.Context().Done()
+		require.NoError(t, c.Close())
+		require.Equal(t, 1, strings.Count(log.String(), "term is deposed"))
+	}
+}
+
 func TestResignFreesAKeyThatHasJustLostItsSession(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		_, e := join(t, b.Store)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 
@@ -33,6 +34,9 @@ type Term struct {
 	unbound *flag // it has lost its session, and so will not go with it
 	free    *flag // it is gone
 	forget  sync.Once
+
+	led    atomic.Bool // its campaign was won
+	logged sync.Once
 }
 
 // Context returns a context that ends with the term. If the store cannot be
@@ -80,10 +84,29 @@ func (t *Term) checkPlace() {
 	switch {
 	case errors.Is(err, cache.ErrClosed):
 	case err != nil || now.Created() != t.Token():
-		t.end(errRemoved)
+		t.depose(errRemoved)
 		t.free.set()
 	case now.Session() != t.session.ID():
-		t.end(errUnbound)
+		t.depose(errUnbound)
 		t.unbound.set()
+	}
+}
+
+// depose ends the term. It logs first, since a leader may close its cache, and with
+// it the log, as soon as the context ends.
+func (t *Term) depose(cause error) {
+	if t.ctx.Err() == nil {
+		t.logIfDeposed(cause)
+	}
+	t.end(cause)
+}
+
+// logIfDeposed logs, once, the cause of a leader's end, unless the leader chose it.
+func (t *Term) logIfDeposed(cause error) {
+	if t.led.Load() && errors.Is(cause, cache.ErrSessionLost) {
+		t.logged.Do(func() {
+			t.e.c.Logger().Warn("term is deposed", slog.String("election", t.e.queue.candidates.StorePrefix()),
+				slog.Int64("token", int64(t.Token())), slog.Any("cause", cause))
+		})
 	}
 }
