@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/table"
 	"github.com/metacache/metacache/store"
 )
 
@@ -138,7 +139,7 @@ func unchanged[T any](storeKey string, e *core.Entry[T]) store.Guard {
 // encode returns the entry that writing v would make, but for its revisions.
 // base is the entry that v was derived from, or nil.
 func (w *write[T]) encode(v T, base *core.Entry[T]) (*core.Entry[T], error) {
-	e := &core.Entry[T]{Header: core.Header{Key: w.key}}
+	e := &core.Entry[T]{Header: core.Header{Node: table.Node{Key: w.key}}}
 	var prev []byte
 	if base != nil {
 		e.Created, e.Lease = base.Created, base.Lease

@@ -35,7 +35,7 @@ func (s *State) Audits() (*Head, []Audit) {
 
 type audit[T any] struct {
 	*Decoder[T]
-	index   *table      // a copy of the hash index, which Get reads
+	index   *hashIndex  // a copy of the hash index, which Get reads
 	view    *View[T]    // a mirror's, which scans read, or nil
 	indexes []*Index[T] // a mirror's
 	// flaws has the keys on which those structures disagree with each other.
@@ -46,7 +46,7 @@ type audit[T any] struct {
 }
 
 func (m *Map[T]) auditLocked() Audit {
-	a := &audit[T]{Decoder: &m.Decoder, index: m.index.clone(), flaws: map[string]string{}}
+	a := &audit[T]{Decoder: &m.Decoder, index: m.index.copy(), flaws: map[string]string{}}
 	for key, slot := range m.slots { // GetMany and waiting readers answer from these
 		if slot.entry == nil {
 			continue
@@ -62,7 +62,7 @@ func (m *Map[T]) auditLocked() Audit {
 
 func (m *Mirror[T]) auditLocked() Audit {
 	if v := m.view(); v != nil {
-		return &audit[T]{Decoder: &m.Decoder, index: m.index.clone(), view: v, indexes: v.indexes, flaws: map[string]string{}}
+		return &audit[T]{Decoder: &m.Decoder, index: m.index.copy(), view: v, indexes: v.indexes, flaws: map[string]string{}}
 	}
 	return nil
 }
@@ -73,8 +73,8 @@ func (a *audit[T]) Start(differs func(key, problem string)) []store.Range {
 		a.held = slices.Collect(a.view.From(""))
 		a.checkMirror()
 	} else {
-		for h := range a.index.all {
-			if a.held = append(a.held, EntryOf[T](h)); a.index.get(h.Key) != h {
+		for h := range a.index.headers {
+			if a.held = append(a.held, EntryOf[T](h)); a.index.header(h.Key) != h {
 				a.flaws[h.Key] = "the map holds an entry that Get does not find"
 			}
 		}
@@ -93,11 +93,11 @@ func (a *audit[T]) Start(differs func(key, problem string)) []store.Range {
 // checkMirror compares the hash index and each secondary index with the tree.
 func (a *audit[T]) checkMirror() {
 	for _, e := range a.held {
-		if a.index.get(e.Key) != &e.Header || a.view.Get(e.Key) != e {
+		if a.index.header(e.Key) != &e.Header || a.view.Get(e.Key) != e {
 			a.flaws[e.Key] = "Get and a scan would disagree"
 		}
 	}
-	for h := range a.index.all {
+	for h := range a.index.headers {
 		if a.view.Get(h.Key) == nil && !h.absent {
 			a.flaws[h.Key] = "Get and a scan would disagree"
 		}

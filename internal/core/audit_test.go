@@ -14,8 +14,8 @@ func TestW10_AuditComparesEveryStructureThatAReadUses(t *testing.T) {
 		return store.KeyValue{Key: key, Value: []byte("v"), Created: 1, Modified: 1}
 	}
 	for name, damage := range map[string]func(m *Mirror[string], k *Entry[string]){
-		"Get misses it":          func(m *Mirror[string], _ *Entry[string]) { m.index.delete("k") },
-		"Get has another entry":  func(m *Mirror[string], k *Entry[string]) { m.index.put(&k.clone().Header) },
+		"Get misses it":          func(m *Mirror[string], _ *Entry[string]) { m.index.Delete("k") },
+		"Get has another entry":  func(m *Mirror[string], k *Entry[string]) { m.index.Put(&k.clone().Node) },
 		"a scan misses it":       func(m *Mirror[string], k *Entry[string]) { m.view().tree.Delete(k) },
 		"an index misses it":     func(m *Mirror[string], k *Entry[string]) { m.view().postings[0].Delete(posting[string]{"v", k}) },
 		"an index has an extra":  func(m *Mirror[string], k *Entry[string]) { m.view().postings[0].Set(posting[string]{"w", k}) },

@@ -39,7 +39,7 @@ func (e *Entry[T]) check(h *Head) error {
 
 func (m *Map[T]) checkLocked(h *Head) (int64, error) {
 	var size, charged int64
-	for e := range m.index.all {
+	for e := range m.index.headers {
 		key, it := e.Key, ItemOf[T](e)
 		if err := it.check(h); err != nil {
 			return 0, err
@@ -96,8 +96,8 @@ func (m *Mirror[T]) checkLocked(h *Head) (int64, error) {
 			}
 		}
 	}
-	if v.Len() != m.index.len || bytes != v.bytes {
-		return 0, fmt.Errorf("the view has %d keys of %d bytes, but %d keys are indexed and %d bytes counted", v.Len(), bytes, m.index.len, v.bytes)
+	if v.Len() != m.index.Len() || bytes != v.bytes {
+		return 0, fmt.Errorf("the view has %d keys of %d bytes, but %d keys are indexed and %d bytes counted", v.Len(), bytes, m.index.Len(), v.bytes)
 	}
 	return 0, nil
 }

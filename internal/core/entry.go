@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/metacache/metacache/internal/table"
 	"github.com/metacache/metacache/store"
 )
 
@@ -26,8 +27,8 @@ type Entry[T any] struct {
 
 // A Header is the part of an entry that does not depend on its type.
 type Header struct {
-	Key   string // relative to Origin.Prefix
-	Stamp Stamp
+	table.Node // its Key is relative to Origin.Prefix
+	Stamp      Stamp
 	*Origin
 }
 
@@ -36,7 +37,7 @@ func EntryOf[T any](h *Header) *Entry[T] { return (*Entry[T])(unsafe.Pointer(h))
 
 // clone returns an unpublished copy of e.
 func (e *Entry[T]) clone() *Entry[T] {
-	return &Entry[T]{Header: Header{Key: e.Key, Origin: e.Origin}, Value: e.Value, Created: e.Created, Modified: e.Modified, Lease: e.Lease, seal: e.seal, stored: e.stored}
+	return &Entry[T]{Header: Header{Node: table.Node{Key: e.Key}, Origin: e.Origin}, Value: e.Value, Created: e.Created, Modified: e.Modified, Lease: e.Lease, seal: e.seal, stored: e.stored}
 }
 
 // An Origin is what many entries have in common.

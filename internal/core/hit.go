@@ -6,13 +6,13 @@ import "github.com/metacache/metacache/internal/counter"
 // compiler inlines no helper into code that another package instantiates, and the
 // calls would cost a hit a fifth of its time.
 type front struct {
-	index table // written under State.Mu
+	index hashIndex // written under State.Mu
 	Hits  counter.Counter
 	owner *State
 }
 
 func (f *front) init(s *State) {
-	f.index.init()
+	f.index.Init()
 	f.Hits, f.owner = counter.New(), s
 }
 
@@ -26,28 +26,7 @@ func (f *front) init(s *State) {
 func (f *front) Hit(key string) *Header {
 	gate := f.owner.Head().Gate
 	f.owner.step()
-	hash, buckets := f.index.hash(key), *f.index.buckets.Load()
-	home, tag := locate(hash, len(buckets))
-	var h *Header // the first candidate is nearly always the one
-	if m := matches(buckets[home].tags.Load(), tag); m != 0 {
-		h = buckets[home].slots[firstSlot(m)].Load()
-	}
-	differs := uint64(1)
-	switch {
-	case h == nil || len(h.Key) != len(key):
-	case len(key) < minLong:
-		if h.Key == key {
-			differs = 0
-		}
-	default: // h.Key == key, without the call
-		differs = blockAt(key, 0).differs(blockAt(h.Key, 0))
-		for i := len(key) - 16; i > 0; i -= 16 {
-			differs |= blockAt(key, i).differs(blockAt(h.Key, i))
-		}
-	}
-	if differs != 0 {
-		h = f.index.get(key)
-	}
+	h := headerOf(f.index.Get(key))
 	if h == nil || h.Stamp >= gate {
 		return nil
 	}

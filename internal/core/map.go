@@ -9,6 +9,8 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
+var budgetSeed = maphash.MakeSeed()
+
 // A Map holds some of the keys under a prefix. Every entry in it is the truth
 // as of the head: an event replaces it, or it is dropped.
 type Map[T any] struct {
@@ -74,7 +76,7 @@ func NewMap[T any](s *State, schema Schema[T]) (*Map[T], error) {
 
 // Lookup returns key's newest item, which may not be published yet, or nil.
 func (m *Map[T]) Lookup(key string) *Item[T] {
-	if e := m.index.get(key); e != nil {
+	if e := m.index.header(key); e != nil {
 		return ItemOf[T](e)
 	}
 	return nil
@@ -132,10 +134,10 @@ func (m *Map[T]) storeLocked(it *Item[T]) {
 		m.bytes -= old.size()
 		m.state.budget.Resize(it.ticket, it.size())
 	} else {
-		it.ticket = m.state.budget.Add(m, it.Key, maphash.String(m.index.seed, it.Key), it.size())
+		it.ticket = m.state.budget.Add(m, it.Key, maphash.String(budgetSeed, it.Key)^uint64(uintptr(unsafe.Pointer(m))), it.size())
 	}
 	m.bytes += it.size()
-	m.index.put(&it.Header)
+	m.index.Put(&it.Node)
 	m.broken.note(&it.Header)
 }
 
@@ -144,17 +146,17 @@ func (m *Map[T]) dropLocked(it *Item[T]) {
 	delete(m.broken, it.Key)
 	it.ticket = nil
 	m.bytes -= it.size()
-	m.index.delete(it.Key)
+	m.index.Delete(it.Key)
 }
 
 func (m *Map[T]) resetLocked() {
-	for e := range m.index.all {
+	for e := range m.index.headers {
 		it := ItemOf[T](e)
 		it.checkSeal()
 		m.state.budget.Remove(it.ticket)
 		it.ticket = nil
 	}
-	m.index.clear()
+	m.index.Clear()
 	m.bytes, m.broken = 0, nil
 	// A load in flight may have read a value that an event, now lost, replaced.
 	for _, slot := range m.slots {
@@ -176,7 +178,7 @@ func (m *Map[T]) statsLocked() CollectionStats {
 			Hits: m.Hits.Value(), Misses: m.Misses.Load(),
 			Loads: m.loads, Evictions: m.evictions, DecodeErrors: m.errors.Load(),
 		},
-		Prefix: m.Prefix(), Entries: m.index.len, Bytes: m.bytes,
+		Prefix: m.Prefix(), Entries: m.index.Len(), Bytes: m.bytes,
 		Broken: len(m.broken), BrokenKeys: m.broken.first(),
 	}
 }

@@ -38,7 +38,7 @@ func (m *Mirror[T]) tooLarge(bytes int64) error {
 }
 
 // Lookup returns key's newest entry, which may not be published yet, or nil.
-func (m *Mirror[T]) Lookup(key string) *Entry[T] { return EntryOf[T](m.index.get(key)) }
+func (m *Mirror[T]) Lookup(key string) *Entry[T] { return EntryOf[T](m.index.header(key)) }
 
 // Peek returns key's published entry. Nil means that the key is absent, provided
 // that Err, called afterwards, returns nil.
@@ -94,11 +94,11 @@ func (m *Mirror[T]) setViewLocked(next *Head, v *View[T]) {
 func (m *Mirror[T]) failLocked(next *Head, err error) {
 	m.failure.CompareAndSwap(nil, &err)
 	if seals > 0 {
-		for h := range m.index.all {
+		for h := range m.index.headers {
 			EntryOf[T](h).checkSeal()
 		}
 	}
-	m.index.clear()
+	m.index.Clear()
 	m.broken = nil
 	for _, x := range m.indexes {
 		x.terms = nil

@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/metacache/metacache/internal/table"
 	"github.com/metacache/metacache/store"
 )
 
@@ -85,8 +86,8 @@ func (o *Opening[T]) Abort() { o.m.Close() }
 func (o *Opening[T]) Finish(read Mark) (*Mirror[T], error) {
 	m, s := o.m, o.m.state
 	// This is slow, so it comes before the turn.
-	index := m.index.of(o.view.Len(), func(yield func(*Header) bool) {
-		o.view.tree.Scan(func(e *Entry[T]) bool { return yield(&e.Header) })
+	index := m.index.Prepare(o.view.Len(), func(yield func(*table.Node) bool) {
+		o.view.tree.Scan(func(e *Entry[T]) bool { return yield(&e.Node) })
 	})
 	s.turn.Lock()
 	defer s.turn.Unlock()
@@ -108,7 +109,7 @@ func (o *Opening[T]) Finish(read Mark) (*Mirror[T], error) {
 		return nil, nil
 	}
 	m.opening, m.broken = nil, o.broken
-	m.index.take(index)
+	m.index.Adopt(index)
 	s.advanceLocked(next, []update{u})
 	if err := m.Err(); err != nil {
 		return nil, err

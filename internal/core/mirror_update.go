@@ -108,7 +108,7 @@ func (u *mirrorUpdate[T]) installLocked(next *Head) {
 		c.cur.Stamp = next.Stamp
 		c.cur.prev.Store(c.old)
 		c.old.checkSeal()
-		m.index.put(&c.cur.Header)
+		m.index.Put(&c.cur.Node)
 		m.broken.note(&c.cur.Header)
 		for j, x := range m.indexes {
 			x.remember(c.cur.Key, u.terms[i*len(m.indexes)+j])
@@ -121,7 +121,7 @@ func (u *mirrorUpdate[T]) installLocked(next *Head) {
 func (u *mirrorUpdate[T]) settleLocked(h *Head) {
 	for _, c := range u.changes {
 		if c.cur.Absent() {
-			u.m.index.delete(c.cur.Key)
+			u.m.index.Delete(c.cur.Key)
 		}
 		c.cur.prev.Store(nil)
 		u.m.state.step()

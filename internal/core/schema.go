@@ -4,6 +4,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/metacache/metacache/internal/table"
 	"github.com/metacache/metacache/store"
 )
 
@@ -86,7 +87,7 @@ func (d *Decoder[T]) fill(e *Entry[T], epoch Epoch, kv store.KeyValue) {
 // Present is Entry for a key that exists, though perhaps with no revisions yet.
 // The entry keeps its bytes.
 func (d *Decoder[T]) Present(epoch Epoch, kv store.KeyValue) *Entry[T] {
-	e := &Entry[T]{Header: Header{Key: kv.Key[len(d.schema.Prefix):]}}
+	e := &Entry[T]{Header: Header{Node: table.Node{Key: kv.Key[len(d.schema.Prefix):]}}}
 	d.fillPresent(e, epoch, kv)
 	e.Keep(kv.Value)
 	return e
@@ -108,7 +109,7 @@ func (d *Decoder[T]) fillPresent(e *Entry[T], epoch Epoch, kv store.KeyValue) {
 
 // Absence returns an entry that says that key does not exist.
 func (d *Decoder[T]) Absence(epoch Epoch, key string) *Entry[T] {
-	return &Entry[T]{Header: Header{Key: key, Origin: &d.originsOf(epoch).absent}}
+	return &Entry[T]{Header: Header{Node: table.Node{Key: key}, Origin: &d.originsOf(epoch).absent}}
 }
 
 // spoil turns e, which nobody else has yet, into its key's error.

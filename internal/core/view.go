@@ -6,6 +6,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/metacache/metacache/internal/table"
 	"github.com/metacache/metacache/store"
 )
 
@@ -59,7 +60,9 @@ func (v *View[T]) Get(key string) *Entry[T] {
 
 // From yields the entries from key on, in order.
 func (v *View[T]) From(key string) iter.Seq[*Entry[T]] {
-	return func(yield func(*Entry[T]) bool) { v.tree.Ascend(&Entry[T]{Header: Header{Key: key}}, yield) }
+	return func(yield func(*Entry[T]) bool) {
+		v.tree.Ascend(&Entry[T]{Header: Header{Node: table.Node{Key: key}}}, yield)
+	}
 }
 
 // diff yields, in key order, the keys whose entries are not the same in both

@@ -1,4 +1,4 @@
-package core
+package table
 
 import (
 	"encoding/binary"

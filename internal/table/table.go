@@ -1,4 +1,5 @@
-package core
+// Package table is a hash table with one writer, and readers that take no lock.
+package table
 
 import (
 	"hash/maphash"
@@ -8,7 +9,10 @@ import (
 	"sync/atomic"
 )
 
-// A table finds entries by key. One goroutine at a time writes it, and any number
+// A Node is the part of an entry that a table knows of. Entries embed it.
+type Node struct{ Key string }
+
+// A Table finds entries by key. One goroutine at a time writes it, and any number
 // read it without a lock. A read returns what the key had at some moment during
 // the call.
 //
@@ -19,7 +23,7 @@ import (
 // An entry stays in its slot until it is replaced or deleted, so no reader can
 // miss one that is being moved. To resize is to fill a new array and swap it in;
 // the old one then stays as it was, for the readers that are still in it.
-type table struct {
+type Table struct {
 	buckets atomic.Pointer[[]bucket]
 	seed    maphash.Seed
 	secrets [2]uint64
@@ -33,7 +37,7 @@ type bucket struct {
 	// of the hash with the top bit set. Its last byte counts the entries that went
 	// past this bucket because it was full; at 255 it sticks.
 	tags  atomic.Uint64
-	slots [bucketSlots]atomic.Pointer[Header]
+	slots [bucketSlots]atomic.Pointer[Node]
 }
 
 const (
@@ -46,12 +50,13 @@ const (
 	stuck     = 255 * onePassed
 )
 
-func (t *table) init() {
+// Init makes a zero Table ready for use.
+func (t *Table) Init() {
 	t.seed, t.secrets = maphash.MakeSeed(), [2]uint64{rand.Uint64() | 1, rand.Uint64()}
-	t.clear()
+	t.Clear()
 }
 
-func (t *table) hash(key string) uint64 {
+func (t *Table) hash(key string) uint64 {
 	if len(key) < minLong {
 		return maphash.String(t.seed, key)
 	}
@@ -78,14 +83,40 @@ func matches(tags, tag uint64) uint64 {
 
 func firstSlot(matches uint64) int { return bits.TrailingZeros64(matches) / 8 }
 
-// get returns key's entry, or nil.
-func (t *table) get(key string) *Header {
+// Get returns key's entry, or nil.
+func (t *Table) Get(key string) *Node {
+	hash, buckets := t.hash(key), *t.buckets.Load()
+	home, tag := locate(hash, len(buckets))
+	var h *Node // the first candidate is nearly always the one
+	if m := matches(buckets[home].tags.Load(), tag); m != 0 {
+		h = buckets[home].slots[firstSlot(m)].Load()
+	}
+	differs := uint64(1)
+	switch {
+	case h == nil || len(h.Key) != len(key):
+	case len(key) < minLong:
+		if h.Key == key {
+			differs = 0
+		}
+	default: // h.Key == key, without the call
+		differs = blockAt(key, 0).differs(blockAt(h.Key, 0))
+		for i := len(key) - 16; i > 0; i -= 16 {
+			differs |= blockAt(key, i).differs(blockAt(h.Key, i))
+		}
+	}
+	if differs != 0 {
+		h = t.search(key)
+	}
+	return h
+}
+
+func (t *Table) search(key string) *Node {
 	e, _, _, _ := t.find(*t.buckets.Load(), key)
 	return e
 }
 
 // find returns key's entry, or nil, and where it is.
-func (t *table) find(buckets []bucket, key string) (e *Header, home, at, slot int) {
+func (t *Table) find(buckets []bucket, key string) (e *Node, home, at, slot int) {
 	home, tag := locate(t.hash(key), len(buckets))
 	at = home
 	for range buckets {
@@ -106,8 +137,8 @@ func (t *table) find(buckets []bucket, key string) (e *Header, home, at, slot in
 	return nil, 0, 0, 0
 }
 
-// put makes e the entry of its key.
-func (t *table) put(e *Header) {
+// Put makes e the entry of its key.
+func (t *Table) Put(e *Node) {
 	buckets := *t.buckets.Load()
 	if old, _, at, slot := t.find(buckets, e.Key); old != nil {
 		buckets[at].slots[slot].Store(e)
@@ -120,7 +151,7 @@ func (t *table) put(e *Header) {
 }
 
 // insert adds a key that is not there. The way to it is marked before it appears.
-func (t *table) insert(buckets []bucket, e *Header) {
+func (t *Table) insert(buckets []bucket, e *Node) {
 	for at, tag := locate(t.hash(e.Key), len(buckets)); ; at = (at + 1) % len(buckets) {
 		b := &buckets[at]
 		tags := b.tags.Load()
@@ -135,8 +166,8 @@ func (t *table) insert(buckets []bucket, e *Header) {
 	}
 }
 
-// delete removes key, if it is there.
-func (t *table) delete(key string) {
+// Delete removes key, if it is there.
+func (t *Table) Delete(key string) {
 	buckets := *t.buckets.Load()
 	e, home, at, slot := t.find(buckets, key)
 	if e == nil {
@@ -155,29 +186,29 @@ func (t *table) delete(key string) {
 }
 
 // resize makes room for n entries, and no more.
-func (t *table) resize(n int) []bucket {
+func (t *Table) resize(n int) []bucket {
 	buckets := make([]bucket, n/maxLoad+1)
-	for e := range t.all {
+	for e := range t.All {
 		t.insert(buckets, e)
 	}
 	t.buckets.Store(&buckets)
 	return buckets
 }
 
-// of returns a new table, for t to take, of n entries with different keys. It may
+// Prepare returns a new table, for t to adopt, of n entries with different keys. It may
 // be called by any goroutine.
-func (t *table) of(n int, entries iter.Seq[*Header]) *table {
+func (t *Table) Prepare(n int, entries iter.Seq[*Node]) *Table {
 	buckets := make([]bucket, (n+n/2)/maxLoad+1)
 	for e := range entries {
 		t.insert(buckets, e)
 	}
-	filled := &table{len: n}
+	filled := &Table{len: n}
 	filled.buckets.Store(&buckets)
 	return filled
 }
 
-// clone returns a copy of t that later writes do not reach. It is for the writer to call.
-func (t *table) clone() *table {
+// Clone returns a copy of t that later writes do not reach. It is for the writer to call.
+func (t *Table) Clone() *Table {
 	from := *t.buckets.Load()
 	to := make([]bucket, len(from))
 	for i := range from {
@@ -186,23 +217,28 @@ func (t *table) clone() *table {
 			to[i].slots[slot].Store(from[i].slots[slot].Load())
 		}
 	}
-	c := &table{seed: t.seed, secrets: t.secrets, len: t.len}
+	c := &Table{seed: t.seed, secrets: t.secrets, len: t.len}
 	c.buckets.Store(&to)
 	return c
 }
 
-func (t *table) take(filled *table) {
+// Adopt replaces t's entries by those of a table from Prepare.
+func (t *Table) Adopt(filled *Table) {
 	t.buckets.Store(filled.buckets.Load())
 	t.len = filled.len
 }
 
-func (t *table) clear() {
+// Len returns the number of entries, to the writer.
+func (t *Table) Len() int { return t.len }
+
+// Clear removes all entries.
+func (t *Table) Clear() {
 	t.buckets.Store(new(make([]bucket, 1)))
 	t.len = 0
 }
 
-// all yields the entries, in no order, to the writer, who must not change them meanwhile.
-func (t *table) all(yield func(*Header) bool) {
+// All yields the entries, in no order, to the writer, who must not change them meanwhile.
+func (t *Table) All(yield func(*Node) bool) {
 	buckets := *t.buckets.Load()
 	for i := range buckets {
 		for slot := range bucketSlots {

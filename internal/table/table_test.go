@@ -1,4 +1,4 @@
-package core
+package table
 
 import (
 	"flag"
@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,14 +24,14 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func newTable() *table {
-	tb := new(table)
-	tb.init()
+func newTable() *Table {
+	tb := new(Table)
+	tb.Init()
 	return tb
 }
 
 // colliding returns n keys that all belong in the last bucket of tb.
-func colliding(tb *table, n int) []string {
+func colliding(tb *Table, n int) []string {
 	var keys []string
 	size := len(*tb.buckets.Load())
 	for i := 0; len(keys) < n; i++ {
@@ -43,26 +44,26 @@ func colliding(tb *table, n int) []string {
 
 func TestTableBehavesAsAMap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		tb, model := newTable(), map[string]*Header{}
+		tb, model := newTable(), map[string]*Node{}
 		for range rapid.IntRange(1, 20).Draw(t, "runs") {
 			from, n := rapid.IntRange(0, 200).Draw(t, "from"), rapid.IntRange(1, 200).Draw(t, "n")
 			put := rapid.Bool().Draw(t, "put")
 			for i := from; i < from+n; i++ {
 				if key := fmt.Sprint(i); put {
-					model[key] = &Header{Key: key}
-					tb.put(model[key])
+					model[key] = &Node{Key: key}
+					tb.Put(model[key])
 				} else {
 					delete(model, key)
-					tb.delete(key)
+					tb.Delete(key)
 				}
 			}
 			for i := range 400 {
-				if key := fmt.Sprint(i); tb.get(key) != model[key] {
-					t.Fatalf("key %s has %p, not %p", key, tb.get(key), model[key])
+				if key := fmt.Sprint(i); tb.Get(key) != model[key] {
+					t.Fatalf("key %s has %p, not %p", key, tb.Get(key), model[key])
 				}
 			}
-			held := map[string]*Header{}
-			for e := range tb.all {
+			held := map[string]*Node{}
+			for e := range tb.All {
 				held[e.Key] = e
 			}
 			require.True(t, maps.Equal(model, held))
@@ -77,29 +78,34 @@ func TestTableFindsKeysPastABucketWhoseCountSticks(t *testing.T) {
 	tb.resize(400)
 	keys := colliding(tb, 300)
 	for _, key := range keys {
-		tb.put(&Header{Key: key})
+		tb.Put(&Node{Key: key})
 	}
 	for i, key := range slices.Backward(keys) {
 		for _, left := range keys[:i+1] {
-			require.NotNil(t, tb.get(left))
+			require.NotNil(t, tb.Get(left))
 		}
-		tb.delete(key)
-		require.Nil(t, tb.get(key))
+		tb.Delete(key)
+		require.Nil(t, tb.Get(key))
 	}
+}
+
+type versioned struct {
+	Node
+	version int64
 }
 
 func TestTableReadersNeitherMissAKeyNorGoBack(t *testing.T) {
 	const stable = 20
 	tb := newTable()
 	for i := range stable {
-		tb.put(&Header{Key: fmt.Sprint("stable", i)})
+		tb.Put(&(&versioned{Node: Node{Key: fmt.Sprint("stable", i)}}).Node)
 	}
 	var written atomic.Int64 // the value that every stable key has reached
 	var readers sync.WaitGroup
 	for range 2 {
 		readers.Go(func() {
 			for i, floor := 0, int64(0); floor >= 0; i, floor = i+1, written.Load() {
-				if e := tb.get(fmt.Sprint("stable", i%stable)); e == nil || int64(e.Stamp) < floor {
+				if e := tb.Get(fmt.Sprint("stable", i%stable)); e == nil || (*versioned)(unsafe.Pointer(e)).version < floor {
 					assert.Failf(t, "a read is wrong", "it got %+v once %d was written", e, floor)
 					return
 				}
@@ -108,12 +114,12 @@ func TestTableReadersNeitherMissAKeyNorGoBack(t *testing.T) {
 	}
 	for round := 1; round <= 100; round++ { // each grows the table, and shrinks it
 		for i := range 300 {
-			tb.put(&Header{Key: fmt.Sprint(i)})
-			tb.put(&Header{Key: fmt.Sprint("stable", i%stable), Stamp: Stamp(round)})
+			tb.Put(&Node{Key: fmt.Sprint(i)})
+			tb.Put(&(&versioned{Node{Key: fmt.Sprint("stable", i%stable)}, int64(round)}).Node)
 		}
 		written.Store(int64(round))
 		for i := range 300 {
-			tb.delete(fmt.Sprint(i))
+			tb.Delete(fmt.Sprint(i))
 		}
 	}
 	written.Store(-1)
@@ -122,9 +128,7 @@ func TestTableReadersNeitherMissAKeyNorGoBack(t *testing.T) {
 
 // Each key is given the tag and the bucket of the one stored, so only the
 // comparison can tell them apart.
-func TestAHitComparesEveryByteOfTheKey(t *testing.T) {
-	s := New(1)
-	require.True(t, s.Reload(Mark{Revision: 1}, new(Reloading)))
+func TestGetComparesEveryByteOfTheKey(t *testing.T) {
 	for n := 1; n <= 70; n++ {
 		key := strings.Repeat("k", n)
 		others := []string{key + "k", key[1:]}
@@ -132,13 +136,11 @@ func TestAHitComparesEveryByteOfTheKey(t *testing.T) {
 			others = append(others, key[:i]+"x"+key[i+1:])
 		}
 		for _, other := range others {
-			var f front
-			f.init(s)
-			h := &Header{Key: other}
-			f.index.put(h)
-			require.Same(t, h, f.Hit(strings.Clone(other)))
+			tb, h := newTable(), &Node{Key: other}
+			tb.Put(h)
+			require.Same(t, h, tb.Get(strings.Clone(other)))
 			h.Key = key
-			require.Nil(t, f.Hit(other), "%q passed for %q", other, key)
+			require.Nil(t, tb.Get(other), "%q passed for %q", other, key)
 		}
 	}
 }
