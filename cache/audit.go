@@ -50,7 +50,7 @@ func (c *Cache) Audit(ctx context.Context) (AuditReport, error) {
 		}
 		// The store no longer has the cache's revision, or has another by its number.
 		if try < auditTries && (errors.Is(err, ErrCompacted) || errors.Is(err, ErrRestored) || errors.Is(err, store.ErrFutureRevision)) {
-			if err = c.confirm(ctx); err == nil {
+			if err = c.follower.Sync(ctx); err == nil {
 				continue
 			}
 		}
@@ -62,7 +62,7 @@ func (c *Cache) Audit(ctx context.Context) (AuditReport, error) {
 }
 
 func (c *Cache) audit(ctx context.Context) (AuditReport, error) {
-	ctx, cancel := c.bind(ctx)
+	ctx, cancel := c.follower.Bind(ctx)
 	defer cancel()
 	h, audits := c.state.Audits()
 	report := AuditReport{Revision: h.Revision}

@@ -9,12 +9,13 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/singleflight"
 
 	"github.com/metacache/metacache/internal/contract"
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/load"
 	"github.com/metacache/metacache/internal/logqueue"
 	"github.com/metacache/metacache/store"
 )
@@ -35,11 +36,8 @@ type Cache struct {
 	closeOnce  sync.Once
 	closeErr   error
 
-	watch    atomic.Pointer[watch]
-	fresh    freshness
-	journal  journal
-	confirms batcher
-	loads    batcher
+	follower *follow.Follower
+	loads    load.Batcher
 	flights  singleflight.Group
 	updates  queue
 	sessions sessions
@@ -71,21 +69,15 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 	}
 	c := &Cache{st: contract.Enforce(st), prefix: prefix, config: cfg, state: core.New(cfg.maxBytes)}
 	c.life, c.end = context.WithCancel(context.Background())
-	c.confirms.init(c)
-	c.loads.init(c)
 	c.log = logqueue.New(cfg.logger)
-	w, err := c.reload(ctx)
-	if err != nil {
+	c.follower = follow.New(follow.Config{
+		Store: c.st, Prefix: prefix, State: c.state, Life: c.life, Log: c.log.Logger, MaxStaleness: cfg.maxStaleness,
+		OnEvents: c.sessions.apply, OnRestore: c.sessions.loseBefore, OnGap: c.sessions.verify,
+	})
+	c.loads.Init(c.life, c.state, c.st, prefix, c.follower)
+	if err := c.follower.Start(ctx); err != nil {
 		c.Close()
 		return nil, err
-	}
-	c.goroutines.Go(func() { c.follow(w) })
-	c.goroutines.Go(c.keepConfirmed)
-	if time.Since(c.fresh.last()) > cfg.maxStaleness/2 { // the opening was slow
-		if err := c.confirm(ctx); err != nil {
-			c.Close()
-			return nil, err
-		}
 	}
 	return c, nil
 }
@@ -105,13 +97,11 @@ func (c *Cache) Close() error {
 	c.closeOnce.Do(func() {
 		c.state.Shut()
 		c.end()
-		if w := c.watch.Load(); w != nil {
-			w.Close()
-		}
+		c.follower.Close()
+		c.loads.Close()
 		c.closeErr = c.sessions.close()
 		c.goroutines.Wait()
 		c.log.Close()
-		c.fresh.stop()
 		c.state.Release()
 	})
 	return c.closeErr
@@ -121,17 +111,6 @@ func (c *Cache) Close() error {
 // that is built on the cache, as the recipes are. Its records wait in the cache's
 // queue, so logging never blocks. After Close they are dropped.
 func (c *Cache) Logger() *slog.Logger { return c.log.Logger }
-
-// bind returns a context that also ends when the cache is closed.
-func (c *Cache) bind(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(c.life, cancel)
-	return ctx, func() { stop(); cancel() }
-}
-
-// patience is how long the cache waits for an answer that is due, from the
-// store or the watch, when no caller's context ends the wait first.
-func (c *Cache) patience() time.Duration { return max(c.config.maxStaleness, defaultMaxStaleness) }
 
 func checkPrefix(prefix string) error {
 	if prefix != "" && !strings.HasSuffix(prefix, "/") {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/store"
 )
 
@@ -59,8 +60,8 @@ func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg
 
 	if conflict, ok := errors.AsType[*store.ConflictError](err); ok {
 		c.conflicts.Add(1)
-		at := core.Mark{Epoch: c.observe(mark, conflict.Revision), Revision: conflict.Revision}
-		if err := c.await(ctx, at, waitProgress); restored(err) {
+		at := core.Mark{Epoch: c.follower.Observe(mark, conflict.Revision), Revision: conflict.Revision}
+		if err := c.follower.Wait(ctx, at, follow.WaitProgress); follow.Restored(err) {
 			return none, 0, errNewEpoch
 		} else if err != nil {
 			return none, 0, fmt.Errorf("nothing was written: %w", err)
@@ -89,15 +90,15 @@ func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg
 	}
 
 	if len(txn.Puts) == 0 && res.Deleted == 0 {
-		at := core.Mark{Epoch: c.observe(mark, res.Revision), Revision: res.Revision}
-		if err = c.await(ctx, at, waitProgress); restored(err) || at.Epoch != epoch {
+		at := core.Mark{Epoch: c.follower.Observe(mark, res.Revision), Revision: res.Revision}
+		if err = c.follower.Wait(ctx, at, follow.WaitProgress); follow.Restored(err) || at.Epoch != epoch {
 			err = errNewEpoch
 		}
 		return res, at.Epoch, err
 	}
 	// The commit made a new revision, so the store was one short of it before.
-	at := core.Mark{Epoch: c.observe(mark, res.Revision-1), Revision: res.Revision}
-	if err := c.await(ctx, at, waitEvent); err != nil {
+	at := core.Mark{Epoch: c.follower.Observe(mark, res.Revision-1), Revision: res.Revision}
+	if err := c.follower.Wait(ctx, at, follow.WaitEvent); err != nil {
 		return none, 0, &CommittedError{Revision: res.Revision, cause: err}
 	}
 	return res, at.Epoch, nil
@@ -111,7 +112,7 @@ func (c *Cache) send(ctx context.Context, txn store.Txn) (store.Result, error) {
 	if err := ctx.Err(); err != nil {
 		return store.Result{}, err
 	}
-	bound, cancel := c.bind(ctx)
+	bound, cancel := c.follower.Bind(ctx)
 	defer cancel()
 	done := c.sessions.writing(txn)
 	res, err := c.st.Commit(bound, txn)
@@ -134,7 +135,7 @@ func (c *Cache) send(ctx context.Context, txn store.Txn) (store.Result, error) {
 func (c *Cache) retry(ctx context.Context, attempt func(core.Epoch) error) error {
 	pause := backoff.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}
 	for first := true; ; first = false {
-		epoch, err := c.settled(ctx)
+		epoch, err := c.follower.Settled(ctx)
 		if err != nil {
 			return err
 		}

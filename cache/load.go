@@ -7,6 +7,8 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/load"
 	"github.com/metacache/metacache/store"
 )
 
@@ -57,7 +59,7 @@ func (m *Map[T]) gather(ctx context.Context, slots []*core.Slot[T]) ([]*core.Ent
 	c := m.c
 	entries := make([]*core.Entry[T], len(slots))
 	var flights []<-chan singleflight.Result
-	var b *batch // one for all new flights, so that they take one round trip
+	var b *load.Batch // one for all new flights, so that they take one round trip
 	gaveUp := ctx.Err()
 	c.state.Mu.Lock()
 	defer c.state.Mu.Unlock()
@@ -76,9 +78,9 @@ func (m *Map[T]) gather(ctx context.Context, slots []*core.Slot[T]) ([]*core.Ent
 		leads := false // whether this flight's goroutine sends the read
 		if isNew {
 			if b == nil {
-				b, leads = c.loads.joinLocked()
+				b, leads = c.loads.JoinLocked()
 			}
-			b.keys = append(b.keys, store.Range{Key: storeKey})
+			b.Keys = append(b.Keys, store.Range{Key: storeKey})
 			c.goroutines.Add(1)
 		}
 		// singleflight forgets a call some time after its function returns, and
@@ -88,7 +90,7 @@ func (m *Map[T]) gather(ctx context.Context, slots []*core.Slot[T]) ([]*core.Ent
 		flights = append(flights, c.flights.DoChan(strconv.FormatUint(uint64(flight), 36), func() (any, error) {
 			defer c.goroutines.Done()
 			if leads {
-				c.loads.run(read)
+				c.loads.Run(read)
 			}
 			loaded, err := m.load(read, storeKey)
 			m.core.Land(slot, flight, loaded)
@@ -100,25 +102,25 @@ func (m *Map[T]) gather(ctx context.Context, slots []*core.Slot[T]) ([]*core.Ent
 
 // load returns what b read for a key, once the cache has caught up with it. If
 // it returns neither that nor an error, the key must be loaded again.
-func (m *Map[T]) load(b *batch, storeKey string) (core.Loaded[T], error) {
+func (m *Map[T]) load(b *load.Batch, storeKey string) (core.Loaded[T], error) {
 	c := m.c
-	growStackForCodec(0)
-	<-b.done
-	if b.err != nil {
+	load.GrowStackForCodec(0)
+	<-b.Done
+	if b.Err != nil {
 		c.loadErrors.Add(1)
-		return core.Loaded[T]{}, b.err
+		return core.Loaded[T]{}, b.Err
 	}
-	kv, found := b.found[storeKey]
-	kind := waitEvent
+	kv, found := b.Found[storeKey]
+	kind := follow.WaitEvent
 	if !found {
-		kv.Key, kind = storeKey, waitProgress
+		kv.Key, kind = storeKey, follow.WaitProgress
 	}
-	loaded := m.core.Loaded(b.at, kv)
+	loaded := m.core.Loaded(b.At, kv)
 	// Close ends this wait through the head.
-	switch err := c.await(context.Background(), loaded.Due, kind); {
+	switch err := c.follower.Wait(context.Background(), loaded.Due, kind); {
 	case err == nil:
 		return loaded, nil
-	case restored(err):
+	case follow.Restored(err):
 		return core.Loaded[T]{}, nil
 	default:
 		c.loadErrors.Add(1)

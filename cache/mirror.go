@@ -12,6 +12,7 @@ import (
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/follow"
 )
 
 //lint:file-ignore U1000 The checker misses calls through source, a generic interface.
@@ -61,17 +62,17 @@ func loadMirror[T any](ctx context.Context, c *Cache, schema core.Schema[T], lim
 	}()
 	var at core.Mark
 	var adding errgroup.Group // one page, while the next is read
-	for page, err := range c.readPrefix(ctx, schema.Prefix, 0) {
+	for page, err := range c.follower.ReadPrefix(ctx, schema.Prefix, 0) {
 		if err := cmp.Or(adding.Wait(), err); err != nil {
 			return nil, err
 		}
-		at = page.at
-		adding.Go(func() error { return opening.Add(page.kvs) })
+		at = page.At
+		adding.Go(func() error { return opening.Add(page.KVs) })
 	}
 	if err := adding.Wait(); err != nil {
 		return nil, err
 	}
-	if err := c.await(ctx, at, waitProgress); err != nil {
+	if err := c.follower.Wait(ctx, at, follow.WaitProgress); err != nil {
 		return nil, err
 	}
 	return opening.Finish(at)
@@ -85,7 +86,7 @@ func (m *Mirror[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
 	if h := m.core.Hit(key); h != nil {
 		return answer(core.EntryOf[T](h))
 	}
-	if err := m.c.serving(ctx); err != nil {
+	if err := m.c.follower.Serving(ctx); err != nil {
 		return nil, keyError("get", key, err)
 	}
 	return m.peek("get", key)
@@ -112,7 +113,7 @@ func (m *Mirror[T]) peek(op, key string) (*Entry[T], error) {
 // now returns the current view, or one that fails if Get would.
 func (m *Mirror[T]) now() View[T] {
 	h := m.c.state.Head()
-	if err := m.c.unserved(h); err != nil && !h.Closed {
+	if err := m.c.follower.Unserved(h); err != nil && !h.Closed {
 		return View[T]{err: err}
 	}
 	return m.At(Snapshot{m.c.state.Snapshot(h)})

@@ -6,8 +6,7 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/metacache/metacache/internal/core"
-	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/internal/follow"
 )
 
 // Scan streams from the store the collection's keys under prefix, which is empty
@@ -25,49 +24,18 @@ func (col *collection[T]) Scan(ctx context.Context, prefix string) iter.Seq2[*En
 			fail(err)
 			return
 		}
-		for page, err := range col.c.readPrefix(ctx, col.decoder.Prefix()+prefix, 0) {
+		for page, err := range col.c.follower.ReadPrefix(ctx, col.decoder.Prefix()+prefix, 0) {
 			if err == nil { // whoever sees these entries must not see older ones next
-				err = col.c.await(ctx, page.at, waitProgress)
+				err = col.c.follower.Wait(ctx, page.At, follow.WaitProgress)
 			}
 			if err != nil {
 				fail(err)
 				return
 			}
-			for _, kv := range page.kvs {
-				if _, ok := col.decoder.Relative(kv.Key); ok && !yield(answer(col.decoder.Entry(page.at.Epoch, kv))) {
+			for _, kv := range page.KVs {
+				if _, ok := col.decoder.Relative(kv.Key); ok && !yield(answer(col.decoder.Entry(page.At.Epoch, kv))) {
 					return
 				}
-			}
-		}
-	}
-}
-
-type page struct {
-	at  core.Mark
-	kvs []store.KeyValue
-}
-
-// readPrefix reads a prefix of the store at rev, or linearizably if rev is zero.
-func (c *Cache) readPrefix(ctx context.Context, prefix string, rev store.Revision) iter.Seq2[page, error] {
-	return func(yield func(page, error) bool) {
-		ctx, cancel := c.bind(ctx)
-		defer cancel()
-		at := c.state.Begin()
-		first := rev == 0
-		for p, err := range c.st.Read(ctx, store.ReadRequest{Ranges: []store.Range{{Key: prefix, Prefix: true}}, Revision: rev}) {
-			if c.life.Err() != nil {
-				err = ErrClosed
-			}
-			if err != nil {
-				yield(page{}, err)
-				return
-			}
-			if first {
-				at.Epoch, first = c.observe(at, p.Revision), false
-			}
-			at.Revision = p.Revision
-			if !yield(page{at, p.KVs}, nil) {
-				return
 			}
 		}
 	}

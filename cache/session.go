@@ -56,7 +56,7 @@ func (c *Cache) newSession(ctx context.Context, ttl time.Duration) (*Session, er
 	if ttl <= 0 {
 		return nil, fmt.Errorf("the time to live, %v, must be positive", ttl)
 	}
-	epoch, err := c.settled(ctx)
+	epoch, err := c.follower.Settled(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func (s *Session) Close() error {
 	if err := s.revoke(ctx); err != nil {
 		return fmt.Errorf("cache: close session: its keys may still exist: %w", err)
 	}
-	if err := s.c.confirm(ctx); err != nil && s.c.life.Err() == nil {
+	if err := s.c.follower.Sync(ctx); err != nil && s.c.life.Err() == nil {
 		return fmt.Errorf("cache: close session: its keys are gone, but the cache may still show them: %w", err)
 	}
 	return nil

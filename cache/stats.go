@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/store"
 )
 
@@ -64,15 +65,19 @@ type CollectionStats struct {
 func (c *Cache) Stats() Stats {
 	s := c.state.Stats()
 	stats := Stats{
-		Prefix: c.prefix, Revision: s.Head.Revision, Confirmed: c.fresh.last(), Stale: s.Head.Stale,
-		MaxStaleness: c.config.maxStaleness, Err: c.unserved(s.Head),
+		Prefix: c.prefix, Revision: s.Head.Revision, Stale: s.Head.Stale,
+		MaxStaleness: c.config.maxStaleness, Err: c.follower.Unserved(s.Head),
 		Bytes: s.Bytes, MaxBytes: c.config.maxBytes,
 		Hits: s.Hits, Misses: s.Misses, Loads: s.Loads, LoadErrors: c.loadErrors.Load(),
 		Evictions: s.Evictions, DecodeErrors: s.DecodeErrors, Conflicts: c.conflicts.Load(),
 		Reloads: s.Head.Reloads - 1, Restores: uint64(s.Head.Epoch),
 		Subscribers: s.Subscribers, SubscriberLag: int64(s.Lag),
 	}
-	stats.Transitions, stats.Reloading = c.journal.read()
+	var recent []follow.Transition
+	stats.Confirmed, recent, stats.Reloading = c.follower.Status()
+	for _, t := range recent {
+		stats.Transitions = append(stats.Transitions, Transition{TransitionKind(t.Kind), t.Time, t.Revision, t.Cause})
+	}
 	for _, col := range s.Collections {
 		stats.Collections = append(stats.Collections, CollectionStats{
 			Prefix: strings.TrimPrefix(col.Prefix, c.prefix), Mirror: col.Mirror, Entries: col.Entries, Bytes: col.Bytes, Err: col.Err,

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/store"
 )
 
@@ -62,19 +63,19 @@ func (col *collection[T]) editable(ctx context.Context, key string) (*core.Entry
 	}
 	// The mirror did not keep them, and the value no longer gives them.
 	c, storeKey := col.c, col.decoder.Prefix()+key
-	b, err := c.loads.read(ctx, store.Range{Key: storeKey})
+	b, err := c.loads.Read(ctx, store.Range{Key: storeKey})
 	if err != nil {
 		return nil, err
 	}
-	if err := c.await(ctx, b.at, waitProgress); restored(err) {
+	if err := c.follower.Wait(ctx, b.At, follow.WaitProgress); follow.Restored(err) {
 		return nil, errNewEpoch
 	} else if err != nil {
 		return nil, err
 	}
-	if kv, found := b.found[storeKey]; found {
-		return col.decoder.Present(b.at.Epoch, kv), nil
+	if kv, found := b.Found[storeKey]; found {
+		return col.decoder.Present(b.At.Epoch, kv), nil
 	}
-	return col.decoder.Absence(b.at.Epoch, key), nil
+	return col.decoder.Absence(b.At.Epoch, key), nil
 }
 
 // An edit makes a key's next value from a private copy of its current one.

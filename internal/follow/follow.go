@@ -1,4 +1,4 @@
-package cache
+package follow
 
 import (
 	"context"
@@ -19,7 +19,7 @@ type watch struct {
 
 // follow applies the store's history until the cache is closed, and reloads
 // whenever that history breaks. Nothing else advances the cache.
-func (c *Cache) follow(w *watch) {
+func (c *Follower) follow(w *watch) {
 	retry := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
 	for {
 		began := time.Now()
@@ -30,42 +30,42 @@ func (c *Cache) follow(w *watch) {
 		c.noteReloading(err)
 		for err != nil {
 			c.fresh.blame(err)
-			if retry.Wait(c.life) != nil {
+			if retry.Wait(c.Life) != nil {
 				return
 			}
-			w, err = c.reload(c.life)
+			w, err = c.reload(c.Life)
 		}
 		c.noteReloading(nil)
 	}
 }
 
 // drain applies w's batches, and returns the error that ends them.
-func (c *Cache) drain(w *watch) error {
+func (c *Follower) drain(w *watch) error {
 	defer w.Close()
 	for {
 		b, err := w.Next()
 		if err != nil {
 			if errors.Is(err, store.ErrRestored) {
 				c.noteRestore(w.epoch+1, err)
-				c.state.Lose(w.epoch)
-				c.sessions.loseBefore(w.epoch + 1)
+				c.State.Lose(w.epoch)
+				c.OnRestore(w.epoch + 1)
 			}
-			if c.state.Head().Lost {
+			if c.State.Head().Lost {
 				return store.ErrRestored
 			}
 			return err
 		}
-		c.sessions.apply(b.Events)
-		if err := c.state.Apply(w.epoch, b); err != nil {
+		c.OnEvents(b.Events)
+		if err := c.State.Apply(w.epoch, b); err != nil {
 			return err
 		}
 	}
 }
 
 // reload starts a new watch and replaces all state by that of its first revision.
-func (c *Cache) reload(ctx context.Context) (*watch, error) {
-	began, mark := time.Now(), c.state.Begin()
-	watcher, err := c.st.Watch(ctx, store.WatchRequest{Prefix: c.prefix})
+func (c *Follower) reload(ctx context.Context) (*watch, error) {
+	began, mark := time.Now(), c.State.Begin()
+	watcher, err := c.Store.Watch(ctx, store.WatchRequest{Prefix: c.Prefix})
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func (c *Cache) reload(ctx context.Context) (*watch, error) {
 		watcher.Close()
 		return nil, err
 	}
-	w := &watch{watcher, c.observe(mark, start.Revision)}
+	w := &watch{watcher, c.Observe(mark, start.Revision)}
 	// Close and observe first change the state and then close c.watch. This does
 	// the opposite, so one side or the other closes w.
 	c.watch.Store(w)
@@ -86,15 +86,15 @@ func (c *Cache) reload(ctx context.Context) (*watch, error) {
 	return w, nil
 }
 
-// observe takes the revision at which the store answered a linearizable request
+// Observe takes the revision at which the store answered a linearizable request
 // and returns the answer's epoch. If it proves a restore, the follower reloads.
-func (c *Cache) observe(began core.Mark, answered store.Revision) core.Epoch {
+func (c *Follower) Observe(began core.Mark, answered store.Revision) core.Epoch {
 	if answered < began.Revision { // first, since the reload may follow at once
-		c.noteRestore(began.Epoch+1, fmt.Errorf("%w: it answered from revision %d after reaching %d", ErrRestored, answered, began.Revision))
+		c.noteRestore(began.Epoch+1, fmt.Errorf("%w: it answered from revision %d after reaching %d", store.ErrRestored, answered, began.Revision))
 	}
-	epoch := c.state.Observe(began, answered)
+	epoch := c.State.Observe(began, answered)
 	if epoch != began.Epoch {
-		c.sessions.loseBefore(epoch)
+		c.OnRestore(epoch)
 	}
 	if w := c.watch.Load(); w != nil && w.epoch < epoch {
 		w.Close()
@@ -103,26 +103,26 @@ func (c *Cache) observe(began core.Mark, answered store.Revision) core.Epoch {
 }
 
 // refill reads every open mirror at the point of a reload, and then reloads.
-func (c *Cache) refill(ctx context.Context, at core.Mark) error {
-	if err := c.sessions.verify(ctx, c.st, at); err != nil {
+func (c *Follower) refill(ctx context.Context, at core.Mark) error {
+	if err := c.OnGap(ctx, c.Store, at); err != nil {
 		return err
 	}
 	var r core.Reloading
 	for { // again if a mirror was opened meanwhile
-		for _, refill := range c.state.Unread(&r, at.Epoch) {
-			for page, err := range c.readPrefix(ctx, refill.Prefix(), at.Revision) {
+		for _, refill := range c.State.Unread(&r, at.Epoch) {
+			for page, err := range c.ReadPrefix(ctx, refill.Prefix(), at.Revision) {
 				if err != nil {
 					return err
 				}
-				if !refill.Add(page.kvs) {
+				if !refill.Add(page.KVs) {
 					break
 				}
 			}
 		}
-		if c.state.Reload(at, &r) {
-			return c.life.Err()
+		if c.State.Reload(at, &r) {
+			return c.Life.Err()
 		}
-		if c.state.Head().Epoch != at.Epoch {
+		if c.State.Head().Epoch != at.Epoch {
 			return store.ErrRestored
 		}
 	}

@@ -1,4 +1,4 @@
-package cache
+package follow
 
 import (
 	"context"
@@ -13,33 +13,23 @@ import (
 // staleness bound, so that a few may fail.
 const confirmsPerBound = 4
 
-// Sync returns once reads see every write that anyone committed before the
-// call. Concurrent calls share one small read of the store. It works while the
-// cache is stale, and makes it fresh.
-func (c *Cache) Sync(ctx context.Context) error {
-	if err := c.confirm(ctx); err != nil {
-		return fmt.Errorf("cache: sync: %w", err)
-	}
-	return nil
-}
-
-// confirm reads the store's revision, linearizably, and waits until the cache
+// Sync reads the store's revision, linearizably, and waits until the cache
 // has reached it. The cache is then fresh as of when that read began. The
 // watch's own progress marks prove nothing: a member that is cut off from its
 // peers goes on sending them.
-func (c *Cache) confirm(ctx context.Context) error {
+func (c *Follower) Sync(ctx context.Context) error {
 	for {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		b, err := c.confirms.read(ctx)
+		b, err := c.confirms.Read(ctx)
 		if err != nil {
 			return err
 		}
-		if err = c.await(ctx, b.at, waitProgress); err == nil {
-			b.reached.Do(func() { c.confirmed(b.began) })
+		if err = c.Wait(ctx, b.At, WaitProgress); err == nil {
+			b.Reached.Do(func() { c.confirmed(b.Began) })
 		}
-		if !restored(err) {
+		if !Restored(err) {
 			return err
 		}
 	}
@@ -47,8 +37,8 @@ func (c *Cache) confirm(ctx context.Context) error {
 
 // keepConfirmed confirms the cache whenever nobody else has for a while. Its
 // confirmations may overlap, so that one that hangs does not make the cache stale.
-func (c *Cache) keepConfirmed() {
-	period := c.config.maxStaleness / confirmsPerBound
+func (c *Follower) keepConfirmed() {
+	period := c.MaxStaleness / confirmsPerBound
 	due := func() time.Duration { return period - time.Since(c.fresh.last()) }
 	retry := backoff.Backoff{Min: min(period, 20*time.Millisecond), Max: min(period, time.Second)}
 	timer := time.NewTimer(due())
@@ -56,14 +46,14 @@ func (c *Cache) keepConfirmed() {
 	results := make(chan error, confirmsPerBound)
 	for out := 0; ; {
 		select {
-		case <-c.life.Done():
+		case <-c.Life.Done():
 			return
 		case <-timer.C:
 			if wait := due(); wait > 0 {
 				timer.Reset(wait)
 			} else if out < cap(results) {
 				out++
-				c.goroutines.Go(func() { results <- c.confirm(c.life) })
+				c.goroutines.Go(func() { results <- c.Sync(c.Life) })
 				timer.Reset(period)
 			}
 		case err := <-results:
@@ -89,7 +79,7 @@ type freshness struct {
 }
 
 // confirmed records that the cache reflects every write made before a time.
-func (c *Cache) confirmed(asOf time.Time) {
+func (c *Follower) confirmed(asOf time.Time) {
 	f := &c.fresh
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -100,14 +90,14 @@ func (c *Cache) confirmed(asOf time.Time) {
 }
 
 // judgeLocked sets the Stale flag, and arranges to look again when it is due.
-func (c *Cache) judgeLocked() {
+func (c *Follower) judgeLocked() {
 	f := &c.fresh
 	if f.stopped {
 		return
 	}
-	left := c.config.maxStaleness - time.Since(f.confirmed)
-	if stale := left <= 0; stale != c.state.Head().Stale {
-		c.state.SetStale(stale)
+	left := c.MaxStaleness - time.Since(f.confirmed)
+	if stale := left <= 0; stale != c.State.Head().Stale {
+		c.State.SetStale(stale)
 		var cause error
 		if stale {
 			cause = f.errorLocked()
@@ -128,7 +118,7 @@ func (c *Cache) judgeLocked() {
 }
 
 // staleError returns ErrStale, with its cause if one is known.
-func (c *Cache) staleError() error {
+func (c *Follower) staleError() error {
 	f := &c.fresh
 	f.mu.Lock()
 	defer f.mu.Unlock()

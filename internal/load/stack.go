@@ -1,4 +1,4 @@
-package cache
+package load
 
 // A new goroutine's stack doubles several times on the way into gRPC or a codec,
 // and each copy costs more the deeper it happens. These grow it once, while it is
@@ -11,8 +11,10 @@ func growStackForStore(i int) byte {
 	return frame[i/2]
 }
 
+// GrowStackForCodec is for a goroutine that will decode.
+//
 //go:noinline
-func growStackForCodec(i int) byte {
+func GrowStackForCodec(i int) byte {
 	var frame [5 << 10]byte
 	frame[i] = 1
 	return frame[i/2]

@@ -1,4 +1,4 @@
-package cache
+package follow
 
 import (
 	"context"
@@ -48,18 +48,18 @@ type journal struct {
 }
 
 // noteStale records the head's Stale flag, with its cause if it is set.
-func (c *Cache) noteStale(cause error) { c.noteFlag(&c.journal.stale, TransitionStale, cause) }
+func (c *Follower) noteStale(cause error) { c.noteFlag(&c.journal.stale, TransitionStale, cause) }
 
 // noteReloading records that a reload has a cause or, with nil, that it is over.
-func (c *Cache) noteReloading(cause error) {
+func (c *Follower) noteReloading(cause error) {
 	c.noteFlag(&c.journal.reloading, TransitionReloading, cause)
 }
 
-func (c *Cache) noteFlag(flag *bool, kind TransitionKind, cause error) {
+func (c *Follower) noteFlag(flag *bool, kind TransitionKind, cause error) {
 	j := &c.journal
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	h, was := c.state.Head(), *flag
+	h, was := c.State.Head(), *flag
 	*flag = cause != nil && !h.Closed // closing ends the watch too
 	switch {
 	case *flag && !was:
@@ -71,17 +71,17 @@ func (c *Cache) noteFlag(flag *bool, kind TransitionKind, cause error) {
 }
 
 // noteRestore records that a restore began epoch, unless that is known.
-func (c *Cache) noteRestore(epoch core.Epoch, cause error) {
+func (c *Follower) noteRestore(epoch core.Epoch, cause error) {
 	j := &c.journal
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if epoch > j.epoch {
 		j.epoch = epoch
-		c.addLocked(c.state.Head(), TransitionRestore, cause)
+		c.addLocked(c.State.Head(), TransitionRestore, cause)
 	}
 }
 
-func (c *Cache) addLocked(h *core.Head, kind TransitionKind, cause error) {
+func (c *Follower) addLocked(h *core.Head, kind TransitionKind, cause error) {
 	j := &c.journal
 	if h.Closed {
 		return
@@ -100,7 +100,7 @@ func (j *journal) read() (recent []Transition, reloading bool) {
 	return slices.Clone(j.recent), j.reloading
 }
 
-func (c *Cache) logTransition(t Transition) {
+func (c *Follower) logTransition(t Transition) {
 	level, message := slog.LevelWarn, "cache is "+string(t.Kind)
 	switch t.Kind {
 	case TransitionRecovered:
@@ -108,7 +108,7 @@ func (c *Cache) logTransition(t Transition) {
 	case TransitionRestore:
 		level, message = slog.LevelError, "store was restored"
 	}
-	c.log.LogAttrs(context.Background(), level, message,
-		slog.String("transition", string(t.Kind)), slog.String("prefix", c.prefix),
+	c.Log.LogAttrs(context.Background(), level, message,
+		slog.String("transition", string(t.Kind)), slog.String("prefix", c.Prefix),
 		slog.Int64("revision", int64(t.Revision)), slog.Any("cause", t.Cause))
 }

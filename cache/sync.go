@@ -1,0 +1,33 @@
+package cache
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/store"
+)
+
+// Sync returns once reads see every write that anyone committed before the
+// call. Concurrent calls share one small read of the store. It works while the
+// cache is stale, and makes it fresh.
+func (c *Cache) Sync(ctx context.Context) error {
+	if err := c.follower.Sync(ctx); err != nil {
+		return fmt.Errorf("cache: sync: %w", err)
+	}
+	return nil
+}
+
+// WaitFor returns once reads see every write up to rev, which may come from
+// another process and may be in the future. It fails with [ErrRestored] if the
+// store is restored meanwhile.
+func (c *Cache) WaitFor(ctx context.Context, rev store.Revision) error {
+	if rev < 0 {
+		return fmt.Errorf("cache: wait for revision %d: the revision is negative", rev)
+	}
+	if err := c.follower.Wait(ctx, core.Mark{Epoch: c.state.Head().Epoch, Revision: rev}, follow.WaitOpenEnded); err != nil {
+		return fmt.Errorf("cache: wait for revision %d: %w", rev, err)
+	}
+	return nil
+}
