@@ -86,7 +86,7 @@ func (c *Cache) audit(ctx context.Context) (AuditReport, error) {
 	switch now := c.state.Head(); {
 	case now.Closed:
 		return report, ErrClosed
-	case h.Lost || now.Epoch != h.Epoch:
+	case h.Restored || now.Epoch != h.Epoch:
 		return report, ErrRestored
 	}
 	return report, nil

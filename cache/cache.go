@@ -10,8 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sync/singleflight"
-
 	"github.com/metacache/metacache/internal/contract"
 	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/internal/follow"
@@ -26,23 +24,19 @@ type Cache struct {
 	st     store.Store
 	prefix string
 	config config
-	state  *core.State
 	log    *logqueue.Queue
 
-	// life ends when Close begins. Every goroutine and request heeds it.
-	life       context.Context
-	end        context.CancelFunc
-	goroutines sync.WaitGroup
-	closeOnce  sync.Once
-	closeErr   error
-
+	state    *core.State
 	follower *follow.Follower
-	loads    load.Batcher
-	flights  singleflight.Group
-	updates  queue
-	sessions sessions
+	loader   *load.Loader
+	life     context.Context // ends when Close begins
 
-	conflicts, loadErrors atomic.Uint64
+	turns     turns
+	sessions  sessions
+	conflicts atomic.Uint64
+
+	closeOnce sync.Once
+	closeErr  error
 }
 
 // Open starts following prefix, which is empty or ends in a slash. Reads then
@@ -67,14 +61,13 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 	if err != nil {
 		return nil, err
 	}
-	c := &Cache{st: contract.Enforce(st), prefix: prefix, config: cfg, state: core.New(cfg.maxBytes)}
-	c.life, c.end = context.WithCancel(context.Background())
-	c.log = logqueue.New(cfg.logger)
-	c.follower = follow.New(follow.Config{
-		Store: c.st, Prefix: prefix, State: c.state, Life: c.life, Log: c.log.Logger, MaxStaleness: cfg.maxStaleness,
-		OnEvents: c.sessions.apply, OnRestore: c.sessions.loseBefore, OnGap: c.sessions.verify,
+	c := &Cache{st: contract.Enforce(st), prefix: prefix, config: cfg, log: logqueue.New(cfg.logger)}
+	c.state = core.New(core.Config{MaxBytes: cfg.maxBytes, SubscriberBuffer: cfg.subscriberBuffer})
+	c.follower = follow.New(c.state, follow.Config{
+		Store: c.st, Prefix: prefix, MaxStaleness: cfg.maxStaleness, SubscriberBuffer: cfg.subscriberBuffer,
+		Log: c.log.Logger, Sessions: &c.sessions,
 	})
-	c.loads.Init(c.life, c.state, c.st, prefix, c.follower)
+	c.loader, c.life = load.NewLoader(c.state, c.follower), c.follower.Life()
 	if err := c.follower.Start(ctx); err != nil {
 		c.Close()
 		return nil, err
@@ -95,12 +88,10 @@ func (c *Cache) Revision() store.Revision { return c.state.Head().Revision }
 // only if some may be left; the store deletes those when their sessions expire.
 func (c *Cache) Close() error {
 	c.closeOnce.Do(func() {
-		c.state.Shut()
-		c.end()
-		c.follower.Close()
-		c.loads.Close()
+		c.follower.Stop()
 		c.closeErr = c.sessions.close()
-		c.goroutines.Wait()
+		c.follower.Join()
+		c.loader.Close()
 		c.log.Close()
 		c.state.Release()
 	})

@@ -94,7 +94,7 @@ func (col *collection[T]) get(ctx context.Context, op, key string) (*Entry[T], e
 	if err := col.check(key); err != nil {
 		return nil, keyError(op, key, err)
 	}
-	if err := col.c.follower.Serving(ctx); err != nil {
+	if err := col.c.follower.AwaitServing(ctx); err != nil {
 		return nil, keyError(op, key, err)
 	}
 	return col.read(ctx, op, key)
@@ -131,7 +131,7 @@ func (col *collection[T]) GetMany(ctx context.Context, keys ...string) ([]*Entry
 			return nil, keyError("get", key, err)
 		}
 	}
-	if err := col.c.follower.Serving(ctx); err != nil {
+	if err := col.c.follower.AwaitServing(ctx); err != nil {
 		return nil, fmt.Errorf("cache: get %d keys: %w", len(keys), err)
 	}
 	found, err := col.source.currentMany(ctx, keys)

@@ -27,81 +27,95 @@ var (
 // It installs nothing. It commits, then waits until the watch has brought the
 // outcome: the write itself or, after a conflict, the one that won.
 func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg writeConfig) (store.Result, core.Epoch, error) {
-	var none store.Result
-	mark := c.state.Begin()
-	if mark.Epoch != epoch {
-		return none, 0, errNewEpoch
+	known := c.state.Known()
+	if known.Epoch != epoch {
+		return store.Result{}, 0, errNewEpoch
 	}
-	own := len(txn.Guards)
-	planned := txn
-	for _, g := range cfg.guards {
-		if g.outdated() {
-			return none, 0, newGuardError([]Guard{g}, ErrRestored)
-		}
-		txn.Guards = append(slices.Clip(txn.Guards), g.forStore())
+	guarded, err := c.addGuards(txn, cfg)
+	if err != nil {
+		return store.Result{}, 0, err
 	}
-	for _, s := range cfg.sessions {
-		if s.c != c {
-			return none, 0, errors.New("WithSession: the session belongs to another cache")
+	res, err := c.send(ctx, guarded)
+	if conflict, ok := errors.AsType[*store.ConflictError](err); ok {
+		if err = c.explain(ctx, known, conflict, guarded.Guards, cfg.guards); err == nil {
+			return c.commit(ctx, epoch, txn, cfg)
 		}
-		if err := s.Err(); err != nil {
-			return none, 0, err
-		}
-	}
-	res, err := c.send(ctx, txn)
-	if errors.Is(err, store.ErrLeaseNotFound) {
+	} else if errors.Is(err, store.ErrLeaseNotFound) {
 		for _, s := range cfg.sessions {
 			if !slices.ContainsFunc(txn.Puts, func(p store.Put) bool { return p.Lease != 0 && p.Lease != s.id }) {
 				s.lose(store.ErrLeaseNotFound) // it can be no other
 			}
 		}
-		return none, 0, fmt.Errorf("%w: %w", ErrSessionLost, err)
-	}
-
-	if conflict, ok := errors.AsType[*store.ConflictError](err); ok {
-		c.conflicts.Add(1)
-		at := core.Mark{Epoch: c.follower.Observe(mark, conflict.Revision), Revision: conflict.Revision}
-		if err := c.follower.Wait(ctx, at, follow.WaitProgress); follow.Restored(err) {
-			return none, 0, errNewEpoch
-		} else if err != nil {
-			return none, 0, fmt.Errorf("nothing was written: %w", err)
-		}
-		var failed []Guard
-		for _, i := range conflict.Failed {
-			if i < own {
-				continue
-			}
-			if held, err := c.stillHeld(ctx, cfg.guards[i-own], txn.Guards[i]); err != nil {
-				return none, 0, fmt.Errorf("nothing was written: %w", err)
-			} else if !held {
-				failed = append(failed, cfg.guards[i-own])
-			}
-		}
-		switch {
-		case len(failed) > 0:
-			return none, 0, newGuardError(failed)
-		case slices.Min(conflict.Failed) < own:
-			return none, 0, errOwnGuard
-		}
-		return c.commit(ctx, epoch, planned, cfg)
+		err = fmt.Errorf("%w: %w", ErrSessionLost, err)
 	}
 	if err != nil {
-		return none, 0, err
+		return store.Result{}, 0, err
 	}
 
 	if len(txn.Puts) == 0 && res.Deleted == 0 {
-		at := core.Mark{Epoch: c.follower.Observe(mark, res.Revision), Revision: res.Revision}
-		if err = c.follower.Wait(ctx, at, follow.WaitProgress); follow.Restored(err) || at.Epoch != epoch {
+		at := core.Point{Epoch: c.follower.Observe(known, res.Revision), Revision: res.Revision}
+		if err = c.follower.Wait(ctx, at, follow.ForProgress); follow.EpochEnded(err) || at.Epoch != epoch {
 			err = errNewEpoch
 		}
 		return res, at.Epoch, err
 	}
 	// The commit made a new revision, so the store was one short of it before.
-	at := core.Mark{Epoch: c.follower.Observe(mark, res.Revision-1), Revision: res.Revision}
-	if err := c.follower.Wait(ctx, at, follow.WaitEvent); err != nil {
-		return none, 0, &CommittedError{Revision: res.Revision, cause: err}
+	at := core.Point{Epoch: c.follower.Observe(known, res.Revision-1), Revision: res.Revision}
+	if err := c.follower.Wait(ctx, at, follow.ForEvent); err != nil {
+		return store.Result{}, 0, &CommittedError{Revision: res.Revision, cause: err}
 	}
 	return res, at.Epoch, nil
+}
+
+// addGuards returns txn with the caller's guards after its own, unless a guard or a
+// session is known to have ended.
+func (c *Cache) addGuards(txn store.Txn, cfg writeConfig) (store.Txn, error) {
+	txn.Guards = slices.Clip(txn.Guards)
+	for _, g := range cfg.guards {
+		if g.outdated() {
+			return txn, newGuardError([]Guard{g}, ErrRestored)
+		}
+		txn.Guards = append(txn.Guards, g.forStore())
+	}
+	for _, s := range cfg.sessions {
+		if s.c != c {
+			return txn, errors.New("WithSession: the session belongs to another cache")
+		}
+		if err := s.Err(); err != nil {
+			return txn, err
+		}
+	}
+	return txn, nil
+}
+
+// explain waits until the cache shows the write that won a conflict, and returns the
+// error for it. sent ends with the callers' guards. It returns nil if only guards from
+// IfHeld failed, and they still hold.
+func (c *Cache) explain(ctx context.Context, known core.Point, conflict *store.ConflictError, sent []store.Guard, callers []Guard) error {
+	c.conflicts.Add(1)
+	at := core.Point{Epoch: c.follower.Observe(known, conflict.Revision), Revision: conflict.Revision}
+	err := c.follower.Wait(ctx, at, follow.ForProgress)
+	own := len(sent) - len(callers)
+	var failed []Guard
+	for _, i := range conflict.Failed {
+		if i >= own && err == nil {
+			var held bool
+			if held, err = c.stillHeld(ctx, callers[i-own], sent[i]); !held {
+				failed = append(failed, callers[i-own])
+			}
+		}
+	}
+	switch {
+	case follow.EpochEnded(err):
+		return errNewEpoch
+	case err != nil:
+		return fmt.Errorf("nothing was written: %w", err)
+	case len(failed) > 0:
+		return newGuardError(failed)
+	case slices.Min(conflict.Failed) < own:
+		return errOwnGuard
+	}
+	return nil
 }
 
 // send gives txn to the store, once.
@@ -133,9 +147,10 @@ func (c *Cache) send(ctx context.Context, txn store.Txn) (store.Result, error) {
 
 // retry runs attempt until it is overtaken by neither a write nor a restore.
 func (c *Cache) retry(ctx context.Context, attempt func(core.Epoch) error) error {
-	pause := backoff.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}
+	// The pause stays short, so that a retry fits in the gap that a busy cache leaves.
+	pause := backoff.Backoff{Min: time.Millisecond, Max: 8 * time.Millisecond}
 	for first := true; ; first = false {
-		epoch, err := c.follower.Settled(ctx)
+		epoch, err := c.follower.CurrentEpoch(ctx)
 		if err != nil {
 			return err
 		}

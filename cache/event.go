@@ -16,7 +16,8 @@ const (
 	// one for each key that exists.
 	Created EventKind = iota + 1
 	// Updated reports a new version of the same incarnation. A key that was
-	// deleted and created again is always Deleted and then Created.
+	// deleted and created again is Deleted and then Created. If both happened in
+	// one revision, a map that did not hold the key reports only Created.
 	Updated
 	// Deleted reports a key that is now absent.
 	Deleted

@@ -1,19 +1,17 @@
 package cache
 
-import "sync"
-
 // Check returns an error if c breaks a structural invariant.
 func (c *Cache) Check() error { return c.state.Check() }
 
-// Mutex returns the lock that guards all mutation.
-func (c *Cache) Mutex() *sync.Mutex { return &c.state.Mu }
+// Freeze calls fn while the lock that guards all changes is held.
+func (c *Cache) Freeze(fn func()) { c.state.Freeze(fn) }
 
 // Registered returns how many keys are being loaded, written or waited for.
-func (m *Map[T]) Registered() int { return m.core.Registered() }
+func (m *Map[T]) Registered() int { return m.core.Slots() }
 
-// Queued returns how many keys have updates in line.
+// Queued returns how many keys have writes in line.
 func (c *Cache) Queued() int {
-	c.updates.mu.Lock()
-	defer c.updates.mu.Unlock()
-	return len(c.updates.lines)
+	c.turns.mu.Lock()
+	defer c.turns.mu.Unlock()
+	return len(c.turns.lines)
 }

@@ -45,11 +45,10 @@ func (c *Cache) stillHeld(ctx context.Context, g Guard, sent store.Guard) (bool,
 	if g.held == nil {
 		return false, nil
 	}
-	b, err := c.loads.Read(ctx, store.Range{Key: g.cond.Key})
+	_, kv, err := c.follower.ReadKey(ctx, g.cond.Key)
 	if err != nil {
 		return false, err
 	}
-	kv := b.Found[g.cond.Key]
 	if !g.cond.Holds(kv) || kv.Lease != g.held.session || sent.Holds(kv) {
 		return false, nil
 	}

@@ -70,12 +70,11 @@ func (x IndexView[T]) Find(term string) iter.Seq2[*Entry[T], error] {
 			yield(nil, err)
 			return
 		}
-		entries, ok := x.core.Find(x.view.core, term)
-		if !ok {
+		if !x.core.In(x.view.core) {
 			yield(nil, fmt.Errorf("cache: index: %w", errNotInSnapshot))
 			return
 		}
-		for e := range entries {
+		for e := range x.core.Find(x.view.core, term) {
 			if !yield(wrap(e), nil) {
 				return
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/load"
 )
 
 //lint:file-ignore U1000 The checker misses calls through source, a generic interface.
@@ -13,7 +14,8 @@ import (
 // A Map is a collection that loads keys on demand, keeps them current, and
 // evicts them under the cache's budget. It remembers absences too.
 type Map[T any] struct {
-	core *core.Map[T]
+	core  *core.Map[T]
+	state *core.State
 	collection[T]
 }
 
@@ -28,7 +30,7 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 	if err != nil {
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
-	m := &Map[T]{}
+	m := &Map[T]{state: c.state}
 	if m.core, err = core.NewMap(c.state, schema); err != nil {
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
@@ -42,7 +44,7 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 // It fails with [ErrNotFound] if the key is absent, with a [*DecodeError] if
 // its value is broken, and at once with [ErrStale] if the cache is stale.
 func (m *Map[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
-	if h := m.core.Hit(key); h != nil {
+	if h := m.core.Hit(m.state, key); h != nil {
 		it := core.ItemOf[T](h)
 		it.Use()
 		return answer(&it.Entry)
@@ -53,14 +55,13 @@ func (m *Map[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
 // Peek is Get without I/O: it fails with [ErrNotCached] if the map does not
 // know the key. It keeps answering while the cache is stale.
 func (m *Map[T]) Peek(key string) (*Entry[T], error) {
-	if e, h := m.core.Peek(key); e != nil && !h.Closed {
-		m.core.Hits.Inc()
+	if e := m.core.Peek(key); e != nil {
 		return answer(e)
 	}
 	if err := m.check(key); err != nil {
 		return nil, keyError("peek", key, err)
 	}
-	m.core.Misses.Add(1)
+	m.core.CountMiss()
 	return nil, ErrNotCached
 }
 
@@ -77,12 +78,11 @@ func (m *Map[T]) Close() error {
 func (m *Map[T]) usable() error { return m.core.Err() }
 
 func (m *Map[T]) current(ctx context.Context, key string) (*core.Entry[T], error) {
-	if e, _ := m.core.Peek(key); e != nil {
-		m.core.Hits.Inc()
+	if e := m.core.Peek(key); e != nil {
 		return e, nil
 	}
-	m.core.Misses.Add(1)
-	entries, err := m.entries(ctx, key)
+	m.core.CountMiss()
+	entries, err := load.Entries(ctx, m.c.loader, m.core, key)
 	if err != nil {
 		return nil, err
 	}
@@ -91,16 +91,11 @@ func (m *Map[T]) current(ctx context.Context, key string) (*core.Entry[T], error
 
 func (m *Map[T]) currentMany(ctx context.Context, keys []string) ([]*core.Entry[T], error) {
 	for _, key := range keys {
-		if e, _ := m.core.Peek(key); e != nil {
-			m.core.Hits.Inc()
-		} else {
-			m.core.Misses.Add(1)
+		if m.core.Peek(key) == nil {
+			m.core.CountMiss()
 		}
 	}
-	return m.entries(ctx, keys...)
+	return load.Entries(ctx, m.c.loader, m.core, keys...)
 }
 
-func (m *Map[T]) expect(key string) func() {
-	_, release := m.register(key)
-	return release
-}
+func (m *Map[T]) expect(key string) func() { return m.core.Acquire(key).Release }

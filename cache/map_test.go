@@ -103,17 +103,17 @@ func TestHitsAllocateNothingAndTakeNoLock(t *testing.T) {
 	ctx := t.Context()
 	must(m.GetMany(ctx, "here", "gone"))
 
-	c.Mutex().Lock()
-	defer c.Mutex().Unlock()
 	var errs [5]error
-	require.Zero(t, testing.AllocsPerRun(1, func() {
-		for range 100 {
-			errs = [...]error{
-				errOf(m.Get(ctx, "here")), errOf(m.Peek("here")),
-				errOf(m.Get(ctx, "gone")), errOf(m.Peek("gone")), errOf(m.Peek("unknown")),
+	c.Freeze(func() {
+		require.Zero(t, testing.AllocsPerRun(1, func() {
+			for range 100 {
+				errs = [...]error{
+					errOf(m.Get(ctx, "here")), errOf(m.Peek("here")),
+					errOf(m.Get(ctx, "gone")), errOf(m.Peek("gone")), errOf(m.Peek("unknown")),
+				}
 			}
-		}
-	}))
+		}))
+	})
 	require.Equal(t, [...]error{nil, nil, cache.ErrNotFound, cache.ErrNotFound, cache.ErrNotCached}, errs)
 }
 

@@ -1,16 +1,10 @@
 package cache
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"iter"
-	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/internal/follow"
 )
@@ -24,7 +18,8 @@ import (
 // [ErrStale] as Get does. For several reads at one revision, or to read through
 // an outage, use [Mirror.At].
 type Mirror[T any] struct {
-	core *core.Mirror[T]
+	core  *core.Mirror[T]
+	state *core.State
 	collection[T]
 }
 
@@ -34,48 +29,16 @@ type Mirror[T any] struct {
 func NewMirror[T any](ctx context.Context, c *Cache, prefix string, codec Codec[T], opts ...CollectionOption) (*Mirror[T], error) {
 	schema, cfg, err := newSchema(c, prefix, codec, opts)
 	schema.Reproduce = reproducer(codec)
-	retry := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
-	for err == nil {
-		var mirror *core.Mirror[T]
-		if mirror, err = loadMirror(ctx, c, schema, cfg.limit); mirror != nil {
-			m := &Mirror[T]{core: mirror}
-			m.collection = collection[T]{c: c, decoder: &mirror.Decoder, source: m, feed: mirror}
-			return m, nil
-		}
-		if err == nil || errors.Is(err, ErrCompacted) || errors.Is(err, ErrRestored) {
-			err = retry.Wait(ctx)
-		}
+	var mirror *core.Mirror[T]
+	if err == nil {
+		mirror, err = follow.OpenMirror(ctx, c.follower, schema, cfg.limit)
 	}
-	return nil, fmt.Errorf("cache: new mirror %q: %w", prefix, err)
-}
-
-// loadMirror makes one attempt. It returns nothing if a reload overtook it.
-func loadMirror[T any](ctx context.Context, c *Cache, schema core.Schema[T], limit int64) (m *core.Mirror[T], err error) {
-	opening, err := core.NewMirror(c.state, schema, limit)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cache: new mirror %q: %w", prefix, err)
 	}
-	defer func() {
-		if m == nil {
-			opening.Abort()
-		}
-	}()
-	var at core.Mark
-	var adding errgroup.Group // one page, while the next is read
-	for page, err := range c.follower.ReadPrefix(ctx, schema.Prefix, 0) {
-		if err := cmp.Or(adding.Wait(), err); err != nil {
-			return nil, err
-		}
-		at = page.At
-		adding.Go(func() error { return opening.Add(page.KVs) })
-	}
-	if err := adding.Wait(); err != nil {
-		return nil, err
-	}
-	if err := c.follower.Wait(ctx, at, follow.WaitProgress); err != nil {
-		return nil, err
-	}
-	return opening.Finish(at)
+	m := &Mirror[T]{core: mirror, state: c.state}
+	m.collection = collection[T]{c: c, decoder: &mirror.Decoder, source: m, feed: mirror}
+	return m, nil
 }
 
 // Get returns key's entry. It does no I/O, takes no lock and allocates nothing.
@@ -83,10 +46,10 @@ func loadMirror[T any](ctx context.Context, c *Cache, schema core.Schema[T], lim
 // It fails with [ErrNotFound] if the key is absent, with a [*DecodeError] if
 // its value is broken, and with [ErrStale] if the cache is stale.
 func (m *Mirror[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
-	if h := m.core.Hit(key); h != nil {
+	if h := m.core.Hit(m.state, key); h != nil {
 		return answer(core.EntryOf[T](h))
 	}
-	if err := m.c.follower.Serving(ctx); err != nil {
+	if err := m.c.follower.AwaitServing(ctx); err != nil {
 		return nil, keyError("get", key, err)
 	}
 	return m.peek("get", key)
@@ -104,7 +67,7 @@ func (m *Mirror[T]) peek(op, key string) (*Entry[T], error) {
 	if err != nil {
 		return nil, keyError(op, key, err)
 	}
-	if m.core.Hits.Inc(); e == nil {
+	if m.core.CountHit(); e == nil {
 		return nil, ErrNotFound
 	}
 	return answer(e)
@@ -113,7 +76,7 @@ func (m *Mirror[T]) peek(op, key string) (*Entry[T], error) {
 // now returns the current view, or one that fails if Get would.
 func (m *Mirror[T]) now() View[T] {
 	h := m.c.state.Head()
-	if err := m.c.follower.Unserved(h); err != nil && !h.Closed {
+	if err := m.c.follower.WhyNotServing(h); err != nil && !h.Closed {
 		return View[T]{err: err}
 	}
 	return m.At(Snapshot{m.c.state.Snapshot(h)})
@@ -159,7 +122,7 @@ func (m *Mirror[T]) current(_ context.Context, key string) (*core.Entry[T], erro
 	if e == nil {
 		e = m.core.Absence(epoch, key)
 	}
-	m.core.Hits.Inc()
+	m.core.CountHit()
 	return e, m.core.Err()
 }
 
@@ -174,7 +137,7 @@ func (m *Mirror[T]) currentMany(_ context.Context, keys []string) ([]*core.Entry
 		if entries[i] = view.core.Get(key); entries[i] == nil {
 			entries[i] = m.core.Absence(h.Epoch, key)
 		}
-		m.core.Hits.Inc()
+		m.core.CountHit()
 	}
 	return entries, nil
 }

@@ -66,15 +66,15 @@ func TestMirrorReadsAllocateNothingAndTakeNoLock(t *testing.T) {
 	b.Put("/b/k", "v")
 	c := open(t, b.Store)
 	m := newMirror(t, c, "")
-	c.Mutex().Lock()
-	defer c.Mutex().Unlock()
 	var errs [5]error
-	require.Zero(t, testing.AllocsPerRun(1, func() {
-		errs = [...]error{
-			errOf(m.Get(ctx, "k")), errOf(m.Peek("k")), errOf(m.At(c.Snapshot()).Len()),
-			errOf(m.Get(ctx, "no")), errOf(m.Peek("no")),
-		}
-	}))
+	c.Freeze(func() {
+		require.Zero(t, testing.AllocsPerRun(1, func() {
+			errs = [...]error{
+				errOf(m.Get(ctx, "k")), errOf(m.Peek("k")), errOf(m.At(c.Snapshot()).Len()),
+				errOf(m.Get(ctx, "no")), errOf(m.Peek("no")),
+			}
+		}))
+	})
 	require.Equal(t, [...]error{nil, nil, nil, cache.ErrNotFound, cache.ErrNotFound}, errs)
 }
 

@@ -7,6 +7,7 @@ import (
 	"iter"
 
 	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/store"
 )
 
 // Scan streams from the store the collection's keys under prefix, which is empty
@@ -24,16 +25,17 @@ func (col *collection[T]) Scan(ctx context.Context, prefix string) iter.Seq2[*En
 			fail(err)
 			return
 		}
-		for page, err := range col.c.follower.ReadPrefix(ctx, col.decoder.Prefix()+prefix, 0) {
+		req := store.ReadRequest{Ranges: []store.Range{{Key: col.decoder.Prefix() + prefix, Prefix: true}}}
+		for page, err := range col.c.follower.Read(ctx, req) {
 			if err == nil { // whoever sees these entries must not see older ones next
-				err = col.c.follower.Wait(ctx, page.At, follow.WaitProgress)
+				err = col.c.follower.Wait(ctx, page.At, follow.ForProgress)
 			}
 			if err != nil {
 				fail(err)
 				return
 			}
-			for _, kv := range page.KVs {
-				if _, ok := col.decoder.Relative(kv.Key); ok && !yield(answer(col.decoder.Entry(page.At.Epoch, kv))) {
+			for i := range page.KVs {
+				if e := col.decoder.Entry(page.At.Epoch, &page.KVs[i]); e != nil && !yield(answer(e)) {
 					return
 				}
 			}

@@ -56,7 +56,7 @@ func (c *Cache) newSession(ctx context.Context, ttl time.Duration) (*Session, er
 	if ttl <= 0 {
 		return nil, fmt.Errorf("the time to live, %v, must be positive", ttl)
 	}
-	epoch, err := c.follower.Settled(ctx)
+	epoch, err := c.follower.CurrentEpoch(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -37,8 +37,8 @@ func (ss *sessions) noteLocked(key string, lease store.LeaseID, rev store.Revisi
 	}
 }
 
-// apply takes the watch's events.
-func (ss *sessions) apply(events []store.Event) {
+// Apply takes the watch's events.
+func (ss *sessions) Apply(events []store.Event) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	if len(ss.byID)+len(ss.keys) == 0 {
@@ -105,10 +105,10 @@ func (ss *sessions) writing(txn store.Txn) (done func(store.Result, error)) {
 	}
 }
 
-// verify checks the sessions' keys at a point that the cache is about to jump to,
+// Verify checks the sessions' keys at a point that the cache is about to jump to,
 // and ends each session that has lost one.
-func (ss *sessions) verify(ctx context.Context, st store.Store, at core.Mark) error {
-	ss.loseBefore(at.Epoch)
+func (ss *sessions) Verify(ctx context.Context, st store.Store, at core.Point) error {
+	ss.LoseBefore(at.Epoch)
 	req := store.ReadRequest{Revision: at.Revision}
 	ss.mu.Lock()
 	for key := range ss.keys {

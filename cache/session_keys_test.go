@@ -59,6 +59,7 @@ func TestX5_APutDoesNotInheritTheSessionOfAnEarlierWrite(t *testing.T) {
 		c, m := stringMap(t, b)
 		s, earlier := must(c.NewSession(ctx, time.Minute)), must(c.NewSession(ctx, time.Minute))
 		must(m.Put(ctx, "updated", ""))
+		guarded := must(m.Put(ctx, "guarded", ""))
 		must(m.Put(ctx, "read", "", cache.WithSession(earlier)))
 		must(c.Txn(ctx, func(tx *cache.Tx) error {
 			in, bound := m.In(tx), cache.WithSession(s)
@@ -68,12 +69,14 @@ func TestX5_APutDoesNotInheritTheSessionOfAnEarlierWrite(t *testing.T) {
 			} {
 				require.NoError(t, err)
 			}
+			require.ErrorIs(t, in.Create("put", ""), cache.ErrExists)
+			require.NoError(t, errors.Join(in.Put("guarded", "", bound), in.Put("guarded", "last", cache.IfUnchanged(guarded))))
 			for _, key := range []string{"put", "created", "updated", "read", "read back"} {
 				require.NoError(t, in.Put(key, "last"))
 			}
 			return nil
 		}))
-		require.Equal(t, map[string]cache.SessionID{"put": 0, "created": 0, "updated": 0, "read": earlier.ID(), "read back": s.ID()}, owners(b))
+		require.Equal(t, map[string]cache.SessionID{"guarded": 0, "put": 0, "created": 0, "updated": 0, "read": earlier.ID(), "read back": s.ID()}, owners(b))
 	})
 }
 

@@ -50,9 +50,9 @@ func (ss *sessions) finish(s *Session, err error) {
 	}
 }
 
-// loseBefore ends the sessions from before an epoch. A restore may have kept a
+// LoseBefore ends the sessions from before an epoch. A restore may have kept a
 // lease and lost its keys.
-func (ss *sessions) loseBefore(epoch core.Epoch) {
+func (ss *sessions) LoseBefore(epoch core.Epoch) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	if epoch <= ss.epoch {

@@ -66,16 +66,16 @@ func (c *Cache) Stats() Stats {
 	s := c.state.Stats()
 	stats := Stats{
 		Prefix: c.prefix, Revision: s.Head.Revision, Stale: s.Head.Stale,
-		MaxStaleness: c.config.maxStaleness, Err: c.follower.Unserved(s.Head),
+		MaxStaleness: c.config.maxStaleness, Err: c.follower.WhyNotServing(s.Head),
 		Bytes: s.Bytes, MaxBytes: c.config.maxBytes,
-		Hits: s.Hits, Misses: s.Misses, Loads: s.Loads, LoadErrors: c.loadErrors.Load(),
+		Hits: s.Hits, Misses: s.Misses, Loads: s.Loads, LoadErrors: c.loader.Failed(),
 		Evictions: s.Evictions, DecodeErrors: s.DecodeErrors, Conflicts: c.conflicts.Load(),
 		Reloads: s.Head.Reloads - 1, Restores: uint64(s.Head.Epoch),
 		Subscribers: s.Subscribers, SubscriberLag: int64(s.Lag),
 	}
-	var recent []follow.Transition
-	stats.Confirmed, recent, stats.Reloading = c.follower.Status()
-	for _, t := range recent {
+	status := c.follower.Status()
+	stats.Confirmed, stats.Reloading = status.Confirmed, status.Phase == follow.Reloading || status.Phase == follow.Restored
+	for _, t := range status.Transitions {
 		stats.Transitions = append(stats.Transitions, Transition{TransitionKind(t.Kind), t.Time, t.Revision, t.Cause})
 	}
 	for _, col := range s.Collections {

@@ -26,7 +26,7 @@ func (c *Cache) WaitFor(ctx context.Context, rev store.Revision) error {
 	if rev < 0 {
 		return fmt.Errorf("cache: wait for revision %d: the revision is negative", rev)
 	}
-	if err := c.follower.Wait(ctx, core.Mark{Epoch: c.state.Head().Epoch, Revision: rev}, follow.WaitOpenEnded); err != nil {
+	if err := c.follower.Wait(ctx, core.Point{Epoch: c.state.Head().Epoch, Revision: rev}, follow.ForFuture); err != nil {
 		return fmt.Errorf("cache: wait for revision %d: %w", rev, err)
 	}
 	return nil

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,8 +16,9 @@ import (
 // Txn runs fn, commits all that it wrote in one step, and returns the revision.
 // fn reads and writes through each collection's In method.
 //
-// Reads come from the cache and become guards. If one fails, fn runs again, after
-// a jittered pause, until ctx ends; so fn must have no other effect, and a run
+// Reads come from the cache and become guards. If one fails, fn runs again, until
+// ctx ends. It also does if it has had to wait its turn for a key that it edits, as
+// [Map.Update] does. So fn must have no other effect, and a run
 // that is going to be repeated may see keys from different revisions. If fn
 // returns an error, nothing is written and Txn returns that error as it is, once
 // the store has confirmed the reads that led to it. A guard among opts is never
@@ -31,10 +33,13 @@ func (c *Cache) Txn(ctx context.Context, fn func(*Tx) error, opts ...WriteOption
 		err = errNilFunc
 	}
 	if err == nil {
+		held := txTurns{c: c}
+		defer func() { held.end(err == nil) }()
 		err = c.retry(ctx, func(epoch core.Epoch) (err error) {
-			tx := &Tx{c: c, ctx: ctx, epoch: epoch, cfg: cfg, keys: map[string]*txKey{}}
-			defer tx.end()
-			rev, err = tx.run(fn)
+			for err = errWaited; errors.Is(err, errWaited); {
+				tx := &Tx{c: c, ctx: ctx, epoch: epoch, cfg: cfg, keys: map[string]*txKey{}}
+				rev, err = tx.run(fn, &held)
+			}
 			return err
 		})
 	}
@@ -72,10 +77,11 @@ type Tx struct {
 type txKey struct {
 	guard   store.Guard // holds while the key is as it was read; zero if it was not
 	present bool
-	kv      store.KeyValue // if present; Modified is zero once it is written
-	// broken is the error that brokenIn gave for kv, which may be an index's.
-	broken   *core.Origin
-	brokenIn core.Source
+	// If it is present, it is either a cachedEntry or written.
+	cached interface {
+		stored(context.Context) (store.KeyValue, error)
+	}
+	written store.KeyValue
 	// read says that the transaction has seen the key, and readLease is the session
 	// that it had then. A Put keeps that one, and not that of an earlier Put.
 	read      bool
@@ -123,21 +129,26 @@ func (tx *Tx) fail(err error) error {
 	return err
 }
 
-func (tx *Tx) run(fn func(*Tx) error) (store.Revision, error) {
+func (tx *Tx) run(fn func(*Tx) error, held *txTurns) (store.Revision, error) {
+	defer tx.end()
 	verdict := fn(tx)
 	if tx.err != nil {
 		return 0, tx.err
 	}
 	var txn store.Txn
+	var edited []string
 	for _, key := range slices.Sorted(maps.Keys(tx.keys)) {
 		k := tx.keys[key]
 		if k.guard.Key != "" {
 			txn.Guards = append(txn.Guards, k.guard)
+			if k.dirty && verdict == nil {
+				edited = append(edited, key)
+			}
 		}
 		switch {
 		case !k.dirty || verdict != nil:
 		case k.present:
-			txn.Puts = append(txn.Puts, store.Put{Key: key, Value: k.kv.Value, Lease: k.kv.Lease})
+			txn.Puts = append(txn.Puts, store.Put{Key: key, Value: k.written.Value, Lease: k.written.Lease})
 		default:
 			txn.Deletes = append(txn.Deletes, store.Range{Key: key})
 		}
@@ -152,7 +163,13 @@ func (tx *Tx) run(fn func(*Tx) error) (store.Revision, error) {
 	if len(txn.Guards)+len(txn.Puts)+len(txn.Deletes)+len(tx.cfg.guards) == 0 {
 		return tx.c.Revision(), verdict
 	}
+	if err := held.beforeCommit(tx.ctx, edited); err != nil {
+		return 0, err
+	}
 	res, _, err := tx.c.commit(tx.ctx, tx.epoch, txn, tx.cfg)
+	if errors.Is(err, errOwnGuard) {
+		err = cmp.Or(held.afterConflict(tx.ctx, txn.Guards), err)
+	}
 	if err != nil {
 		return 0, err
 	}

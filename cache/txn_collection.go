@@ -2,9 +2,9 @@ package cache
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/store"
@@ -27,7 +27,7 @@ func (col *collection[T]) In(tx *Tx) TxCollection[T] { return TxCollection[T]{co
 func (t TxCollection[T]) Get(key string) (*Entry[T], error) {
 	var found *Entry[T]
 	err := t.do("get", key, nil, func(w *write[T]) error {
-		e, err := t.read(w)
+		e, err := t.read(w, false)
 		if err == nil {
 			found, err = answer(e)
 		}
@@ -39,14 +39,14 @@ func (t TxCollection[T]) Get(key string) (*Entry[T], error) {
 // Create writes v if key is absent, and otherwise returns [ErrExists].
 func (t TxCollection[T]) Create(key string, v T, opts ...WriteOption) error {
 	return t.do("create", key, opts, func(w *write[T]) error {
-		base, err := t.read(w)
+		base, err := t.lookUp(w, false)
 		if err != nil {
 			return err
 		}
 		if !base.Absent() {
 			return keyError("create", key, ErrExists)
 		}
-		return t.encodeAndPut(w, v, nil)
+		return t.encodeAndPut(w, v, basis{})
 	})
 }
 
@@ -55,62 +55,65 @@ func (t TxCollection[T]) Create(key string, v T, opts ...WriteOption) error {
 // had when it was last read. Otherwise Put replaces all that the key held, also
 // from an earlier Put, and does not depend on it.
 func (t TxCollection[T]) Put(key string, v T, opts ...WriteOption) error {
-	return t.do("put", key, opts, func(w *write[T]) (err error) {
-		var base *core.Entry[T]
-		if k := t.tx.keys[w.storeKey]; k != nil && k.read {
-			if base, err = t.lookUp(w); err == nil {
-				base.Lease = k.readLease
+	return t.do("put", key, opts, func(w *write[T]) error {
+		if k := t.tx.keys[w.storeKey]; k == nil || !k.read {
+			if !slices.ContainsFunc(t.tx.cfg.guards, w.pins) {
+				return t.encodeAndPut(w, v, basis{})
 			}
-		} else if slices.ContainsFunc(t.tx.cfg.guards, w.pins) {
-			base, err = t.read(w)
+			if k != nil { // an earlier Put has replaced the guarded version unread
+				guarded, err := t.col.source.current(t.tx.ctx, w.key)
+				if err != nil {
+					return t.fail("put", w.key, err)
+				}
+				k.read, k.readLease = true, guarded.Lease
+			}
 		}
+		base, err := t.lookUp(w, true)
 		if err != nil {
 			return err
 		}
-		return t.encodeAndPut(w, v, base)
+		from := basisOf(base)
+		if k := t.tx.keys[w.storeKey]; k != nil {
+			from.session = k.readLease
+		}
+		return t.encodeAndPut(w, v, from)
 	})
 }
 
 // Update replaces key's value by what fn makes of a private copy. It returns
 // [ErrNotFound] if the key is absent, and fn's error as it is.
 func (t TxCollection[T]) Update(key string, fn func(T) (T, error), opts ...WriteOption) error {
-	if fn == nil {
-		return t.modify("update", key, nil, opts)
-	}
 	return t.modify("update", key, mustExist(fn), opts)
 }
 
 // Upsert is Update for a key that may be absent.
 func (t TxCollection[T]) Upsert(key string, fn func(v T, found bool) (T, error), opts ...WriteOption) error {
-	if fn == nil {
-		return t.modify("upsert", key, nil, opts)
-	}
 	return t.modify("upsert", key, mayBeAbsent(fn), opts)
 }
 
-func (t TxCollection[T]) modify(op, key string, fn edit[T], opts []WriteOption) error {
+func (t TxCollection[T]) modify(op, key string, fn editFunc[T], opts []WriteOption) error {
 	return t.do(op, key, opts, func(w *write[T]) error {
 		if fn == nil {
 			return t.fail(op, key, errNilFunc)
 		}
-		base, err := t.read(w)
+		base, err := t.read(w, true)
 		if err != nil {
 			return err
-		}
-		v, err := w.edit(base, fn)
-		if own, ok := err.(callerError); ok { //nolint:errorlint // it is never wrapped
-			return own.error
-		} else if err != nil {
-			return keyError(op, key, err)
 		}
 		if base.Absent() {
 			t.useTxSession(w)
 		}
-		next, err := w.encode(v, base)
-		if err != nil {
+		next, err := w.edit(base, fn)
+		switch err := err.(type) { //nolint:errorlint // these are never wrapped
+		case nil:
+		case callerError:
+			return err.error
+		case encodeError:
 			return t.fail(op, key, err)
+		default:
+			return keyError(op, key, err)
 		}
-		if sameContent(base, next) {
+		if next == nil {
 			return nil
 		}
 		return t.put(w, next)
@@ -123,7 +126,7 @@ func (t TxCollection[T]) modify(op, key string, fn edit[T], opts []WriteOption) 
 // cannot hold two incarnations.
 func (t TxCollection[T]) Delete(key string, opts ...WriteOption) error {
 	return t.do("delete", key, opts, func(w *write[T]) error {
-		base, err := t.read(w)
+		base, err := t.lookUp(w, false)
 		if err != nil {
 			return err
 		}
@@ -156,8 +159,9 @@ func (t TxCollection[T]) do(op, key string, opts []WriteOption, fn func(*write[T
 		return t.fail(op, key, err)
 	}
 	tx.cfg = tx.cfg.and(cfg)
-	key = strings.Clone(key)
-	return fn(&write[T]{col: t.col, key: key, storeKey: t.col.decoder.Prefix() + key, cfg: cfg, epoch: tx.epoch})
+	w := t.col.newWrite(key, cfg)
+	w.epoch = tx.epoch
+	return fn(w)
 }
 
 // useTxSession binds w's key to the transaction's session, unless w has its own.
@@ -169,60 +173,86 @@ func (t TxCollection[T]) fail(op, key string, err error) error {
 	return t.tx.fail(keyError(op, key, err))
 }
 
-// read is lookUp for a call that depends on the answer.
-func (t TxCollection[T]) read(w *write[T]) (*core.Entry[T], error) {
-	e, err := t.lookUp(w)
+// read is lookUp for a call that shows the value to the caller.
+func (t TxCollection[T]) read(w *write[T], needBytes bool) (*core.Entry[T], error) {
+	e, err := t.lookUp(w, needBytes)
 	if k := t.tx.keys[w.storeKey]; err == nil && k != nil {
 		k.read, k.readLease = true, e.Lease
 	}
 	return e, err
 }
 
-// lookUp returns the key's entry as the transaction sees it. That is kept as
-// bytes, since collections of different types may share a key. Once the
-// transaction has the key, each call returns a new entry.
-func (t TxCollection[T]) lookUp(w *write[T]) (*core.Entry[T], error) {
+// lookUp returns the key's entry as the transaction sees it, with its bytes if they
+// are needed.
+func (t TxCollection[T]) lookUp(w *write[T], needBytes bool) (*core.Entry[T], error) {
 	tx, decoder := t.tx, t.col.decoder
-	switch k := tx.keys[w.storeKey]; {
-	case k != nil && k.present:
-		e := decoder.Present(tx.epoch, k.kv)
-		if !k.dirty && k.brokenIn == core.Source(t.col.feed) {
-			e.Origin = k.broken
+	k := tx.keys[w.storeKey]
+	if k == nil && !tx.drops(w.storeKey) {
+		e, err := t.col.source.current(tx.ctx, w.key)
+		if err != nil {
+			return nil, t.fail("get", w.key, err)
 		}
-		return e, nil
-	case k != nil || tx.drops(w.storeKey):
+		k = &txKey{guard: unchanged(w.storeKey, e), present: !e.Absent(), read: true, readLease: e.Lease, cached: &cachedEntry[T]{t.col, e}}
+		tx.keys[w.storeKey] = k
+	}
+	if k == nil || !k.present {
 		return decoder.Absence(tx.epoch, w.key), nil
 	}
-	e, err := t.col.editable(tx.ctx, w.key)
+	if k.cached == nil {
+		return decoder.Present(tx.epoch, k.written), nil
+	}
+	own, _ := k.cached.(*cachedEntry[T])
+	if own == nil || own.col != t.col { // collections of different types may share a key
+		kv, err := k.cached.stored(tx.ctx)
+		if err != nil {
+			return nil, t.fail("get", w.key, err)
+		}
+		return decoder.Present(tx.epoch, kv), nil
+	}
+	if needBytes {
+		if _, err := own.stored(tx.ctx); err != nil {
+			return nil, t.fail("get", w.key, err)
+		}
+	}
+	return own.entry, nil
+}
+
+// A cachedEntry is the entry that a transaction has read from a collection.
+type cachedEntry[T any] struct {
+	col   *collection[T]
+	entry *core.Entry[T]
+}
+
+// stored returns the entry as the store has it. Getting the bytes may cost an
+// encoding, which a plain Get is spared.
+func (c *cachedEntry[T]) stored(ctx context.Context) (store.KeyValue, error) {
+	e, err := c.col.withBytes(ctx, c.entry)
 	if err != nil {
-		return nil, t.fail("get", w.key, err)
+		return store.KeyValue{}, err
 	}
-	k := &txKey{guard: unchanged(w.storeKey, e), present: !e.Absent(), kv: keyValue(w.storeKey, e)}
-	if tx.keys[w.storeKey] = k; e.Err != nil {
-		k.broken, k.brokenIn = e.Origin, t.col.feed
+	if e.Modified != c.entry.Modified {
+		return store.KeyValue{}, errOwnGuard
 	}
-	return e, nil
+	c.entry = e
+	return store.KeyValue{Key: e.Prefix + e.Key, Value: e.Raw(), Created: e.Created, Modified: e.Modified, Lease: e.Lease}, nil
 }
 
-func keyValue[T any](storeKey string, e *core.Entry[T]) store.KeyValue {
-	return store.KeyValue{Key: storeKey, Value: e.Raw(), Created: e.Created, Modified: e.Modified, Lease: e.Lease}
-}
-
-func (t TxCollection[T]) encodeAndPut(w *write[T], v T, base *core.Entry[T]) error {
+func (t TxCollection[T]) encodeAndPut(w *write[T], v T, from basis) error {
 	t.useTxSession(w)
-	e, err := w.encode(v, base)
+	next, err := w.encode(v, from)
 	if err != nil {
 		return t.fail("put", w.key, err)
 	}
-	return t.put(w, e)
+	return t.put(w, next)
 }
 
-func (t TxCollection[T]) put(w *write[T], e *core.Entry[T]) error {
+func (t TxCollection[T]) put(w *write[T], next *version[T]) error {
 	k := t.touch(w)
 	if k.dropped || t.tx.drops(w.storeKey) {
 		return t.fail("put", w.key, errors.New("the transaction has deleted the key or a prefix of it, and cannot also create it: use two transactions"))
 	}
-	k.present, k.dirty, k.kv = true, true, keyValue(w.storeKey, e)
+	k.present, k.dirty, k.cached = true, true, nil
+	k.written = store.KeyValue{Key: w.storeKey, Value: next.Bytes, Created: next.created, Lease: next.session}
 	return nil
 }
 

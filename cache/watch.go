@@ -21,7 +21,7 @@ import (
 // difference from what it last saw as one transaction, and a map's gets [Missed].
 func (col *collection[T]) Watch(ctx context.Context) iter.Seq2[Event[T], error] {
 	return func(yield func(Event[T], error) bool) {
-		for change, err := range col.c.Watch(ctx, col) {
+		for change, err := range col.c.watch(ctx, false, col) {
 			if err != nil {
 				yield(Event[T]{}, err)
 				return
@@ -48,41 +48,46 @@ func (col *collection[T]) subscribable() (*Cache, core.Source) { return col.c, c
 // A feed is a core map or mirror.
 type feed[T any] interface {
 	core.Source
-	Events(*core.Step) iter.Seq[core.Event[T]]
+	Events(*core.Delivery) iter.Seq[core.Event[T]]
 }
 
 // A Change is one transaction as a subscriber of several collections sees it.
 // Pass it to each collection's Events method.
-type Change struct{ step *core.Step }
+type Change struct{ delivery *core.Delivery }
 
 // Revision returns the revision that the change leads to.
 func (ch Change) Revision() store.Revision {
-	if ch.step == nil {
+	if ch.delivery == nil {
 		return 0
 	}
-	return ch.step.Revision
+	return ch.delivery.Revision
 }
 
 // Snapshot returns the watched mirrors, and no others, as the change left them.
 func (ch Change) Snapshot() Snapshot {
-	if ch.step == nil {
+	if ch.delivery == nil {
 		return Snapshot{}
 	}
-	return Snapshot{ch.step.Snapshot()}
+	return Snapshot{ch.delivery.Snapshot()}
 }
 
 // Watch follows several of the cache's collections in one ordered stream, with a
 // Change for each transaction that touches any. The first has the mirrors'
 // current state. Otherwise it behaves as [Mirror.Watch] does.
 func (c *Cache) Watch(ctx context.Context, collections ...Collection) iter.Seq2[Change, error] {
+	return c.watch(ctx, true, collections...)
+}
+
+// watch is Watch. snapshots says whether the caller may use Change.Snapshot.
+func (c *Cache) watch(ctx context.Context, snapshots bool, collections ...Collection) iter.Seq2[Change, error] {
 	return func(yield func(Change, error) bool) {
-		sub, err := c.subscribe(collections)
+		sub, err := c.subscribe(snapshots, collections)
 		if err == nil {
 			defer sub.Close()
 		}
 		for err == nil {
-			var step *core.Step
-			if step, err = nextStep(ctx, sub); err == nil && !yield(Change{step}, nil) {
+			var delivery *core.Delivery
+			if delivery, err = nextDelivery(ctx, sub); err == nil && !yield(Change{delivery}, nil) {
 				return
 			}
 		}
@@ -90,7 +95,7 @@ func (c *Cache) Watch(ctx context.Context, collections ...Collection) iter.Seq2[
 	}
 }
 
-func (c *Cache) subscribe(collections []Collection) (*core.Subscription, error) {
+func (c *Cache) subscribe(snapshots bool, collections []Collection) (*core.Subscription, error) {
 	if len(collections) == 0 {
 		return nil, errors.New("no collection is given")
 	}
@@ -104,16 +109,16 @@ func (c *Cache) subscribe(collections []Collection) (*core.Subscription, error) 
 			return nil, errOtherCache
 		}
 	}
-	return c.state.Subscribe(c.config.subscriberBuffer, sources...)
+	return c.state.Subscribe(snapshots, sources...)
 }
 
-func nextStep(ctx context.Context, sub *core.Subscription) (*core.Step, error) {
+func nextDelivery(ctx context.Context, sub *core.Subscription) (*core.Delivery, error) {
 	for ctx.Err() == nil {
-		if step, err := sub.Next(); step != nil || err != nil {
-			return step, err
+		if delivery, err := sub.Next(); delivery != nil || err != nil {
+			return delivery, err
 		}
 		select {
-		case <-sub.Wake:
+		case <-sub.Wake():
 		case <-ctx.Done():
 		}
 	}
@@ -124,15 +129,15 @@ func nextStep(ctx context.Context, sub *core.Subscription) (*core.Step, error) {
 // may be nothing.
 func (col *collection[T]) Events(ch Change) iter.Seq[Event[T]] {
 	return func(yield func(Event[T]) bool) {
-		if ch.step == nil {
+		if ch.delivery == nil {
 			return
 		}
 		var held Event[T] // until it is known whether it is the last
-		for ev := range col.feed.Events(ch.step) {
+		for ev := range col.feed.Events(ch.delivery) {
 			if held.Kind != 0 && !yield(held) {
 				return
 			}
-			held = newEvent(ev, ch.step.Revision)
+			held = newEvent(ev, ch.delivery.Revision)
 		}
 		if held.Last = true; held.Kind != 0 {
 			yield(held)

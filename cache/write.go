@@ -1,14 +1,13 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/metacache/metacache/internal/core"
-	"github.com/metacache/metacache/internal/table"
 	"github.com/metacache/metacache/store"
 )
 
@@ -19,11 +18,11 @@ import (
 // after any other error, nothing was written.
 func (col *collection[T]) Create(ctx context.Context, key string, v T, opts ...WriteOption) (*Entry[T], error) {
 	return col.write(ctx, "create", key, opts, func(w *write[T]) (*core.Entry[T], error) {
-		e, err := w.encode(v, nil)
+		next, err := w.encode(v, basis{})
 		if err != nil {
 			return nil, err
 		}
-		err = w.put(ctx, e, store.Guard{Key: w.storeKey, Condition: store.Absent})
+		e, err := w.put(ctx, next, store.Guard{Key: w.storeKey, Condition: store.Absent})
 		if errors.Is(err, errOwnGuard) {
 			err = ErrExists
 		}
@@ -38,20 +37,20 @@ func (col *collection[T]) Create(ctx context.Context, key string, v T, opts ...W
 // T does not know survive.
 func (col *collection[T]) Put(ctx context.Context, key string, v T, opts ...WriteOption) (*Entry[T], error) {
 	return col.write(ctx, "put", key, opts, func(w *write[T]) (*core.Entry[T], error) {
-		var base *core.Entry[T]
+		var from basis
 		var own []store.Guard
 		if slices.ContainsFunc(w.cfg.guards, w.pins) {
-			var err error
-			if base, err = col.editable(ctx, w.key); err != nil {
+			base, err := col.editable(ctx, w.key)
+			if err != nil {
 				return nil, err
 			}
-			own = append(own, unchanged(w.storeKey, base))
+			from, own = basisOf(base), append(own, unchanged(w.storeKey, base))
 		}
-		e, err := w.encode(v, base)
+		next, err := w.encode(v, from)
 		if err != nil {
 			return nil, err
 		}
-		return e, w.put(ctx, e, own...)
+		return w.put(ctx, next, own...)
 	})
 }
 
@@ -96,6 +95,16 @@ type write[T any] struct {
 	epoch         core.Epoch
 }
 
+// newWrite copies key, since the caller's string may be part of a large buffer.
+func (col *collection[T]) newWrite(key string, cfg writeConfig) *write[T] {
+	prefix := col.decoder.Prefix()
+	storeKey := prefix + key
+	if prefix == "" {
+		storeKey = strings.Clone(key)
+	}
+	return &write[T]{col: col, key: storeKey[len(prefix):], storeKey: storeKey, cfg: cfg}
+}
+
 // write runs attempt until nothing overtakes it.
 func (col *collection[T]) write(ctx context.Context, op, key string, opts []WriteOption, attempt func(*write[T]) (*core.Entry[T], error)) (*Entry[T], error) {
 	if err := col.check(key); err != nil {
@@ -105,9 +114,8 @@ func (col *collection[T]) write(ctx context.Context, op, key string, opts []Writ
 	if err != nil {
 		return nil, keyError(op, key, err)
 	}
-	key = strings.Clone(key)
-	w := &write[T]{col: col, key: key, storeKey: col.decoder.Prefix() + key, cfg: cfg}
-	defer col.source.expect(key)()
+	w := col.newWrite(key, cfg)
+	defer col.source.expect(w.key)()
 	var e *core.Entry[T]
 	err = col.c.retry(ctx, func(epoch core.Epoch) (err error) {
 		w.epoch = epoch
@@ -122,9 +130,6 @@ func (col *collection[T]) write(ctx context.Context, op, key string, opts []Writ
 	return wrap(e), nil
 }
 
-// A callerError carries the error of the caller's own function back unchanged.
-type callerError struct{ error }
-
 // pins reports whether g holds the written key to a version or an incarnation.
 func (w *write[T]) pins(g Guard) bool { return g.cond.Key == w.storeKey && g.cond.Revision != 0 }
 
@@ -136,49 +141,20 @@ func unchanged[T any](storeKey string, e *core.Entry[T]) store.Guard {
 	return store.Guard{Key: storeKey, Condition: store.ModifiedAt, Revision: e.Modified}
 }
 
-// encode returns the entry that writing v would make, but for its revisions.
-// base is the entry that v was derived from, or nil.
-func (w *write[T]) encode(v T, base *core.Entry[T]) (*core.Entry[T], error) {
-	e := &core.Entry[T]{Header: core.Header{Node: table.Node{Key: w.key}}}
-	var prev []byte
-	if base != nil {
-		e.Created, e.Lease = base.Created, base.Lease
-		if !base.Undecodable {
-			prev = base.Raw()
-		}
-	}
-	if w.cfg.session != nil {
-		e.Lease = w.cfg.session.id
-	}
-	raw, err := w.col.decoder.Encode(w.key, v, prev)
-	if err != nil {
-		return nil, fmt.Errorf("encode: %w", err)
-	}
-	// Decoding now keeps out of the store a value that nobody could read, and
-	// gives the entry a value that does not share memory with the caller's.
-	e.Keep(slices.Clone(raw))
-	if e.Value, err = w.col.decoder.Decode(w.key, e.Raw()); err != nil {
-		return nil, fmt.Errorf("the encoded value does not decode: %w", err)
-	}
-	return e, nil
-}
-
-// put commits e and completes it. own, if given, pins the key to the entry that
-// e was derived from, so the key's incarnation is known without asking.
-func (w *write[T]) put(ctx context.Context, e *core.Entry[T], own ...store.Guard) error {
-	txn := store.Txn{Guards: own, Puts: []store.Put{{Key: w.storeKey, Value: e.Raw(), Lease: e.Lease}}}
+// put commits next and returns its entry. own, if given, pins the key to the entry
+// that next was derived from, so the key's incarnation is known without asking.
+func (w *write[T]) put(ctx context.Context, next *version[T], own ...store.Guard) (*core.Entry[T], error) {
+	txn := store.Txn{Guards: own, Puts: []store.Put{{Key: w.storeKey, Value: next.Bytes, Lease: next.session}}}
 	if len(own) == 0 {
 		txn.Describe = []string{w.storeKey}
 	}
 	res, epoch, err := w.col.c.commit(ctx, w.epoch, txn, w.cfg)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	e.Origin, e.Modified = w.col.decoder.Origin(epoch), res.Revision
+	created := cmp.Or(next.created, res.Revision)
 	if len(own) == 0 {
-		e.Created = res.Described[0].Created
-	} else if e.Created == 0 {
-		e.Created = res.Revision
+		created = res.Described[0].Created
 	}
-	return nil
+	return next.Committed(core.Point{Epoch: epoch, Revision: res.Revision}, created, next.session), nil
 }

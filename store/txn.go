@@ -103,13 +103,18 @@ type Result struct {
 	Described []KeyValue
 }
 
-// Limits bound one [Txn].
+// Limits bound one [Txn], and declare what a store cannot do.
 type Limits struct {
 	// MaxOps bounds the number of guards and, separately, the number of
 	// deletes, puts and keys to describe together.
 	MaxOps int
 	// MaxBytes bounds [Txn.Size].
 	MaxBytes int
+
+	// MergesCommits says that a watch may skip versions: a [Batch] then holds the
+	// net effect of all commits since the batch before. A put's Modified, and perhaps
+	// its Created, lie between the two, and a deletion bears the batch's revision.
+	MergesCommits bool
 }
 
 // opOverhead is what Size allows for the framing of one operation.

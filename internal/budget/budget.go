@@ -21,6 +21,7 @@ type Ticket struct {
 	charge int64
 	recent *list.Element // nil once ristretto has admitted it
 	laps   int           // through the window, after the first
+	at     int           // its position in policy.held, once admitted
 }
 
 const (
@@ -70,9 +71,10 @@ func (b *Budget) Add(owner Owner, key string, hash uint64, size int64) *Ticket {
 	return t
 }
 
-// Resize records that t's entry now takes size bytes. The budget may be
-// exceeded until Trim is called.
-func (b *Budget) Resize(t *Ticket, size int64) {
+// Replace hands t to a new entry of the same key, which takes size bytes. The budget
+// may be exceeded until Trim is called.
+func (b *Budget) Replace(t *Ticket, key string, size int64) {
+	t.key = key // the old string may keep the old entry alive
 	if size <= t.charge && size >= t.charge-t.charge/8 {
 		return // not worth the entry's place
 	}
@@ -98,9 +100,7 @@ func (b *Budget) Trim() {
 	// With fewer laps than entries, the newest does not come to the front.
 	laps, reprieves := min(maxReprieves, b.window.Len()/2), 0
 	for b.windowBytes > b.limit/windowShare {
-		if b.main == nil {
-			b.main = newPolicy(b.limit-b.limit/windowShare, b.window.Len()*windowShare)
-		}
+		b.fitPolicy()
 		t := b.window.Front().Value.(*Ticket)
 		b.dequeue(t)
 		uses := t.owner.TakeUses(t.key)
@@ -126,6 +126,24 @@ func (b *Budget) Trim() {
 	}
 }
 
+// fitPolicy makes sure that there is a policy, and that its frequency sketch suits
+// the number of entries that fit the budget at their present average size.
+func (b *Budget) fitPolicy() {
+	entries := b.window.Len()
+	if b.main != nil {
+		entries += len(b.main.held)
+	}
+	fit := int(float64(entries) * float64(b.limit) / float64(b.bytes))
+	switch {
+	case b.main == nil:
+		b.main = newPolicy(b.limit-b.limit/windowShare, fit)
+	case b.main.misfits(fit):
+		for _, loser := range b.main.resize(fit) {
+			b.enqueue(loser)
+		}
+	}
+}
+
 // Close stops the budget's goroutines. All tickets must have been removed.
 func (b *Budget) Close() {
 	if b.main != nil {
@@ -147,6 +165,3 @@ func (b *Budget) dequeue(t *Ticket) {
 
 // Charge returns what t counts for: at least its entry's size.
 func (t *Ticket) Charge() int64 { return t.charge }
-
-// Limit returns the most that the entries may be charged.
-func (b *Budget) Limit() int64 { return b.limit }

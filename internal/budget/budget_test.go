@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"slices"
 	"strconv"
 	"testing"
 
@@ -43,4 +44,33 @@ func TestLapsNeverPushOutTheNewestEntry(t *testing.T) {
 	newest := b.Add(busy(false), "new", 4, 1)
 	b.Trim()
 	require.NotNil(t, newest.recent)
+}
+
+func TestG8_TheSketchFollowsTheNumberOfEntries(t *testing.T) {
+	const limit = 2 << 20
+	b := New(limit)
+	defer b.Close()
+	added := 0
+	add := func(n int, size int64) {
+		for range n {
+			added++
+			b.Add(busy(false), strconv.Itoa(added), uint64(added), size)
+			b.Trim()
+			require.LessOrEqual(t, b.Bytes(), int64(limit))
+		}
+	}
+	add(1, 300<<10)
+	add(10_000, 512)
+	require.InEpsilon(t, limit/512, b.main.sizedFor, 0.25)
+	for _, t := range slices.Clone(b.main.held) {
+		b.Remove(t)
+	}
+	add(1000, 16<<10)
+	require.Less(t, b.main.sizedFor, 4*limit/(16<<10))
+
+	charged := b.windowBytes
+	for _, t := range b.main.held {
+		charged += t.charge
+	}
+	require.Equal(t, b.Bytes(), charged)
 }

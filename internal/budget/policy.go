@@ -2,24 +2,38 @@ package budget
 
 import "github.com/dgraph-io/ristretto/v2"
 
+// minEntries is the fewest entries that a sketch is sized for.
+const minEntries = 100
+
 // A policy makes ristretto synchronous: when offer returns, every ticket is
 // either held by ristretto or has been handed back, so no byte goes uncounted.
 type policy struct {
 	cache *ristretto.Cache[uint64, *Ticket]
+	limit int64
+	held  []*Ticket // by ristretto, which cannot list them
 	// losers is written by ristretto's goroutine, only while offer waits for it.
 	losers []*Ticket
+
+	sizedFor int // entries
+	offers   int // since then
 }
 
-func newPolicy(limit int64, expectedEntries int) *policy {
-	p := &policy{}
+func newPolicy(limit int64, entries int) *policy {
+	p := &policy{limit: limit}
+	p.open(entries)
+	return p
+}
+
+func (p *policy) open(entries int) {
 	lose := func(item *ristretto.Item[*Ticket]) {
 		if item.Value != nil { // ristretto may name one victim twice
 			p.losers = append(p.losers, item.Value)
 		}
 	}
+	p.sizedFor, p.offers = max(entries, minEntries), 0
 	cache, err := ristretto.NewCache(&ristretto.Config[uint64, *Ticket]{
-		NumCounters:        10 * int64(max(expectedEntries, 100)),
-		MaxCost:            max(limit, 1),
+		NumCounters:        10 * int64(p.sizedFor),
+		MaxCost:            max(p.limit, 1),
 		BufferItems:        64,
 		IgnoreInternalCost: true,
 		OnEvict:            lose,
@@ -29,7 +43,30 @@ func newPolicy(limit int64, expectedEntries int) *policy {
 		panic(err) // only for a size that is not positive
 	}
 	p.cache = cache
-	return p
+}
+
+// misfits reports whether the sketch is far from the size for a number of entries,
+// and has served long enough to pay for a resize. A small sketch confuses keys, and
+// a large one is slow to forget.
+func (p *policy) misfits(entries int) bool {
+	entries = max(entries, minEntries)
+	return p.offers > len(p.held)/2 && (entries > p.sizedFor+p.sizedFor/4 || entries < p.sizedFor/4)
+}
+
+// resize starts a new ristretto, which cannot be resized, with the same tickets. It
+// returns any that it no longer holds. What was known of their popularity is lost.
+func (p *policy) resize(entries int) (losers []*Ticket) {
+	tickets := p.held
+	p.close()
+	p.open(entries)
+	p.held = make([]*Ticket, 0, len(tickets))
+	clear(p.losers)
+	p.losers = p.losers[:0]
+	for _, t := range tickets {
+		p.record(t, 1)
+		p.set(t)
+	}
+	return p.await()
 }
 
 // record tells ristretto of uses of t's key.
@@ -44,18 +81,43 @@ func (p *policy) record(t *Ticket, uses int) {
 func (p *policy) offer(t *Ticket) []*Ticket {
 	clear(p.losers)
 	p.losers = p.losers[:0]
+	p.offers++
 	// This Get also counts the use that brought t into the cache.
 	if _, collides := p.cache.Get(t.hash); collides {
 		return []*Ticket{t}
 	}
+	p.set(t)
+	return p.await()
+}
+
+func (p *policy) set(t *Ticket) {
+	t.at, p.held = len(p.held), append(p.held, t)
 	for !p.cache.Set(t.hash, t, t.charge) {
-		p.cache.Wait() // its buffer is full of removals
+		p.cache.Wait() // its buffer is full
 	}
+}
+
+// await waits for ristretto's decisions, and returns the losers.
+func (p *policy) await() []*Ticket {
 	p.cache.Wait()
+	for _, t := range p.losers {
+		p.forget(t)
+	}
 	return p.losers
 }
 
-func (p *policy) remove(t *Ticket) { p.cache.Del(t.hash) }
+func (p *policy) remove(t *Ticket) {
+	p.cache.Del(t.hash)
+	p.forget(t)
+}
+
+func (p *policy) forget(t *Ticket) {
+	last := len(p.held) - 1
+	p.held[t.at] = p.held[last]
+	p.held[t.at].at = t.at
+	p.held[last] = nil
+	p.held = p.held[:last]
+}
 
 func (p *policy) close() {
 	p.cache.Wait()

@@ -12,14 +12,15 @@ func (s checked) Watch(ctx context.Context, req store.WatchRequest) (store.Watch
 	if err != nil {
 		return nil, err
 	}
-	return &watcher{Watcher: w, req: req}, nil
+	return &watcher{Watcher: w, req: req, merges: s.Limits().MergesCommits}, nil
 }
 
 type watcher struct {
 	store.Watcher
-	req  store.WatchRequest
-	last store.Revision // of the last batch; zero before the first
-	err  error          // the breach, which ends the watch
+	req    store.WatchRequest
+	merges bool
+	last   store.Revision // of the last batch; zero before the first
+	err    error          // the breach, which ends the watch
 }
 
 func (w *watcher) Next() (store.Batch, error) {
@@ -39,7 +40,9 @@ func (w *watcher) Next() (store.Batch, error) {
 
 func (w *watcher) check(b store.Batch) error {
 	switch {
-	case b.Revision <= w.last:
+	case b.Unproven && (!w.req.Verifies || b.Revision != w.last || w.last == 0 || len(b.Events) > 0):
+		return Breach("its watch yielded an unproven batch, of revision %d, that does not just repeat revision %d", b.Revision, w.last)
+	case b.Revision <= w.last && !b.Unproven:
 		return Breach("its watch yielded revision %d after revision %d", b.Revision, w.last)
 	case w.last == 0 && len(b.Events) > 0:
 		return Breach("its watch began with events, and not with a progress mark")
@@ -59,13 +62,13 @@ func (w *watcher) checkEvent(ev *store.Event, rev store.Revision) error {
 	switch {
 	case ev.Key == "" || !strings.HasPrefix(ev.Key, w.req.Prefix):
 		return Breach("revision %d has an event for %q, which is not a key under %q", rev, ev.Key, w.req.Prefix)
-	case ev.Modified != rev:
+	case ev.Modified != rev && (!w.merges || ev.Modified <= w.last || ev.Modified > rev):
 		return Breach("revision %d has an event for %q from revision %d", rev, ev.Key, ev.Modified)
 	case ev.Deleted && ev.Created != 0:
 		return Breach("revision %d has a deletion of %q that also has it exist", rev, ev.Key)
 	case ev.Deleted:
 		return nil
-	case w.last < ev.Created && ev.Created < rev:
+	case w.last < ev.Created && ev.Created < rev && !w.merges:
 		return Breach("its watch skipped revision %d, which created %q", ev.Created, ev.Key)
 	}
 	return checkVersion(&ev.KeyValue, rev)

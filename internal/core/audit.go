@@ -9,7 +9,8 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
-// An Audit compares what one collection held at a head with the store.
+// An Audit compares what one collection held at a head with the store, in every
+// structure that a read can use.
 type Audit interface {
 	Prefix() string
 	// Start returns what to read, at the head's revision and in this order.
@@ -22,10 +23,10 @@ type Audit interface {
 
 // Audits returns the head, and an Audit of each collection that it publishes.
 func (s *State) Audits() (*Head, []Audit) {
-	s.Mu.Lock()
-	defer s.Mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	var audits []Audit
-	for _, c := range s.collectionsLocked() {
+	for _, c := range s.routes.all() {
 		if a := c.auditLocked(); a != nil {
 			audits = append(audits, a)
 		}
@@ -35,25 +36,20 @@ func (s *State) Audits() (*Head, []Audit) {
 
 type audit[T any] struct {
 	*Decoder[T]
-	index   *hashIndex  // a copy of the hash index, which Get reads
-	view    *View[T]    // a mirror's, which scans read, or nil
-	indexes []*Index[T] // a mirror's
+	index *hashIndex  // a copy of the hash index, which Get reads
+	view  *View[T]    // a mirror's, which scans read, or nil
+	held  []*Entry[T] // a map's
 	// flaws has the keys on which those structures disagree with each other.
 	flaws   map[string]string
-	held    []*Entry[T] // yet to be compared; in key order once started
+	merge   merge[T]
 	differs func(key, problem string)
 	checked int
 }
 
 func (m *Map[T]) auditLocked() Audit {
-	a := &audit[T]{Decoder: &m.Decoder, index: m.index.copy(), flaws: map[string]string{}}
-	for key, slot := range m.slots { // GetMany and waiting readers answer from these
-		if slot.entry == nil {
-			continue
-		}
-		if it := m.Lookup(key); it == nil {
-			a.held = append(a.held, slot.entry)
-		} else if &it.Entry != slot.entry {
+	a := &audit[T]{Decoder: &m.Decoder, index: m.index.copy(), held: m.heldLocked(), flaws: map[string]string{}}
+	for key, slot := range m.slots {
+		if it := m.Lookup(key); it != nil && slot.entry != &it.Entry {
 			a.flaws[key] = "Get and GetMany would give different entries"
 		}
 	}
@@ -62,92 +58,91 @@ func (m *Map[T]) auditLocked() Audit {
 
 func (m *Mirror[T]) auditLocked() Audit {
 	if v := m.view(); v != nil {
-		return &audit[T]{Decoder: &m.Decoder, index: m.index.copy(), view: v, indexes: v.indexes, flaws: map[string]string{}}
+		return &audit[T]{Decoder: &m.Decoder, index: m.index.copy(), view: v, flaws: map[string]string{}}
 	}
 	return nil
 }
 
 func (a *audit[T]) Start(differs func(key, problem string)) []store.Range {
 	a.differs = differs
-	if a.view != nil {
-		a.held = slices.Collect(a.view.From(""))
-		a.checkMirror()
-	} else {
+	if a.view == nil {
 		for h := range a.index.headers {
-			if a.held = append(a.held, EntryOf[T](h)); a.index.header(h.Key) != h {
+			if a.index.header(h.Key) != h {
 				a.flaws[h.Key] = "the map holds an entry that Get does not find"
 			}
 		}
+		ranges := sortAndName(a.held)
+		a.merge = mergeSorted(a.held)
+		return ranges
 	}
-	slices.SortFunc(a.held, func(x, y *Entry[T]) int { return cmp.Compare(x.Key, y.Key) })
-	if a.view != nil {
-		return []store.Range{{Key: a.Prefix(), Prefix: true}}
-	}
-	ranges := make([]store.Range, len(a.held))
-	for i, e := range a.held {
-		ranges[i].Key = a.Prefix() + e.Key
-	}
-	return ranges
+	a.checkMirror()
+	a.merge = mergeView(a.view)
+	return []store.Range{a.Range()}
 }
 
 // checkMirror compares the hash index and each secondary index with the tree.
 func (a *audit[T]) checkMirror() {
-	for _, e := range a.held {
+	const disagree = "Get and a scan would disagree"
+	for e := range a.view.tree.Scan {
 		if a.index.header(e.Key) != &e.Header || a.view.Get(e.Key) != e {
-			a.flaws[e.Key] = "Get and a scan would disagree"
+			a.flaws[e.Key] = disagree
 		}
 	}
 	for h := range a.index.headers {
 		if a.view.Get(h.Key) == nil && !h.absent {
-			a.flaws[h.Key] = "Get and a scan would disagree"
+			a.flaws[h.Key] = disagree
 		}
 	}
-	for _, x := range a.indexes {
-		for key := range x.misfiled(a.view) {
-			a.flaws[key] = cmp.Or(a.flaws[key], "an index does not have its current entry under just the terms that its function gives")
+	for _, p := range a.view.postings {
+		a.checkIndex(p)
+	}
+}
+
+func (a *audit[T]) checkIndex(p *postings[T]) {
+	misfiled := func(key string) {
+		a.flaws[key] = cmp.Or(a.flaws[key], "an index does not have its current entry under just the terms that its function gives")
+	}
+	filed := map[*Entry[T]][]string{}
+	for term, list := range p.byTerm.Scan {
+		for e := range list.all {
+			if filed[e] = append(filed[e], term); a.view.Get(e.Key) != e {
+				misfiled(e.Key)
+			}
 		}
 	}
-	for key := range a.flaws {
-		if a.view.Get(key) == nil {
-			a.held = append(a.held, a.Absence(0, key))
+	for e := range a.view.tree.Scan {
+		if terms, err := p.index.termsOf(e); err != nil || !slices.Equal(terms, filed[e]) {
+			misfiled(e.Key)
 		}
 	}
 }
 
 func (a *audit[T]) Add(kvs []store.KeyValue) {
 	for _, kv := range kvs {
-		key, ok := a.Relative(kv.Key)
-		if !ok {
-			continue
-		}
-		for len(a.held) > 0 && a.held[0].Key < key {
-			a.compare(a.take(), store.KeyValue{})
-		}
-		if len(a.held) > 0 && a.held[0].Key == key {
-			a.compare(a.take(), kv)
-		} else {
-			a.compare(a.Absence(0, key), kv)
+		if key, ok := a.Relative(kv.Key); ok {
+			e := a.merge.seek(key, a.missing)
+			if e == nil {
+				e = a.Absence(0, key)
+			}
+			a.compare(e, kv)
 		}
 	}
 }
 
 func (a *audit[T]) Finish() int {
-	for len(a.held) > 0 {
-		a.compare(a.take(), store.KeyValue{})
+	a.merge.finish(a.missing)
+	for key := range a.flaws { // in neither the tree nor the store
+		a.missing(a.Absence(0, key))
 	}
 	return a.checked
 }
 
-func (a *audit[T]) take() *Entry[T] {
-	e := a.held[0]
-	a.held = a.held[1:]
-	return e
-}
+func (a *audit[T]) missing(e *Entry[T]) { a.compare(e, store.KeyValue{}) }
 
-// compare takes a zero kv to mean that the store lacks e's key.
 func (a *audit[T]) compare(e *Entry[T], kv store.KeyValue) {
 	a.checked++
 	if problem := cmp.Or(a.difference(e, kv), a.flaws[e.Key]); problem != "" {
+		delete(a.flaws, e.Key)
 		a.differs(e.Key, problem)
 	}
 }

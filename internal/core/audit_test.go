@@ -17,17 +17,17 @@ func TestW10_AuditComparesEveryStructureThatAReadUses(t *testing.T) {
 		"Get misses it":          func(m *Mirror[string], _ *Entry[string]) { m.index.Delete("k") },
 		"Get has another entry":  func(m *Mirror[string], k *Entry[string]) { m.index.Put(&k.clone().Node) },
 		"a scan misses it":       func(m *Mirror[string], k *Entry[string]) { m.view().tree.Delete(k) },
-		"an index misses it":     func(m *Mirror[string], k *Entry[string]) { m.view().postings[0].Delete(posting[string]{"v", k}) },
-		"an index has an extra":  func(m *Mirror[string], k *Entry[string]) { m.view().postings[0].Set(posting[string]{"w", k}) },
-		"an index has old entry": func(m *Mirror[string], k *Entry[string]) { m.view().postings[0].Set(posting[string]{"v", k.clone()}) },
+		"an index misses it":     func(m *Mirror[string], k *Entry[string]) { m.view().postings[0].remove("v", k) },
+		"an index has an extra":  func(m *Mirror[string], k *Entry[string]) { m.view().postings[0].add("w", k) },
+		"an index has old entry": func(m *Mirror[string], k *Entry[string]) { m.view().postings[0].add("v", k.clone()) },
 	} {
-		s := New(1 << 20)
-		s.Reload(Mark{Revision: 1}, &Reloading{})
+		s := New(Config{MaxBytes: 1 << 20})
+		s.BeginReload(Point{Revision: 1}, false).Finish()
 		o, err := NewMirror(s, Schema[string]{Decode: func(_ string, data []byte) (string, error) { return string(data), nil }}, 0)
 		require.NoError(t, err)
 		stored := []store.KeyValue{kv("a"), kv("k"), kv("z")}
-		require.NoError(t, o.Add(stored))
-		m, err := o.Finish(Mark{Revision: 1})
+		require.NoError(t, o.Compare(0).Add(store.Page{Revision: 1, KVs: stored}))
+		m, err := o.Finish(Point{Revision: 1})
 		require.NoError(t, err)
 		_, err = m.AddIndex(func(e *Entry[string]) []string { return []string{e.Value} })
 		require.NoError(t, err)

@@ -1,46 +1,67 @@
 package core
 
-import "github.com/metacache/metacache/store"
+import (
+	"sync"
 
-// A Mark is a point in the store's history.
-type Mark struct {
+	"github.com/metacache/metacache/store"
+)
+
+// An Epoch counts the restores that a cache has noticed. Revisions can be
+// compared only within one.
+type Epoch uint64
+
+// A Point is a place in the store's history.
+type Point struct {
 	Epoch    Epoch
 	Revision store.Revision
 }
 
-// Begin returns the latest point that the store is known to have reached. Call
-// it before a linearizable request, and give the result to Observe.
-func (s *State) Begin() Mark {
-	s.Mu.Lock()
-	defer s.Mu.Unlock()
-	return Mark{s.Head().Epoch, s.high}
+// A knownPoint is the latest point that the store is known to have reached. Its
+// epoch is the head's, and Head.Revision <= its revision unless Head.Restored. It
+// has a lock of its own, so that a request never waits for a step.
+type knownPoint struct {
+	mu sync.Mutex
+	Point
 }
 
-// Observe takes the revision at which the store answered a linearizable request
-// and returns the epoch that the answer belongs to. An answer below what was
-// known before the request began proves a restore, and starts a new epoch.
-func (s *State) Observe(began Mark, answered store.Revision) Epoch {
-	if answered < began.Revision {
-		s.Lose(began.Epoch)
-		return began.Epoch + 1
-	}
-	s.Mu.Lock()
-	defer s.Mu.Unlock()
-	if s.Head().Epoch == began.Epoch {
-		s.high = max(s.high, answered)
-	}
-	return began.Epoch
+// Known returns the latest point that the store is known to have reached. Call it
+// before a linearizable request, and give the result to Observe.
+func (s *State) Known() Point {
+	s.known.mu.Lock()
+	defer s.known.mu.Unlock()
+	return s.known.Point
 }
 
-// Lose ends an epoch whose history the store has lost, unless it has ended
-// already. Nothing is applied or landed until the next reload.
-func (s *State) Lose(epoch Epoch) {
-	s.Mu.Lock()
-	defer s.Mu.Unlock()
-	if next := *s.Head(); next.Epoch == epoch {
-		next.Epoch++
-		next.Lost = true
-		s.high = 0
-		s.publishLocked(next)
+// Observe takes the revision at which the store answered a linearizable request.
+// An answer below what was known before the request began proves a restore, and
+// then the caller must call BeginEpoch.
+func (s *State) Observe(before Point, answered store.Revision) (restored bool) {
+	if answered < before.Revision {
+		return true
 	}
+	s.known.mu.Lock()
+	defer s.known.mu.Unlock()
+	if s.known.Epoch == before.Epoch {
+		s.known.Revision = max(s.known.Revision, answered)
+	}
+	return false
+}
+
+// BeginEpoch begins the epoch after one whose history the store has lost, and
+// reports false if that has begun already. No event is applied, and no load
+// completes, until the next reload.
+func (s *State) BeginEpoch(lost Epoch) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := *s.Head()
+	if next.Epoch != lost {
+		return false
+	}
+	next.Epoch++
+	next.Restored = true
+	s.known.mu.Lock()
+	defer s.known.mu.Unlock()
+	s.known.Point = Point{Epoch: next.Epoch}
+	s.publishLocked(next)
+	return true
 }

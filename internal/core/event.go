@@ -1,9 +1,6 @@
 package core
 
-import (
-	"iter"
-	"slices"
-)
+import "iter"
 
 // A Kind says what an Event reports.
 type Kind int
@@ -17,98 +14,102 @@ const (
 	Missed
 )
 
-// An Event is one thing that a step did to one collection.
+// An Event is one thing that a delivery says of one collection.
 type Event[T any] struct {
 	Kind     Kind
 	Key      string
 	Old, New *Entry[T] // nil where there is none; either may be broken
 }
 
-// Snapshot returns the views of the subscriber's mirrors after the step.
-func (st *Step) Snapshot() Snapshot {
-	snap := Snapshot{st.sub.state, st.Revision, new(viewSet)}
-	for i, v := range st.views {
-		if v != nil {
-			snap.views.Set(st.sub.cols[i].(mirror).viewID(), v)
-		}
-	}
-	return snap
+// Snapshot returns the views of the subscriber's mirrors after the delivery.
+func (d *Delivery) Snapshot() Snapshot { return Snapshot{d.Revision, d.sub.state, d.views} }
+
+func (d *Delivery) covers(c collection) bool {
+	_, ok := d.sub.cols[c]
+	return ok
 }
 
-// Events yields what st did to the map: nothing if it is not subscribed to.
-func (m *Map[T]) Events(st *Step) iter.Seq[Event[T]] {
+func changesOf[T any](d *Delivery, c collection) changeList[T] {
+	found := d.delta
+	if c != d.from {
+		found = d.others[c]
+	}
+	list, _ := found.(changeList[T])
+	return list
+}
+
+// Events yields what d says of the map: nothing if it is not subscribed to.
+func (m *Map[T]) Events(d *Delivery) iter.Seq[Event[T]] {
 	return func(yield func(Event[T]) bool) {
-		i := slices.Index(st.sub.cols, collection(m))
 		switch {
-		case i < 0:
-		case st.First:
-			yield(Event[T]{Kind: Synced})
-		case st.deltas == nil:
-			yield(Event[T]{Kind: Missed})
-		default:
-			list, _ := st.deltas[i].(changes[T])
-			for _, c := range list {
-				if c.old != nil { // the map held the key, so it knows what a mirror would
-					if !narrate(c.old, c.cur, yield) {
-						return
-					}
-					continue
-				}
-				ev := Event[T]{Kind: Updated, Key: c.cur.Key, New: c.cur}
-				if c.cur.Absent() {
-					ev.Kind, ev.New = Deleted, nil
-				} else if c.cur.Created == c.cur.Modified {
-					ev.Kind = Created
-				}
-				if !yield(ev) {
+		case !d.jump:
+			for _, c := range changesOf[T](d, m) {
+				if !c.tell(yield) {
 					return
 				}
 			}
+		case !d.covers(m):
+		case d.start == nil:
+			yield(Event[T]{Kind: Synced})
+		default:
+			yield(Event[T]{Kind: Missed})
 		}
 	}
 }
 
-// Events yields what st did to the mirror: nothing if it is not subscribed to.
+// tell yields the events of a map's change. Without an old entry, the map cannot
+// know whether a key that is created was also deleted.
+func (c change[T]) tell(yield func(Event[T]) bool) bool {
+	switch {
+	case c.old != nil:
+		return tell(c.old, c.cur, yield)
+	case c.cur.Absent():
+		return yield(Event[T]{Kind: Deleted, Key: c.cur.Key})
+	case c.created:
+		return yield(Event[T]{Kind: Created, Key: c.cur.Key, New: c.cur})
+	}
+	return yield(Event[T]{Kind: Updated, Key: c.cur.Key, New: c.cur})
+}
+
+// Events yields what d says of the mirror: nothing if it is not subscribed to.
 // A jump is worked out here, on the subscriber's goroutine.
-func (m *Mirror[T]) Events(st *Step) iter.Seq[Event[T]] {
+func (m *Mirror[T]) Events(d *Delivery) iter.Seq[Event[T]] {
 	return func(yield func(Event[T]) bool) {
-		i := slices.Index(st.sub.cols, collection(m))
-		if i < 0 {
+		if !d.jump {
+			for _, c := range changesOf[T](d, m) {
+				if !tell(c.old, c.cur, yield) {
+					return
+				}
+			}
 			return
 		}
-		if st.deltas != nil {
-			list, _ := st.deltas[i].(changes[T])
-			for _, c := range list {
-				if !narrate(c.old, c.cur, yield) {
-					return
-				}
-			}
+		if !d.covers(m) {
 			return
 		}
 		var from *View[T]
-		if !st.First {
-			from = st.from[i].(*View[T])
+		if d.start != nil {
+			from = m.viewIn(d.start)
 		}
-		for old, cur := range diff(from, st.views[i].(*View[T])) {
-			if !narrate(old, cur, yield) {
+		for old, cur := range diffViews(from, m.viewIn(d.views)) {
+			if !tell(old, cur, yield) {
 				return
 			}
 		}
-		if st.First {
+		if d.start == nil {
 			yield(Event[T]{Kind: Synced})
 		}
 	}
 }
 
-// narrate yields the events that take a key from old to cur.
-func narrate[T any](old, cur *Entry[T], yield func(Event[T]) bool) bool {
+// tell yields the events that take a key from old, which is nil if it was absent, to cur.
+func tell[T any](old, cur *Entry[T], yield func(Event[T]) bool) bool {
 	switch gone := cur == nil || cur.Absent(); {
 	case gone:
 		return old == nil || yield(Event[T]{Kind: Deleted, Key: old.Key, Old: old})
 	case old == nil:
 		return yield(Event[T]{Kind: Created, Key: cur.Key, New: cur})
 	case old.Created != cur.Created:
-		return narrate(old, nil, yield) && narrate(nil, cur, yield)
+		return tell(old, nil, yield) && tell(nil, cur, yield)
 	}
 	// After a restore this reports even a key that is as it was, since guards
 	// made from the subscriber's old entry no longer hold.

@@ -1,36 +1,40 @@
 package core
 
-import "github.com/metacache/metacache/internal/counter"
+import (
+	"github.com/metacache/metacache/internal/counter"
+)
 
-// A front is all of a collection that a hit reads. It is not generic, since the
+// A hitPath is all of a collection that a hit reads. It is not generic, since the
 // compiler inlines no helper into code that another package instantiates, and the
 // calls would cost a hit a fifth of its time.
-type front struct {
-	index hashIndex // written under State.Mu
-	Hits  counter.Counter
-	owner *State
+type hitPath struct {
+	index hashIndex // written under State.mu
+	hits  counter.Counter
 }
 
-func (f *front) init(s *State) {
-	f.index.Init()
-	f.Hits, f.owner = counter.New(), s
+func (p *hitPath) init() {
+	p.index.Init()
+	p.hits = counter.New()
 }
+
+// CountHit counts a key that was answered from memory, other than by hit.
+func (p *hitPath) CountHit() { p.hits.Inc() }
 
 // Hit returns key's entry, and counts it, if Get may answer with it at once.
-// Otherwise it returns nil.
+// Otherwise it returns nil. s is the collection's state.
 //
-// The gate comes first. In the other order, a reader could look a key up in a
-// stale cache, stall while the cache catches up, and find the gate open.
+// The head is read first. In the other order, a reader could look a key up in a
+// stale cache, stall while the cache catches up, and find the head fresh.
 //
 //go:norace
-func (f *front) Hit(key string) *Header {
-	gate := f.owner.Head().Gate
-	f.owner.step()
-	h := headerOf(f.index.Get(key))
-	if h == nil || h.Stamp >= gate {
+func (p *hitPath) Hit(s *State, key string) *Header {
+	below := s.Head().hitBelow
+	s.interleave()
+	h := p.index.header(key)
+	if h == nil || h.stamp >= below {
 		return nil
 	}
-	f.Hits[counter.Pin()&(len(f.Hits)-1)].N++ // Inc, which is too large to inline
+	p.hits[counter.Pin()&(len(p.hits)-1)].N++ // Inc, which is too large to inline
 	counter.Unpin()
 	return h
 }

@@ -2,6 +2,7 @@ package core
 
 import (
 	"hash/maphash"
+	"slices"
 	"sync/atomic"
 	"unsafe"
 
@@ -9,19 +10,17 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
-var budgetSeed = maphash.MakeSeed()
-
 // A Map holds some of the keys under a prefix. Every entry in it is the truth
 // as of the head: an event replaces it, or it is dropped.
 type Map[T any] struct {
-	front // of Items
+	hitPath // of Items
 	Decoder[T]
-	audience
-	Misses atomic.Uint64
-	closed atomic.Bool
+	member
+	misses atomic.Uint64
+	seed   maphash.Seed // for the budget
 
-	// Guarded by State.Mu.
-	slots            map[string]*Slot[T]
+	// Guarded by State.mu.
+	slots            map[string]*slot[T]
 	broken           brokenSet
 	bytes            int64
 	loads, evictions uint64
@@ -30,7 +29,7 @@ type Map[T any] struct {
 // An Item is a Map's entry, with what the budget needs to know of it.
 type Item[T any] struct {
 	uses   atomic.Uint32
-	ticket *budget.Ticket // guarded by State.Mu; nil outside the index
+	ticket *budget.Ticket // guarded by State.mu; nil outside the index
 	Entry[T]
 }
 
@@ -57,111 +56,123 @@ const bookkeeping = 300
 // size is what an item is charged. The decoded value is taken to be as large
 // as the bytes that it came from, which are kept too.
 func (it *Item[T]) size() int64 {
-	return bookkeeping + int64(unsafe.Sizeof(*it)) + int64(len(it.Prefix)+len(it.Key)+2*it.Size())
+	return bookkeeping + int64(unsafe.Sizeof(*it)) + int64(len(it.Prefix)+len(it.Key)+2*it.Size()) + int64(it.errorBytes)
 }
 
 // NewMap adds an empty map to s.
 func NewMap[T any](s *State, schema Schema[T]) (*Map[T], error) {
-	m := &Map[T]{
-		Decoder: Decoder[T]{schema: schema, state: s},
-		slots:   map[string]*Slot[T]{},
-	}
-	m.init(s)
-	s.turn.Lock()
-	defer s.turn.Unlock()
-	s.Mu.Lock()
-	defer s.Mu.Unlock()
-	return m, s.attachLocked(m)
+	m := &Map[T]{Decoder: Decoder[T]{schema: schema, state: s}, seed: maphash.MakeSeed(), slots: map[string]*slot[T]{}}
+	m.init()
+	return m, s.attach(m)
+}
+
+// item decodes kv, a key of the map.
+func (m *Map[T]) item(epoch Epoch, kv *store.KeyValue, filterErr error) *Item[T] {
+	it, key := newWithKey[Item[T]](m.keyOf(kv.Key), len(kv.Value))
+	m.fill(&it.Entry, epoch, key, kv, filterErr)
+	return it
 }
 
 // Lookup returns key's newest item, which may not be published yet, or nil.
 func (m *Map[T]) Lookup(key string) *Item[T] {
-	if e := m.index.header(key); e != nil {
-		return ItemOf[T](e)
+	if h := m.index.header(key); h != nil {
+		return ItemOf[T](h)
 	}
 	return nil
 }
 
-// Peek returns key's published entry, or nil if the map has none.
-func (m *Map[T]) Peek(key string) (*Entry[T], *Head) {
+// Peek returns key's published entry, or nil if the map has none. It counts a hit
+// if there is one and the map is open.
+func (m *Map[T]) Peek(key string) *Entry[T] {
 	it := m.Lookup(key)
 	if it == nil {
-		return nil, m.state.Head()
+		return nil
 	}
 	it.Use()
-	return it.Published(m.state)
+	e, h := it.Published(m.state)
+	if e == nil || h.Closed {
+		return nil
+	}
+	m.CountHit()
+	return e
 }
+
+// CountMiss counts a key that was not in memory.
+func (m *Map[T]) CountMiss() { m.misses.Add(1) }
 
 // Invalidate drops key from the index. Its slot, if it has one, carries on.
 func (m *Map[T]) Invalidate(key string) {
-	m.state.Mu.Lock()
-	defer m.state.Mu.Unlock()
+	m.state.mu.Lock()
+	defer m.state.mu.Unlock()
 	if it := m.Lookup(key); it != nil {
 		m.state.budget.Remove(it.ticket)
 		m.dropLocked(it)
 	}
 }
 
-// Evict implements budget.Owner.
-func (m *Map[T]) Evict(key string) {
-	m.evictions++
-	m.dropLocked(m.Lookup(key))
-}
-
-// TakeUses implements budget.Owner.
-func (m *Map[T]) TakeUses(key string) int { return int(m.Lookup(key).uses.Swap(0)) }
-
 // Close empties the map and stops its events.
 func (m *Map[T]) Close() { m.state.detach(m) }
 
 // Err returns ErrClosed if the map, or its state, is closed.
 func (m *Map[T]) Err() error {
-	if m.closed.Load() || m.state.Head().Closed {
+	if m.Closed() {
 		return store.ErrClosed
 	}
 	return nil
 }
 
+// A budgetOwner is a Map as the budget sees it. The budget calls it under State.mu.
+type budgetOwner[T any] struct{ m *Map[T] }
+
+func (o budgetOwner[T]) Evict(key string) {
+	o.m.evictions++
+	o.m.dropLocked(o.m.Lookup(key))
+}
+
+func (o budgetOwner[T]) TakeUses(key string) int { return int(o.m.Lookup(key).uses.Swap(0)) }
+
 // storeLocked makes it the newest item of its key. The caller trims the budget.
 func (m *Map[T]) storeLocked(it *Item[T]) {
 	if slot := m.slots[it.Key]; slot != nil {
-		slot.entry = &it.Entry
+		m.fillSlotLocked(slot, &it.Entry)
 	}
 	if old := m.Lookup(it.Key); old != nil {
-		old.checkSeal()
+		old.checkMutation()
 		it.ticket, old.ticket = old.ticket, nil
 		it.uses.Store(old.uses.Load())
 		m.bytes -= old.size()
-		m.state.budget.Resize(it.ticket, it.size())
+		m.state.budget.Replace(it.ticket, it.Key, it.size())
+		replaceBroken(&m.broken, &old.Entry, &it.Entry)
 	} else {
-		it.ticket = m.state.budget.Add(m, it.Key, maphash.String(budgetSeed, it.Key)^uint64(uintptr(unsafe.Pointer(m))), it.size())
+		it.ticket = m.state.budget.Add(budgetOwner[T]{m}, it.Key, maphash.String(m.seed, it.Key), it.size())
+		replaceBroken(&m.broken, nil, &it.Entry)
 	}
 	m.bytes += it.size()
 	m.index.Put(&it.Node)
-	m.broken.note(&it.Header)
 }
 
 func (m *Map[T]) dropLocked(it *Item[T]) {
-	it.checkSeal()
-	delete(m.broken, it.Key)
+	it.checkMutation()
+	replaceBroken(&m.broken, &it.Entry, nil)
 	it.ticket = nil
 	m.bytes -= it.size()
 	m.index.Delete(it.Key)
 }
 
 func (m *Map[T]) resetLocked() {
-	for e := range m.index.headers {
-		it := ItemOf[T](e)
-		it.checkSeal()
+	for h := range m.index.headers {
+		it := ItemOf[T](h)
+		it.checkMutation()
 		m.state.budget.Remove(it.ticket)
 		it.ticket = nil
 	}
 	m.index.Clear()
-	m.bytes, m.broken = 0, nil
-	// A load in flight may have read a value that an event, now lost, replaced.
+	m.bytes, m.broken = 0, brokenSet{}
 	for _, slot := range m.slots {
-		slot.entry, slot.flight = nil, 0
+		slot.entry = nil
 	}
+	// A load in flight may have read a value that an event, now lost, replaced.
+	m.restartLoadsLocked()
 }
 
 func (m *Map[T]) closeLocked(*Head) {
@@ -172,13 +183,49 @@ func (m *Map[T]) closeLocked(*Head) {
 
 func (*Map[T]) published(*Head) view { return nil }
 
+// heldLocked returns every entry that a read could be given, in no order.
+func (m *Map[T]) heldLocked() []*Entry[T] {
+	held := make([]*Entry[T], 0, m.index.Len())
+	for h := range m.index.headers {
+		held = append(held, EntryOf[T](h))
+	}
+	for key, slot := range m.slots {
+		if slot.entry != nil && m.Lookup(key) == nil {
+			held = append(held, slot.entry)
+		}
+	}
+	return held
+}
+
+func (m *Map[T]) comparisonLocked(since Point) Comparison {
+	held := m.heldLocked()
+	if len(held) == 0 {
+		return nil
+	}
+	return &comparison[T]{
+		decoder: &m.Decoder, since: since, count: len(held),
+		ranges: func() []store.Range { return sortAndName(held) },
+		held:   func() merge[T] { return mergeSorted(held) },
+	}
+}
+
+// sortAndName puts entries in key order, and returns their keys in the store.
+func sortAndName[T any](entries []*Entry[T]) []store.Range {
+	slices.SortFunc(entries, compareKeys)
+	ranges := make([]store.Range, len(entries))
+	for i, e := range entries {
+		ranges[i].Key = e.Prefix + e.Key
+	}
+	return ranges
+}
+
 func (m *Map[T]) statsLocked() CollectionStats {
 	return CollectionStats{
 		Counts: Counts{
-			Hits: m.Hits.Value(), Misses: m.Misses.Load(),
+			Hits: m.hits.Value(), Misses: m.misses.Load(),
 			Loads: m.loads, Evictions: m.evictions, DecodeErrors: m.errors.Load(),
 		},
 		Prefix: m.Prefix(), Entries: m.index.Len(), Bytes: m.bytes,
-		Broken: len(m.broken), BrokenKeys: m.broken.first(),
+		Broken: m.broken.len(), BrokenKeys: m.broken.first(),
 	}
 }

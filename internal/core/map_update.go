@@ -1,84 +1,102 @@
 package core
 
-import "github.com/metacache/metacache/store"
-
-// A mapUpdate is one revision's events for a Map. Only those for keys that the
-// map holds or has registered are decoded, unless it has subscribers.
+// A mapUpdate is a step's events for a Map. It decodes only the last event of each
+// key that the map holds or has a slot for, unless the map has subscribers.
 type mapUpdate[T any] struct {
 	m       *Map[T]
-	epoch   Epoch
-	events  []mapEvent[T]
-	heard   bool       // whether there are subscribers
-	changes changes[T] // for them
+	step    *step
+	events  []event
+	results []mapResult[T] // by position in events
+	heard   bool           // whether there are subscribers
 }
 
-type mapEvent[T any] struct {
-	*store.Event
-	key    string
-	wanted bool
-	item   *Item[T] // nil until decoded
+type mapResult[T any] struct {
+	held    bool
+	decoded bool
+	item    *Item[T]  // nil if the key does not belong to the map
+	old     *Entry[T] // what the map held before the step
 }
 
-func (m *Map[T]) stage(epoch Epoch, events []*store.Event) update {
-	u := &mapUpdate[T]{m: m, epoch: epoch, events: make([]mapEvent[T], 0, len(events))}
-	for _, ev := range events {
-		if key, ok := m.Relative(ev.Key); ok {
-			u.events = append(u.events, mapEvent[T]{Event: ev, key: key, wanted: m.Lookup(key) != nil})
-		}
-	}
-	u.decode()
-	return u
+func (m *Map[T]) updateLocked(st *step, events []event) update {
+	return &mapUpdate[T]{m: m, step: st, events: events, results: make([]mapResult[T], len(events))}
+}
+
+func (u *mapUpdate[T]) needs(i int) bool {
+	r := &u.results[i]
+	return r.item == nil && (r.held && !u.events[i].replaced || u.heard && !r.decoded)
 }
 
 func (u *mapUpdate[T]) readyLocked() bool {
-	ready := true
-	u.heard = len(u.m.subs) > 0
-	for i := range u.events {
-		ev := &u.events[i]
-		ev.wanted = u.m.slots[ev.key] != nil || u.m.Lookup(ev.key) != nil
-		ready = ready && (ev.item != nil || !ev.wanted && !u.heard)
+	m, ready := u.m, true
+	u.heard = m.hasSubscribersLocked()
+	for i, ev := range u.events {
+		key := m.keyOf(ev.Key)
+		u.results[i].held = !m.closed.Load() && (m.slots[key] != nil || m.Lookup(key) != nil)
+		ready = ready && !u.needs(i)
 	}
 	return ready
 }
 
-func (u *mapUpdate[T]) decode() {
-	for i := range u.events {
-		if ev := &u.events[i]; (ev.wanted || u.heard) && ev.item == nil {
-			ev.item = new(Item[T])
-			u.m.fill(&ev.item.Entry, u.epoch, ev.KeyValue)
+func (u *mapUpdate[T]) prepare() error {
+	for i, ev := range u.events {
+		if !u.needs(i) {
+			continue
+		}
+		r := &u.results[i]
+		var err error
+		belongs := r.held // no other key can be acquired
+		if !belongs {
+			belongs, err = u.m.Contains(u.m.keyOf(ev.Key))
+		}
+		if r.decoded = true; belongs || err != nil {
+			r.item = u.m.item(u.step.epoch, &ev.KeyValue, err)
 		}
 	}
+	return nil
 }
-
-func (*mapUpdate[T]) check() error { return nil }
 
 func (u *mapUpdate[T]) installLocked(next *Head) {
-	for _, ev := range u.events {
-		var old *Entry[T]
-		if ev.wanted {
-			if it := u.m.Lookup(ev.key); it != nil {
-				old = &it.Entry
-			}
-			ev.item.Stamp = next.Stamp
-			ev.item.prev.Store(old)
-			u.m.storeLocked(ev.item)
-			u.m.state.step()
+	for i, ev := range u.events {
+		r := &u.results[i]
+		if !r.held {
+			continue
 		}
-		if u.heard {
-			if old != nil && old.Absent() {
-				old = nil
-			}
-			u.changes = append(u.changes, change[T]{old, &ev.item.Entry})
+		if it := u.m.Lookup(u.m.keyOf(ev.Key)); it != nil {
+			r.old = &it.Entry
+		}
+		if !ev.replaced && r.item != nil {
+			r.item.stamp = next.stamp
+			r.item.prev.Store(r.old)
+			u.m.storeLocked(r.item)
+			u.m.state.interleave()
 		}
 	}
 }
 
-func (u *mapUpdate[T]) settleLocked(h *Head) {
-	for _, ev := range u.events {
-		if ev.wanted {
-			ev.item.prev.Store(nil)
-			u.m.state.step()
+func (u *mapUpdate[T]) settleLocked(notices []notice) []notice {
+	var told changeList[T]
+	for i, ev := range u.events {
+		r := &u.results[i]
+		if r.item == nil {
+			continue
 		}
+		if r.held {
+			r.item.prev.Store(nil)
+			u.m.state.interleave()
+		}
+		if !u.heard {
+			continue
+		}
+		c := change[T]{old: r.old, cur: &r.item.Entry, revision: u.step.batches[ev.batch].Revision}
+		if r.held && ev.earlier > 0 && u.results[ev.earlier-1].item != nil {
+			c.old = &u.results[ev.earlier-1].item.Entry
+		}
+		if c.old != nil && c.old.Absent() {
+			c.old = nil
+		}
+		// Comparing Created with Modified would not do on a store that merges commits.
+		c.created = c.cur.Created > u.step.before(ev.batch)
+		told = append(told, c)
 	}
-	announceLocked(&u.m.audience, u.m, h, u.changes, 0)
+	return appendNotices(notices, u.m, told, nil)
 }

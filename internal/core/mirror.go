@@ -10,27 +10,25 @@ import (
 // A Mirror holds every key under a prefix twice over: in a hash index for point
 // reads, and in a [View] for scans and snapshots. Both show one head.
 type Mirror[T any] struct {
-	front
+	hitPath
 	Decoder[T]
-	audience
-	id    uint64
+	member
 	limit int64 // on View.bytes; zero for none
 	// failure is set, before the index is emptied, when the mirror is closed or
 	// outgrows its limit.
 	failure atomic.Pointer[error]
-	closed  atomic.Bool
 
-	broken brokenSet // guarded by State.Mu
-
-	// Guarded by the turn.
-	opening *Opening[T] // nil once open
-	indexes []*Index[T]
+	opening *Opening[T] // nil once open; guarded by State.mu
 }
 
-// weight is what an entry counts against its mirror's limit.
-func (e *Entry[T]) weight() int64 { return int64(len(e.Key) + e.Size()) }
+// A mirror is a *Mirror of any type.
+type mirror interface {
+	// reloadUpdate returns the update that a comparison of the mirror calls for,
+	// or nil if the mirror is closed. It needs State.stepping.
+	reloadUpdate(Comparison) update
+}
 
-func (m *Mirror[T]) tooLarge(bytes int64) error {
+func (m *Mirror[T]) checkSize(bytes int64) error {
 	if m.limit == 0 || bytes <= m.limit {
 		return nil
 	}
@@ -61,12 +59,9 @@ func (m *Mirror[T]) Err() error {
 	return nil
 }
 
-// Closed reports whether the mirror, or its state, is closed.
-func (m *Mirror[T]) Closed() bool { return m.closed.Load() || m.state.Head().Closed }
-
 // At returns the mirror's view in snap, or nil if snap has none.
 func (m *Mirror[T]) At(snap Snapshot) *View[T] {
-	if snap.State != m.state {
+	if snap.state != m.state {
 		return nil
 	}
 	return m.viewIn(snap.views)
@@ -81,6 +76,11 @@ func (m *Mirror[T]) viewIn(views *viewSet) *View[T] {
 // view returns the published view, or nil if the mirror is not open or has failed.
 func (m *Mirror[T]) view() *View[T] { return m.viewIn(m.state.Head().views) }
 
+func (m *Mirror[T]) published(h *Head) view {
+	v, _ := h.views.Get(m.id)
+	return v
+}
+
 // setViewLocked puts v, or no view if it is nil, in a head about to be published.
 func (m *Mirror[T]) setViewLocked(next *Head, v *View[T]) {
 	if next.views = next.views.Copy(); v == nil {
@@ -93,17 +93,13 @@ func (m *Mirror[T]) setViewLocked(next *Head, v *View[T]) {
 // failLocked frees the mirror. A mirror that cannot hold all keys shows none.
 func (m *Mirror[T]) failLocked(next *Head, err error) {
 	m.failure.CompareAndSwap(nil, &err)
-	if seals > 0 {
+	if mutationChecks > 0 {
 		for h := range m.index.headers {
-			EntryOf[T](h).checkSeal()
+			EntryOf[T](h).checkMutation()
 		}
 	}
 	m.index.Clear()
-	m.broken = nil
-	for _, x := range m.indexes {
-		x.terms = nil
-	}
-	m.opening, m.indexes = nil, nil
+	m.opening = nil
 	m.setViewLocked(next, nil)
 	m.dismissLocked(err)
 }
@@ -116,27 +112,54 @@ func (m *Mirror[T]) closeLocked(next *Head) {
 	m.failLocked(next, store.ErrClosed)
 }
 
-func (m *Mirror[T]) resetLocked() {
+func (m *Mirror[T]) resetLocked() { m.restartLoadsLocked() }
+
+func (m *Mirror[T]) restartLoadsLocked() {
 	if m.opening != nil {
-		m.opening.void = true
+		m.opening.overtaken = true
 	}
+}
+
+func (m *Mirror[T]) comparisonLocked(since Point) Comparison {
+	if v := m.view(); v != nil {
+		return m.compare(v, since)
+	}
+	return nil
+}
+
+func (m *Mirror[T]) compare(v *View[T], since Point) *comparison[T] {
+	return &comparison[T]{
+		decoder: &m.Decoder, since: since, count: v.Len(),
+		ranges: func() []store.Range { return []store.Range{m.Range()} },
+		held:   func() merge[T] { return mergeView(v) },
+		check: func(bytes int64) error {
+			if err := m.Err(); err != nil {
+				return err
+			}
+			return m.checkSize(bytes)
+		},
+	}
+}
+
+func (m *Mirror[T]) reloadUpdate(read Comparison) update {
+	c, v := read.(*comparison[T]), m.view()
+	switch {
+	case v == nil:
+		return nil
+	case c.err != nil:
+		return &mirrorUpdate[T]{m: m, failure: c.err}
+	}
+	return m.plan(v, c.changes)
 }
 
 func (m *Mirror[T]) statsLocked() CollectionStats {
 	stats := CollectionStats{
-		Counts: Counts{Hits: m.Hits.Value(), DecodeErrors: m.errors.Load()},
+		Counts: Counts{Hits: m.hits.Value(), DecodeErrors: m.errors.Load()},
 		Prefix: m.Prefix(), Mirror: true, Err: m.Err(),
-		Broken: len(m.broken), BrokenKeys: m.broken.first(),
 	}
 	if v := m.view(); v != nil {
 		stats.Entries, stats.Bytes = v.Len(), v.bytes
+		stats.Broken, stats.BrokenKeys = v.broken.len(), v.broken.first()
 	}
 	return stats
-}
-
-func (m *Mirror[T]) viewID() uint64 { return m.id }
-
-func (m *Mirror[T]) published(h *Head) view {
-	v, _ := h.views.Get(m.id)
-	return v
 }

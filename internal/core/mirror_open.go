@@ -1,9 +1,6 @@
 package core
 
 import (
-	"runtime"
-	"sync"
-
 	"github.com/metacache/metacache/internal/table"
 	"github.com/metacache/metacache/store"
 )
@@ -12,103 +9,81 @@ import (
 // mirror's events are set aside from the start, so that a linearizable read
 // begun later, with the events newer than it, is the whole truth.
 type Opening[T any] struct {
-	m      *Mirror[T]
-	epoch  Epoch
-	view   *View[T]
-	broken brokenSet
+	m     *Mirror[T]
+	epoch Epoch
+	view  *View[T]
+	read  *comparison[T] // whose changes view lacks; nil if there is none
 
-	// Guarded by the turn.
-	backlog map[string]store.Event // the last event of each key
-	void    bool                   // a reload has lost some events
+	// Guarded by State.mu.
+	setAside  map[string]*store.Event // the last event of each key
+	overtaken bool                    // there was a gap in the watch
 }
 
-// NewMirror starts opening a mirror of at most limit bytes, or of any size if
-// limit is zero. The caller reads its prefix, gives the keys to Add, waits for
-// the cache to reach the revision of the read, and calls Finish or Abort.
+// NewMirror starts opening a mirror of at most limit bytes, or of any size if limit
+// is zero. The caller feeds the Comparison from Compare, waits for the cache to reach
+// the revision of that read, and calls Finish or Abort.
 func NewMirror[T any](s *State, schema Schema[T], limit int64) (*Opening[T], error) {
-	m := &Mirror[T]{
-		Decoder: Decoder[T]{schema: schema, state: s},
-		limit:   limit,
-	}
-	m.init(s)
-	s.turn.Lock()
-	defer s.turn.Unlock()
-	s.Mu.Lock()
-	defer s.Mu.Unlock()
-	s.mirrors++
-	m.id = s.mirrors
-	m.opening = &Opening[T]{m: m, epoch: s.Head().Epoch, view: newView[T](), backlog: map[string]store.Event{}}
-	return m.opening, s.attachLocked(m)
+	m := &Mirror[T]{Decoder: Decoder[T]{schema: schema, state: s}, limit: limit}
+	m.init()
+	o := &Opening[T]{m: m, epoch: s.Head().Epoch, view: newView[T](), setAside: map[string]*store.Event{}}
+	m.opening = o
+	return o, s.attach(m)
 }
 
-// Add takes the next keys of the read.
-func (o *Opening[T]) Add(kvs []store.KeyValue) error {
-	for _, e := range o.decode(kvs) {
-		if e != nil {
-			o.view.tree.Load(e)
-			o.view.bytes += e.weight()
-			o.broken.note(&e.Header)
+// Compare returns a Comparison with the keys that the mirror has so far: at first,
+// none. Those were the store's at the revision since, unless that is zero.
+func (o *Opening[T]) Compare(since store.Revision) Comparison {
+	o.absorb()
+	o.read = o.m.compare(o.view, Point{o.epoch, since})
+	return o.read
+}
+
+// absorb brings the view up to the last comparison.
+func (o *Opening[T]) absorb() {
+	if o.read != nil {
+		for _, e := range o.read.changes {
+			o.view.load(e)
 		}
+		o.read = nil
 	}
-	return o.m.tooLarge(o.view.bytes)
 }
 
-// minShare is the fewest keys that are worth a goroutine.
-const minShare = 256
-
-// decode returns the entries of kvs, with nil for a key outside the mirror. That
-// is most of the work of loading, so it takes up to four cores.
-func (o *Opening[T]) decode(kvs []store.KeyValue) []*Entry[T] {
-	entries := make([]*Entry[T], len(kvs))
-	shares := max(min(runtime.GOMAXPROCS(0), 4, len(kvs)/minShare), 1)
-	work := func(share int) {
-		for i := share * len(kvs) / shares; i < (share+1)*len(kvs)/shares; i++ {
-			if _, ok := o.m.Relative(kvs[i].Key); ok {
-				entries[i] = o.m.Entry(o.epoch, kvs[i])
-			}
-		}
-	}
-	var others sync.WaitGroup
-	for share := 1; share < shares; share++ {
-		others.Go(func() { work(share) })
-	}
-	work(0)
-	others.Wait()
-	return entries
-}
-
-// Abort gives up.
+// Abort gives up. It may be called while another goroutine is at work on o.
 func (o *Opening[T]) Abort() { o.m.Close() }
 
 // Finish brings the mirror from the point that was read up to the head, and
-// publishes it. It returns neither a mirror nor an error if the history broke
-// meanwhile. Without a mirror, the caller must Abort.
-func (o *Opening[T]) Finish(read Mark) (*Mirror[T], error) {
+// publishes it. It returns neither a mirror nor an error if there was a gap in the
+// watch meanwhile. Without a mirror, the caller must Abort.
+func (o *Opening[T]) Finish(read Point) (*Mirror[T], error) {
 	m, s := o.m, o.m.state
-	// This is slow, so it comes before the turn.
+	// These are slow, so they come before the cache is held up.
+	o.absorb()
 	index := m.index.Prepare(o.view.Len(), func(yield func(*table.Node) bool) {
 		o.view.tree.Scan(func(e *Entry[T]) bool { return yield(&e.Node) })
 	})
-	s.turn.Lock()
-	defer s.turn.Unlock()
+
+	s.stepping.Lock()
+	defer s.stepping.Unlock()
+	var newer []*store.KeyValue
+	s.mu.Lock()
+	for _, ev := range o.setAside {
+		if ev.Modified > read.Revision {
+			newer = append(newer, &ev.KeyValue)
+		}
+	}
+	s.mu.Unlock()
+	u := m.plan(o.view, m.entries(o.epoch, newer))
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if err := m.Err(); err != nil {
 		return nil, err
 	}
-	var missed []*store.Event
-	for _, ev := range o.backlog {
-		if ev.Modified > read.Revision {
-			missed = append(missed, &ev)
-		}
-	}
-	u := m.update(o.view, m.decodeEvents(o.epoch, missed))
-
-	s.Mu.Lock()
-	defer s.Mu.Unlock()
 	next := *s.Head()
-	if o.void || o.epoch != read.Epoch || next.Epoch != read.Epoch || !next.Reached(read.Revision) {
+	if o.overtaken || o.epoch != read.Epoch || next.Epoch != read.Epoch || !next.Reached(read.Revision) {
 		return nil, nil
 	}
-	m.opening, m.broken = nil, o.broken
+	m.opening = nil
 	m.index.Adopt(index)
 	s.advanceLocked(next, []update{u})
 	if err := m.Err(); err != nil {
@@ -116,3 +91,21 @@ func (o *Opening[T]) Finish(read Mark) (*Mirror[T], error) {
 	}
 	return m, nil
 }
+
+// A setAside is the update of a mirror that is opening.
+type setAside[T any] struct {
+	opening *Opening[T]
+	events  []event
+}
+
+func (setAside[T]) readyLocked() bool { return true }
+
+func (setAside[T]) prepare() error { return nil }
+
+func (u setAside[T]) installLocked(*Head) {
+	for _, ev := range u.events {
+		u.opening.setAside[ev.Key] = new(*ev.Event) // a copy, so as not to keep its whole batch
+	}
+}
+
+func (setAside[T]) settleLocked(notices []notice) []notice { return notices }

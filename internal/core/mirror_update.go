@@ -1,6 +1,8 @@
 package core
 
 import (
+	"slices"
+
 	"github.com/metacache/metacache/internal/contract"
 	"github.com/metacache/metacache/store"
 )
@@ -8,123 +10,180 @@ import (
 // A mirrorUpdate takes a mirror from one view to the next. All of it is worked
 // out beforehand, on copies, so that it can be dropped.
 type mirrorUpdate[T any] struct {
-	m       *Mirror[T]
-	view    *View[T]
-	changes []change[T]
-	terms   [][]string // for each change, for each index
-	moved   int        // postings removed or added
-	failure error      // if set, there is no next view
+	m    *Mirror[T]
+	base *View[T]
+
+	// For an update that comes from the watch.
+	step    *step
+	events  []event
+	decoded bool
+	// wantViews says that a subscriber can ask for the view after each revision,
+	// and between has them.
+	wantViews bool
+	between   map[store.Revision]view
+
+	changes changeList[T]
+	view    *View[T] // nil until it is built
+	failure error    // if set, the mirror ends
 }
 
-func (m *Mirror[T]) stage(epoch Epoch, events []*store.Event) update {
-	if o := m.opening; o != nil {
-		for _, ev := range events {
-			o.backlog[ev.Key] = *ev
-		}
-		return nil
+func (m *Mirror[T]) updateLocked(st *step, events []event) update {
+	if m.opening != nil {
+		return setAside[T]{m.opening, events}
 	}
-	view := m.view()
-	if view == nil {
-		return nil
+	if v := m.view(); v != nil {
+		return &mirrorUpdate[T]{m: m, base: v, step: st, events: events}
 	}
-	entries := m.decodeEvents(epoch, events)
-	if len(entries) == 0 {
-		return nil
-	}
-	return m.update(view, entries)
+	return nil
 }
 
-func (m *Mirror[T]) decodeEvents(epoch Epoch, events []*store.Event) []*Entry[T] {
-	entries := make([]*Entry[T], 0, len(events))
-	for _, ev := range events {
-		if _, ok := m.Relative(ev.Key); ok {
-			entries = append(entries, m.Entry(epoch, ev.KeyValue))
+// plan returns the update that puts entries, at most one for each key, into base.
+// It skips nil ones. It needs State.stepping.
+func (m *Mirror[T]) plan(base *View[T], entries []*Entry[T]) *mirrorUpdate[T] {
+	u := &mirrorUpdate[T]{m: m, base: base, changes: make(changeList[T], 0, len(entries))}
+	for _, e := range entries {
+		if e != nil {
+			u.add(change[T]{cur: e, revision: m.state.Head().Revision}, nil)
 		}
 	}
-	return entries
-}
-
-// update plans to put new entries, one for each key, into base. It needs the turn.
-func (m *Mirror[T]) update(base *View[T], entries []*Entry[T]) *mirrorUpdate[T] {
-	u := &mirrorUpdate[T]{m: m, view: base.fork(), changes: make([]change[T], len(entries))}
-	for i, e := range entries {
-		u.repost(e)
-		var old *Entry[T]
-		if e.Absent() {
-			old, _ = u.view.tree.Delete(e)
-		} else {
-			old, _ = u.view.tree.Set(e)
-			u.view.bytes += e.weight()
-		}
-		if old != nil {
-			u.view.bytes -= old.weight()
-		}
-		u.changes[i] = change[T]{old, e}
-	}
-	u.failure = m.tooLarge(u.view.bytes)
+	u.build()
 	return u
 }
 
-// repost moves e's key to its new terms in every index. If one index function
-// panics, e is spoiled and the key leaves them all.
-func (u *mirrorUpdate[T]) repost(e *Entry[T]) {
-	first := len(u.terms)
-	for _, x := range u.m.indexes {
-		terms, err := x.termsOf(e)
-		if err != nil {
-			u.m.spoil(e, err)
-			clear(u.terms[first:])
-		}
-		u.terms = append(u.terms, terms)
-	}
-	for i, x := range u.m.indexes {
-		u.moved += len(x.terms[e.Key]) + len(u.terms[first+i])
-		x.repost(u.view.postings[i], e, u.terms[first+i])
-	}
+func (u *mirrorUpdate[T]) readyLocked() bool {
+	u.wantViews = u.m.snapshotters > 0 && u.events[0].batch != u.events[len(u.events)-1].batch
+	return u.m.closed.Load() || u.view != nil && (u.between != nil || !u.wantViews)
 }
 
-func (*mirrorUpdate[T]) readyLocked() bool { return true }
-
-func (*mirrorUpdate[T]) decode() {}
-
-func (u *mirrorUpdate[T]) check() error {
+func (u *mirrorUpdate[T]) prepare() error {
+	if !u.decoded {
+		u.decode()
+	}
+	u.build()
 	for _, c := range u.changes {
-		if cur := c.cur; cur.Created < cur.Modified && (c.old == nil || c.old.Created != cur.Created) {
-			return contract.Breach("its watch updates an incarnation of %q that it never showed", cur.Prefix+cur.Key)
+		if !c.created && !c.cur.Absent() && (c.old == nil || c.old.Created != c.cur.Created) && !u.m.Closed() {
+			return contract.Breach("its watch updates an incarnation of %q that it never showed", c.cur.Prefix+c.cur.Key)
 		}
 	}
 	return nil
 }
 
-func (u *mirrorUpdate[T]) installLocked(next *Head) {
-	m := u.m
-	if u.failure != nil {
-		u.changes = nil
-		m.failLocked(next, u.failure)
+func (u *mirrorUpdate[T]) decode() {
+	kvs := make([]*store.KeyValue, len(u.events))
+	for i, ev := range u.events {
+		kvs[i] = &ev.KeyValue
+	}
+	u.decoded, u.changes = true, make(changeList[T], 0, len(kvs))
+	changes := make([]*change[T], len(kvs)) // by position in events
+	for i, e := range u.m.entries(u.step.epoch, kvs) {
+		if ev := u.events[i]; e != nil {
+			var earlier *change[T]
+			if ev.earlier > 0 {
+				earlier = changes[ev.earlier-1]
+			}
+			changes[i] = u.add(change[T]{
+				cur: e, revision: u.step.batches[ev.batch].Revision, created: e.Created > u.step.before(ev.batch),
+			}, earlier)
+		}
+	}
+}
+
+// add appends c, which follows an earlier change to its key unless that is nil, and
+// asks each index for its terms. If one index function panics, the entry counts as
+// broken, and its key leaves every index.
+func (u *mirrorUpdate[T]) add(c change[T], earlier *change[T]) *change[T] {
+	if len(u.base.postings) > 0 {
+		c.terms = make([]termChange, len(u.base.postings))
+	}
+	for i, p := range u.base.postings {
+		if earlier != nil {
+			c.terms[i].old = earlier.terms[i].cur
+		} else {
+			c.terms[i].old = p.termsByKey[c.cur.Key]
+		}
+		terms, err := p.index.termsOf(c.cur)
+		if err != nil {
+			u.m.markBroken(c.cur, err)
+			for j := range i {
+				c.terms[j].cur = nil
+			}
+		}
+		if c.terms[i].cur = terms; slices.Equal(terms, c.terms[i].old) {
+			c.terms[i].cur = c.terms[i].old
+		}
+	}
+	if earlier != nil {
+		earlier.replaced = true
+	}
+	u.changes = append(u.changes, c) // there is room, so earlier changes stay in place
+	return &u.changes[len(u.changes)-1]
+}
+
+// build makes the next view, and finds the entry that each change replaces.
+func (u *mirrorUpdate[T]) build() {
+	if u.wantViews {
+		u.between = map[store.Revision]view{}
+	}
+	if u.view = u.base; len(u.changes) == 0 {
 		return
 	}
-	for i, c := range u.changes {
-		// A deletion stays in the index until it is published, to lead to prev.
-		c.cur.Stamp = next.Stamp
-		c.cur.prev.Store(c.old)
-		c.old.checkSeal()
-		m.index.Put(&c.cur.Node)
-		m.broken.note(&c.cur.Header)
-		for j, x := range m.indexes {
-			x.remember(c.cur.Key, u.terms[i*len(m.indexes)+j])
+	u.view = u.base.fork()
+	for i := range u.changes {
+		c := &u.changes[i]
+		if u.wantViews && i > 0 && c.revision != u.changes[i-1].revision {
+			u.between[u.changes[i-1].revision], u.view = u.view, u.view.fork()
 		}
-		m.state.step()
+		c.old = u.view.put(c.cur)
+		for j, terms := range c.terms {
+			u.view.postings[j].move(c.cur, terms)
+		}
+	}
+	u.failure = u.m.checkSize(u.view.bytes)
+}
+
+func (u *mirrorUpdate[T]) installLocked(next *Head) {
+	m := u.m
+	if m.closed.Load() || u.failure != nil {
+		if u.changes, u.view = nil, nil; !m.closed.Load() {
+			m.failLocked(next, u.failure)
+		}
+		return
+	}
+	for i := range u.changes {
+		c := &u.changes[i]
+		if c.old.checkMutation(); c.replaced {
+			continue
+		}
+		// A deletion stays in the index until it is published, to lead to prev.
+		c.cur.stamp = next.stamp
+		c.cur.prev.Store(m.Lookup(c.cur.Key))
+		m.index.Put(&c.cur.Node)
+		for j, terms := range c.terms {
+			u.view.postings[j].remember(c.cur.Key, terms.cur)
+		}
+		m.state.interleave()
 	}
 	m.setViewLocked(next, u.view)
 }
 
-func (u *mirrorUpdate[T]) settleLocked(h *Head) {
-	for _, c := range u.changes {
-		if c.cur.Absent() {
-			u.m.index.Delete(c.cur.Key)
+func (u *mirrorUpdate[T]) settleLocked(notices []notice) []notice {
+	m := u.m
+	for i := range u.changes {
+		if c := &u.changes[i]; !c.replaced {
+			if c.cur.Absent() {
+				m.index.Delete(c.cur.Key)
+			}
+			c.cur.prev.Store(nil)
+			m.state.interleave()
 		}
-		c.cur.prev.Store(nil)
-		u.m.state.step()
 	}
-	announceLocked(&u.m.audience, u.m, h, u.changes, u.moved)
+	switch {
+	case u.view == nil || !m.hasSubscribersLocked():
+		return notices
+	case len(u.changes) == 0: // but the view may have a new index
+		return append(notices, notice{from: m, view: u.view})
+	}
+	notices = appendNotices(notices, m, u.changes, u.between)
+	notices[len(notices)-1].view = u.view
+	return notices
 }

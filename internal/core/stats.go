@@ -41,10 +41,10 @@ type Stats struct {
 
 // Stats returns the state's figures.
 func (s *State) Stats() Stats {
-	s.Mu.Lock()
-	defer s.Mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	st := Stats{Counts: s.retired, Head: s.Head(), Bytes: s.budget.Bytes()}
-	for _, c := range s.collectionsLocked() {
+	for _, c := range s.routes.all() {
 		cs := c.statsLocked()
 		st.add(cs.Counts)
 		st.Collections = append(st.Collections, cs)

@@ -22,8 +22,7 @@ var checksumSeed = maphash.MakeSeed()
 
 func checksum(data []byte) uint64 { return maphash.Bytes(checksumSeed, data) }
 
-// Keep records the entry's bytes.
-func (s *stored) Keep(raw []byte) { s.raw = &raw }
+func (s *stored) keep(raw []byte) { s.raw = &raw }
 
 // Raw returns the bytes of an entry that keeps them; see [Decoder.Whole].
 func (s *stored) Raw() []byte {
@@ -41,7 +40,7 @@ func (d *Decoder[T]) remember(e *Entry[T], raw []byte) {
 	if d.reproduces(e, func(guess []byte) bool { return bytes.Equal(guess, raw) }) {
 		e.size, e.sum = len(raw), checksum(raw)
 	} else {
-		e.Keep(raw)
+		e.keep(raw)
 	}
 }
 

@@ -6,64 +6,47 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
-// A Subscription queues the changes of some collections for one reader. The
-// follower only ever appends to the queue or drops it, so it never waits.
-// All but Wake is guarded by State.Mu.
+// A Subscription queues the changes of some collections for one reader. A step
+// only ever appends to the queue or drops it, so it never waits for the reader.
 type Subscription struct {
-	// Wake is signalled when Next may have something new to return.
-	Wake chan struct{}
+	state     *State
+	wake      chan struct{}
+	cols      map[collection]struct{}
+	snapshots bool
 
-	state *State
-	cols  []collection
-	limit int64
-
-	queue  []*Step
-	weight int64 // of the queue
-	// behind says that the queue was dropped, or has not begun. The next step is
-	// then the difference between taken and the head.
-	behind bool
-	taken  []view         // those of the last step returned; nil before the first
-	owed   store.Revision // the oldest not returned yet; zero if none
-	err    error
+	// Guarded by State.mu.
+	queue  []*Delivery
+	weight int64    // of the queue
+	views  *viewSet // of its mirrors, after the last step that was queued
+	// behind says that the queue was dropped, or has not begun. After what is left
+	// in it comes the difference between taken and the head.
+	behind  bool
+	taken   *viewSet       // of the last delivery; nil before the first
+	midStep bool           // the last delivery was
+	owed    store.Revision // the oldest not delivered yet; zero if none
+	err     error
 }
 
-// A Step is what a subscriber gets at once: a revision, or a jump over several.
-type Step struct {
+// A Delivery is what a subscriber gets at once: a revision, or a jump over several.
+type Delivery struct {
 	Revision store.Revision
-	// First marks the step that lists each mirror as it was at the start.
-	First bool
 
-	sub    *Subscription
-	stamp  Stamp
+	sub   *Subscription
+	stamp stamp
+	views *viewSet // of the subscriber's mirrors, and no others, after it
+	// midStep says that more of the same step follows, and so views may be behind.
+	// It is never set for a subscriber that can ask for snapshots.
+	midStep bool
+
+	// For a revision. Most touch one collection.
+	from   collection
+	delta  delta
+	others map[collection]delta
 	weight int64
-	views  []view  // by position in sub.cols; nil for a map
-	deltas []delta // likewise; nil for a jump
-	from   []view  // where a jump starts
-}
 
-// A delta is a changes[T] of any type.
-type delta interface{ isDelta() }
-
-type changes[T any] []change[T]
-
-func (changes[T]) isDelta() {}
-
-// A change is a key's entry before, if that is known and present, and after.
-type change[T any] struct{ old, cur *Entry[T] }
-
-// changeOverhead stands for the memory that a queued change keeps alive besides
-// its keys and values: mostly the tree nodes of its view. A posting costs as much.
-const changeOverhead = 2048
-
-// An audience is a collection's subscriptions. It is guarded by State.Mu.
-type audience struct{ subs []*Subscription }
-
-func (a *audience) listeners() *audience { return a }
-
-func (a *audience) dismissLocked(err error) {
-	for _, sub := range slices.Clone(a.subs) {
-		sub.endLocked(err)
-	}
+	// For a jump.
+	jump  bool
+	start *viewSet // nil for the first delivery, which lists each mirror
 }
 
 // A Source is a collection that can be subscribed to.
@@ -72,29 +55,41 @@ type Source interface {
 	Err() error
 }
 
-// Subscribe follows sources. When its queue holds limit bytes, it is dropped.
-func (s *State) Subscribe(limit int64, sources ...Source) (*Subscription, error) {
-	s.Mu.Lock()
-	defer s.Mu.Unlock()
-	sub := &Subscription{Wake: make(chan struct{}, 1), state: s, limit: limit, behind: true}
+// Subscribe follows sources. snapshots says whether the subscriber may call
+// Delivery.Snapshot, for which a view must be built after every revision.
+func (s *State) Subscribe(snapshots bool, sources ...Source) (*Subscription, error) {
+	sub := &Subscription{state: s, wake: make(chan struct{}, 1), cols: map[collection]struct{}{}, snapshots: snapshots, behind: true}
+	for _, src := range sources {
+		sub.cols[src] = struct{}{}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, src := range sources {
 		if err := src.Err(); err != nil {
-			sub.endLocked(err)
 			return nil, err
 		}
-		if !slices.Contains(sub.cols, collection(src)) {
-			sub.cols = append(sub.cols, src)
-			src.listeners().subs = append(src.listeners().subs, sub)
-		}
+	}
+	for c := range sub.cols {
+		c.base().addLocked(sub)
 	}
 	s.subs[sub] = struct{}{}
 	return sub, nil
 }
 
+// HasSubscribers reports whether any collection has one.
+func (s *State) HasSubscribers() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.subs) > 0
+}
+
+// Wake is signalled when Next may have something new to return.
+func (sub *Subscription) Wake() <-chan struct{} { return sub.wake }
+
 // Close ends the subscription.
 func (sub *Subscription) Close() {
-	sub.state.Mu.Lock()
-	defer sub.state.Mu.Unlock()
+	sub.state.mu.Lock()
+	defer sub.state.mu.Unlock()
 	sub.endLocked(store.ErrClosed)
 }
 
@@ -103,94 +98,114 @@ func (sub *Subscription) endLocked(err error) {
 		return
 	}
 	sub.err = err
-	for _, c := range sub.cols {
-		a := c.listeners()
-		a.subs = slices.DeleteFunc(a.subs, func(other *Subscription) bool { return other == sub })
+	for c := range sub.cols {
+		c.base().removeLocked(sub)
 	}
 	delete(sub.state.subs, sub)
-	sub.taken = nil
+	sub.taken, sub.midStep = nil, false
 	sub.fallBehindLocked(0)
 }
 
-// Next returns the next step, or nil if there is none yet. An error is final.
-func (sub *Subscription) Next() (*Step, error) {
-	sub.state.Mu.Lock()
-	defer sub.state.Mu.Unlock()
-	var step *Step
+// Next returns the next delivery, or nil if there is none yet. An error is final.
+func (sub *Subscription) Next() (*Delivery, error) {
+	sub.state.mu.Lock()
+	defer sub.state.mu.Unlock()
+	var d *Delivery
 	switch h := sub.state.Head(); {
 	case sub.err != nil:
 		return nil, sub.err
 	case h.Closed:
 		return nil, store.ErrClosed
-	case sub.behind:
-		step = sub.newStep(h)
-		step.First, step.from = sub.taken == nil, sub.taken
-		sub.behind = false
-	case len(sub.queue) == 0:
-		return nil, nil
-	default:
-		step, sub.queue[0] = sub.queue[0], nil
+	case len(sub.queue) > 0:
+		d, sub.queue[0] = sub.queue[0], nil
 		sub.queue = sub.queue[1:]
-		sub.weight -= step.weight
+		sub.weight -= d.weight
+	case sub.behind:
+		sub.behind, sub.views = false, sub.viewsIn(h)
+		d = &Delivery{Revision: h.Revision, sub: sub, views: sub.views, jump: true, start: sub.taken}
+	default:
+		return nil, nil
 	}
-	if sub.taken, sub.owed = step.views, 0; len(sub.queue) > 0 {
+	sub.taken, sub.midStep = d.views, d.midStep
+	switch {
+	case len(sub.queue) > 0:
 		sub.owed = sub.queue[0].Revision
+	case sub.behind:
+		sub.owed = d.Revision + 1
+	default:
+		sub.owed = 0
 	}
-	return step, nil
+	return d, nil
 }
 
-// newStep keeps only the subscriber's own views: the head would keep alive those
+// viewsIn picks the subscriber's own views: the head's set would keep alive those
 // of every other mirror too.
-func (sub *Subscription) newStep(h *Head) *Step {
-	step := &Step{Revision: h.Revision, sub: sub, stamp: h.Stamp, views: make([]view, len(sub.cols))}
-	for i, c := range sub.cols {
-		step.views[i] = c.published(h)
-	}
-	return step
-}
-
-// announceLocked queues the changes that h has just published in c, which
-// moved some postings of its indexes.
-func announceLocked[T any](a *audience, c collection, h *Head, list changes[T], postings int) {
-	if len(a.subs) == 0 || len(list) == 0 {
-		return
-	}
-	weight := int64(postings) * changeOverhead
-	for _, ch := range list {
-		if weight += changeOverhead + 2*ch.cur.weight(); ch.old != nil {
-			weight += 2 * ch.old.weight()
+func (sub *Subscription) viewsIn(h *Head) *viewSet {
+	views := new(viewSet)
+	for c := range sub.cols {
+		if v := c.published(h); v != nil {
+			views.Set(c.base().id, v)
 		}
 	}
-	for _, sub := range a.subs {
-		if step := sub.tailLocked(h); step != nil {
-			step.deltas[slices.Index(sub.cols, c)] = list
-			step.weight += weight
-			// A reader that keeps up can take one revision of any size.
-			if sub.weight += weight; sub.weight > sub.limit && len(sub.queue) > 1 {
-				sub.fallBehindLocked(h.Revision)
-			}
-		}
-	}
+	return views
 }
 
-// tailLocked returns the queued step for h, or nil if sub is behind.
-func (sub *Subscription) tailLocked(h *Head) *Step {
-	if n := len(sub.queue); n > 0 && sub.queue[n-1].stamp == h.Stamp {
-		return sub.queue[n-1]
-	}
+// enqueueLocked adds a notice from the step with a stamp, and reports whether it is
+// the first of that step to be queued.
+func (sub *Subscription) enqueueLocked(n notice, weight int64, step stamp) (first bool) {
 	if sub.behind {
-		sub.wakeLocked(h.Revision)
-		return nil
+		if n.changes != nil {
+			sub.wakeLocked(n.revision)
+		}
+		return false
 	}
-	step := sub.newStep(h)
-	step.deltas = make([]delta, len(sub.cols))
-	sub.queue = append(sub.queue, step)
-	sub.wakeLocked(h.Revision)
-	return step
+	if n.view != nil {
+		sub.views = sub.views.Copy()
+		sub.views.Set(n.from.base().id, n.view)
+	}
+	if n.changes == nil {
+		return false
+	}
+	var d *Delivery
+	if last := len(sub.queue) - 1; last >= 0 && sub.queue[last].stamp == step {
+		d = sub.queue[last]
+	}
+	first = d == nil
+	if first || d.Revision != n.revision {
+		d = &Delivery{Revision: n.revision, sub: sub, stamp: step, midStep: !sub.snapshots, from: n.from, delta: n.changes}
+		sub.queue = append(sub.queue, d)
+	} else {
+		if d.others == nil {
+			d.others = map[collection]delta{}
+		}
+		d.others[n.from] = n.changes
+	}
+	d.views = sub.views
+	d.weight += weight
+	sub.weight += weight
+	return first
 }
 
+func (sub *Subscription) finishStepLocked() {
+	sub.queue[len(sub.queue)-1].midStep = false
+	sub.wakeLocked(sub.queue[0].Revision)
+	// A reader that keeps up can take one revision of any size.
+	if sub.weight > sub.state.config.SubscriberBuffer && len(sub.queue) > 1 {
+		sub.fallBehindLocked(sub.owed)
+	}
+}
+
+// fallBehindLocked drops the queue. A subscriber in the middle of a step keeps the
+// rest of that step, since a jump can start only from views that were built.
 func (sub *Subscription) fallBehindLocked(rev store.Revision) {
-	sub.behind, sub.queue, sub.weight = true, nil, 0
+	var kept []*Delivery
+	if sub.midStep {
+		kept = slices.Clone(sub.queue[:1+slices.IndexFunc(sub.queue, func(d *Delivery) bool { return !d.midStep })])
+	}
+	sub.behind, sub.queue, sub.weight, sub.views = true, kept, 0, nil
+	for _, d := range kept {
+		sub.weight += d.weight
+	}
 	sub.wakeLocked(rev)
 }
 
@@ -199,7 +214,7 @@ func (sub *Subscription) wakeLocked(rev store.Revision) {
 		sub.owed = rev
 	}
 	select {
-	case sub.Wake <- struct{}{}:
+	case sub.wake <- struct{}{}:
 	default:
 	}
 }

@@ -2,20 +2,20 @@ package core
 
 import (
 	"iter"
+	"strings"
 	"sync"
 
 	"github.com/tidwall/btree"
 
-	"github.com/metacache/metacache/internal/table"
 	"github.com/metacache/metacache/store"
 )
 
-// A View is a mirror's contents at one revision. It is immutable, and shares
-// all but the changed paths of its trees with the views before and after.
+// A View is a mirror's contents at one revision. Once published it never changes,
+// and it shares all but the changed paths of its trees with the views around it.
 type View[T any] struct {
 	tree     *btree.BTreeG[*Entry[T]]
-	postings []*btree.BTreeG[posting[T]] // by Index.position
-	indexes  []*Index[T]                 // likewise
+	postings []*postings[T] // by Index.position
+	broken   brokenSet
 	bytes    int64
 	pivots   *sync.Pool // of *Entry[T], to search the tree without allocating
 }
@@ -23,26 +23,47 @@ type View[T any] struct {
 // A view is a *View of any type.
 type view interface{ Len() int }
 
-// A viewSet holds the view of each open mirror, by its id. It is never changed
-// once published.
+// A viewSet holds views by the ids of their mirrors. It never changes once published.
 type viewSet = btree.Map[uint64, view]
 
-var treeOptions = btree.Options{NoLocks: true}
+func compareKeys[T any](a, b *Entry[T]) int { return strings.Compare(a.Key, b.Key) }
 
-func newView[T any]() *View[T] {
-	return &View[T]{
-		tree:   btree.NewBTreeGOptions(func(a, b *Entry[T]) bool { return a.Key < b.Key }, treeOptions),
-		pivots: &sync.Pool{New: func() any { return new(Entry[T]) }},
-	}
+func newTree[T any]() *btree.BTreeG[*Entry[T]] {
+	return btree.NewBTreeGOptions(func(a, b *Entry[T]) bool { return a.Key < b.Key }, btree.Options{NoLocks: true})
 }
 
-// fork returns a copy of v to be changed. It needs the turn.
+func newView[T any]() *View[T] {
+	return &View[T]{tree: newTree[T](), pivots: &sync.Pool{New: func() any { return new(Entry[T]) }}}
+}
+
+// fork returns a copy of v to be changed. It needs State.stepping.
 func (v *View[T]) fork() *View[T] {
-	next := &View[T]{tree: v.tree.Copy(), indexes: v.indexes, bytes: v.bytes, pivots: v.pivots}
+	next := &View[T]{tree: v.tree.Copy(), broken: v.broken.fork(), bytes: v.bytes, pivots: v.pivots}
 	for _, p := range v.postings {
-		next.postings = append(next.postings, p.Copy())
+		next.postings = append(next.postings, p.fork())
 	}
 	return next
+}
+
+// put makes e, which may be an absence, its key's entry, and returns the one that it
+// replaces, or nil. It leaves the indexes to the caller.
+func (v *View[T]) put(e *Entry[T]) *Entry[T] { return v.change(e, v.tree.Set) }
+
+// load is put that is quick for keys that come in order.
+func (v *View[T]) load(e *Entry[T]) { v.change(e, v.tree.Load) }
+
+func (v *View[T]) change(e *Entry[T], set func(*Entry[T]) (*Entry[T], bool)) (old *Entry[T]) {
+	if e.Absent() {
+		old, _ = v.tree.Delete(e)
+	} else {
+		old, _ = set(e)
+		v.bytes += e.weight()
+	}
+	if old != nil {
+		v.bytes -= old.weight()
+	}
+	replaceBroken(&v.broken, old, e)
+	return old
 }
 
 // Len returns the number of keys.
@@ -60,76 +81,43 @@ func (v *View[T]) Get(key string) *Entry[T] {
 
 // From yields the entries from key on, in order.
 func (v *View[T]) From(key string) iter.Seq[*Entry[T]] {
-	return func(yield func(*Entry[T]) bool) {
-		v.tree.Ascend(&Entry[T]{Header: Header{Node: table.Node{Key: key}}}, yield)
-	}
+	return func(yield func(*Entry[T]) bool) { v.tree.Ascend(newEntry[T](key), yield) }
 }
 
-// diff yields, in key order, the keys whose entries are not the same in both
-// views. A side that lacks the key is nil, and a nil from is empty.
-func diff[T any](from, to *View[T]) iter.Seq2[*Entry[T], *Entry[T]] {
+// diff yields, in key order, the keys whose entries are not the same among olds and
+// curs. A side that lacks the key is nil.
+func diff[T any](olds merge[T], curs iter.Seq[*Entry[T]]) iter.Seq2[*Entry[T], *Entry[T]] {
 	return func(yield func(old, cur *Entry[T]) bool) {
-		if from == to {
-			return
-		}
-		olds := newCursor(from)
-		for cur := range to.tree.Scan {
-			for olds.at != nil && olds.at.Key < cur.Key {
-				if !yield(olds.take(), nil) {
-					return
-				}
-			}
-			var old *Entry[T]
-			if olds.at != nil && olds.at.Key == cur.Key {
-				old = olds.take()
-			}
-			if old != cur && !yield(old, cur) {
+		more := true
+		gone := func(old *Entry[T]) { more = more && yield(old, nil) }
+		for cur := range curs {
+			if old := olds.seek(cur.Key, gone); !more || old != cur && !yield(old, cur) {
 				return
 			}
 		}
-		for olds.at != nil {
-			if !yield(olds.take(), nil) {
-				return
-			}
-		}
+		olds.finish(gone)
 	}
 }
 
-// A cursor steps through a view in key order.
-type cursor[T any] struct {
-	iter btree.IterG[*Entry[T]]
-	at   *Entry[T] // nil at the end
-}
-
-func newCursor[T any](v *View[T]) *cursor[T] {
-	c := &cursor[T]{}
-	if v != nil {
-		if c.iter = v.tree.Iter(); c.iter.First() {
-			c.at = c.iter.Item()
-		}
+// diffViews is diff of two views. A nil from is empty.
+func diffViews[T any](from, to *View[T]) iter.Seq2[*Entry[T], *Entry[T]] {
+	if from == to {
+		return func(func(old, cur *Entry[T]) bool) {}
 	}
-	return c
-}
-
-func (c *cursor[T]) take() *Entry[T] {
-	e := c.at
-	if c.at = nil; c.iter.Next() {
-		c.at = c.iter.Item()
-	}
-	return e
+	return diff(mergeView(from), to.tree.Scan)
 }
 
 // A Snapshot is the views of a state's mirrors at one revision.
 type Snapshot struct {
-	State    *State
 	Revision store.Revision
+	state    *State
 	views    *viewSet
 }
 
 // Snapshot returns the views that h publishes.
 func (s *State) Snapshot(h *Head) Snapshot {
 	if h.Closed {
-		return Snapshot{s, h.Revision, new(viewSet)}
+		return Snapshot{h.Revision, s, new(viewSet)}
 	}
-	return Snapshot{s, h.Revision, h.views}
+	return Snapshot{h.Revision, s, h.views}
 }

@@ -1,10 +1,10 @@
-// Package follow keeps a cache's state following the store.
+// Package follow keeps a state following the store. It applies the watch's events,
+// reloads after a gap, confirms that the state is fresh, and wakes the callers that
+// wait for a revision. Nothing else advances a state.
 package follow
 
 import (
 	"context"
-	"errors"
-	"iter"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -15,108 +15,101 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
-// ErrStale is cache.ErrStale.
-var ErrStale = errors.New("cache is stale")
-
-// A Config says what to follow, and whom to tell.
+// A Config says what to follow.
 type Config struct {
-	Store        store.Store
-	Prefix       string
-	State        *core.State
-	Life         context.Context
-	Log          *slog.Logger
-	MaxStaleness time.Duration
-	OnEvents     func([]store.Event)
-	OnRestore    func(core.Epoch)
-	OnGap        func(context.Context, store.Store, core.Mark) error
+	Store            store.Store
+	Prefix           string
+	MaxStaleness     time.Duration
+	SubscriberBuffer int64
+	Log              *slog.Logger // which must not block
+	Sessions         Sessions
 }
 
-// A Follower advances a state, and says how fresh it is.
+// Sessions is told what a cache's sessions need to know, before readers can see it.
+type Sessions interface {
+	// Apply takes the events of one revision.
+	Apply(events []store.Event)
+	// LoseBefore says that a restore has begun an epoch.
+	LoseBefore(epoch core.Epoch)
+	// Verify says that events up to a point may have been missed.
+	Verify(ctx context.Context, st store.Store, at core.Point) error
+}
+
+// A Follower advances one state.
 type Follower struct {
-	Config
+	config Config
+	state  *core.State
+
+	// life ends when Stop is called. Every goroutine and request heeds it.
+	life       context.Context
+	end        context.CancelFunc
 	goroutines sync.WaitGroup
-	watch      atomic.Pointer[watch]
-	fresh      freshness
-	journal    journal
-	confirms   load.Batcher
+
+	watch    atomic.Pointer[watch]
+	waiters  waiters
+	confirms *load.Batcher[struct{}]
+	status   status
 }
 
 // New returns a follower that has not started.
-func New(cfg Config) *Follower {
-	c := &Follower{Config: cfg}
-	c.confirms.Init(cfg.Life, cfg.State, cfg.Store, cfg.Prefix, c)
-	return c
+func New(state *core.State, config Config) *Follower {
+	f := &Follower{config: config, state: state}
+	f.life, f.end = context.WithCancel(context.Background())
+	f.waiters.init(state, f.want, f.Timeout())
+	f.confirms = load.NewBatcher(f.confirm)
+	f.status.init(state, config)
+	return f
 }
 
-// Start returns once the state has every write committed before the call.
-func (c *Follower) Start(ctx context.Context) error {
-	w, err := c.reload(ctx)
+// Start returns once the state has every write that was committed before the call.
+// The follower must be stopped even if it fails.
+func (f *Follower) Start(ctx context.Context) error {
+	w, err := f.reload(ctx, nil)
 	if err != nil {
 		return err
 	}
-	c.goroutines.Go(func() { c.follow(w) })
-	c.goroutines.Go(c.keepConfirmed)
-	if time.Since(c.fresh.last()) > c.MaxStaleness/2 { // the opening was slow
-		return c.Sync(ctx)
+	f.goroutines.Go(func() { f.run(w) })
+	f.goroutines.Go(f.keepConfirmed)
+	if time.Since(f.status.lastConfirmed()) > f.config.MaxStaleness/2 { // the opening was slow
+		return f.Sync(ctx)
 	}
 	return nil
 }
 
-// Close waits for the goroutines of a follower whose Life has ended.
-func (c *Follower) Close() {
-	if w := c.watch.Load(); w != nil {
+// Stop shuts the state, and makes all of the follower's work end.
+func (f *Follower) Stop() {
+	f.state.Shut()
+	f.end()
+	f.waiters.wake()
+	if w := f.watch.Load(); w != nil {
 		w.Close()
 	}
-	c.goroutines.Wait()
-	c.confirms.Close()
-	c.fresh.stop()
 }
 
-// Status returns the time of the last confirmation, and the journal.
-func (c *Follower) Status() (confirmed time.Time, recent []Transition, reloading bool) {
-	recent, reloading = c.journal.read()
-	return c.fresh.last(), recent, reloading
+// Join waits for the goroutines of a follower that was stopped.
+func (f *Follower) Join() {
+	f.status.stop()
+	f.goroutines.Wait()
+	f.confirms.Close()
 }
 
-// Timeout is how long the cache waits for an answer that is due, from the
-// store or the watch, when no caller's context ends the wait first.
-func (c *Follower) Timeout() time.Duration { return max(c.MaxStaleness, 10*time.Second) }
+// Life returns a context that ends when the follower is stopped.
+func (f *Follower) Life() context.Context { return f.life }
 
-// Bind returns a context that also ends when the cache is closed.
-func (c *Follower) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
+// Bind returns a context that also ends when the follower is stopped.
+func (f *Follower) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(c.Life, cancel)
+	stop := context.AfterFunc(f.life, cancel)
 	return ctx, func() { stop(); cancel() }
 }
 
-// A Page is part of a read.
-type Page struct {
-	At  core.Mark
-	KVs []store.KeyValue
-}
+// Timeout is how long the cache waits for an answer that is due, from the store or
+// the watch, when no caller's context ends the wait first.
+func (f *Follower) Timeout() time.Duration { return max(f.config.MaxStaleness, 10*time.Second) }
 
-// ReadPrefix reads a prefix of the store at rev, or linearizably if rev is zero.
-func (c *Follower) ReadPrefix(ctx context.Context, prefix string, rev store.Revision) iter.Seq2[Page, error] {
-	return func(yield func(Page, error) bool) {
-		ctx, cancel := c.Bind(ctx)
-		defer cancel()
-		at := c.State.Begin()
-		first := rev == 0
-		for p, err := range c.Store.Read(ctx, store.ReadRequest{Ranges: []store.Range{{Key: prefix, Prefix: true}}, Revision: rev}) {
-			if c.Life.Err() != nil {
-				err = store.ErrClosed
-			}
-			if err != nil {
-				yield(Page{}, err)
-				return
-			}
-			if first {
-				at.Epoch, first = c.Observe(at, p.Revision), false
-			}
-			at.Revision = p.Revision
-			if !yield(Page{at, p.KVs}, nil) {
-				return
-			}
-		}
+// want asks the current watch to say when the store has reached rev.
+func (f *Follower) want(rev store.Revision) {
+	if w := f.watch.Load(); w != nil {
+		w.Want(rev)
 	}
 }

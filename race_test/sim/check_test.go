@@ -80,19 +80,18 @@ func (c *checker) read() {
 	}
 	c.stall()
 	for _, key := range keys {
-		e, h := w.lazy.Peek(key)
-		if e != nil {
+		if e := w.lazy.Peek(key); e != nil {
 			c.is("the map", key, e, rev, rev)
 		}
-		if hit := w.lazy.Hit(key); hit != nil {
+		if hit := w.lazy.Hit(w.state, key); hit != nil {
 			c.is("the map's fast path", key, core.EntryOf[string](hit), rev, rev)
 		}
 		if m := w.opener.mirror; m != nil {
-			if hit := m.Hit(key); hit != nil {
+			if hit := m.Hit(w.state, key); hit != nil {
 				c.is("the mirror's fast path", key, core.EntryOf[string](hit), rev, rev)
 			}
 			c.is("the mirror", key, m.Peek(key), rev, rev)
-			c.is("a snapshot", key, m.At(w.state.Snapshot(h)).Get(key), rev, rev)
+			c.is("a snapshot", key, m.At(w.state.Snapshot(w.state.Head())).Get(key), rev, rev)
 		}
 	}
 }

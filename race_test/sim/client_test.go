@@ -3,6 +3,7 @@ package sim_test
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/metacache/metacache/internal/core"
@@ -17,26 +18,26 @@ type client struct {
 	ops  []string
 
 	stage stage
-	slot  *core.Slot[string]
+	hold  *core.Hold[string]
 	least store.Revision // the oldest revision that the answer may be from
 	era   int
-	due   core.Mark
+	due   core.Point
 
-	flight core.Flight // of the load that it leads
-	since  store.Revision
-	voided bool
-	mark   core.Mark
-	read   *core.Mark
-	kv     store.KeyValue
+	awaited core.Load // as of its last poll
+	leading core.Load // the load that it started
+	since   store.Revision
+	mark    core.Point
+	read    *core.Point
+	kv      store.KeyValue
 }
 
 type stage int
 
 const (
 	starting  stage = iota
-	sending         // a write has registered its key
+	sending         // a write has acquired its key
 	waiting         // for the cache to reach due
-	gathering       // a read has registered its key
+	gathering       // a read has acquired its key
 )
 
 func (c *client) actions() []action {
@@ -49,10 +50,11 @@ func (c *client) actions() []action {
 		return nil
 	}
 	all := []action{{c.name + c.ops[0] + ": " + name, do}}
-	if c.flight != 0 && c.read == nil && c.w.invalidations > 0 {
+	if c.leading != nil && c.read == nil && c.w.invalidations > 0 {
 		all = append(all, action{"the load of " + c.name + "fails", func() {
 			c.w.invalidations--
-			c.land(core.Loaded[string]{})
+			c.w.state.FailLoads(c.leading)
+			c.leading = nil
 			c.finish()
 		}})
 	}
@@ -62,14 +64,14 @@ func (c *client) actions() []action {
 func (c *client) next(op, key string) (string, func()) {
 	w, h := c.w, c.w.state.Head()
 	switch {
-	case c.flight != 0:
+	case c.leading != nil:
 		return c.load(key)
 	case c.stage == starting && op == "get":
-		return "register", func() { c.least, c.era = h.Revision, w.follower.era; c.register(key, gathering) }
+		return "acquire", func() { c.least, c.era = h.Revision, w.follower.era; c.acquire(key, gathering) }
 	case c.stage == starting && op == "refresh":
 		return "confirm", func() { c.answered(w.history.revision(), w.history.revision()) }
 	case c.stage == starting:
-		return "register", func() { c.register(key, sending) }
+		return "acquire", func() { c.acquire(key, sending) }
 	case c.stage == sending:
 		return "commit", func() {
 			kind := map[string]string{"a": op[:1] + "-", "b": "-" + op[:1]}[key]
@@ -79,28 +81,36 @@ func (c *client) next(op, key string) (string, func()) {
 	case c.stage == waiting && h.Epoch != c.due.Epoch:
 		return "give up", c.finish
 	case c.stage == waiting && h.Reached(c.due.Revision):
-		return "read back", func() { c.register(key, gathering) }
+		return "read back", func() { c.acquire(key, gathering) }
 	case c.stage == waiting:
 		return "", nil
 	}
-	if e := c.slot.EntryLocked(); e != nil {
-		return "return", func() {
+	if c.awaited != nil && c.w.inFlight(c.awaited) {
+		return "", nil
+	}
+	return "poll", func() {
+		p, _ := c.hold.Poll(1) // the map is never closed
+		if c.awaited = p.Awaited; len(p.Started) > 0 {
+			c.leading, c.since, c.mark, c.read = p.Started[0], h.Revision, w.state.Known(), nil
+		}
+		if p.Entries != nil {
 			if c.era == w.era {
-				w.checker.is(c.name+op, key, e, c.least, h.Revision)
+				w.checker.is(c.name+op, key, p.Entries[0], c.least, h.Revision)
 			}
 			c.finish()
+		} else {
+			w.require(w.inFlight(p.Awaited), func() string { return "a waiter joined a load that can no longer fill its slot" })
 		}
 	}
-	// Joining a flight changes nothing, so a waiter has a step only to start one.
-	for _, other := range w.clients {
-		if other.slot == c.slot && other.flight != 0 && !other.voided {
-			return "", nil
-		}
-	}
-	return "start a load", func() {
-		flight, isNew := w.lazy.JoinLocked(c.slot)
-		w.require(isNew, func() string { return "a waiter joined a load that can no longer fill its slot" })
-		c.flight, c.since, c.voided, c.mark, c.read = flight, h.Revision, false, w.state.Begin(), nil
+}
+
+// inFlight reports whether whoever waits for load is still asleep.
+func (w *world) inFlight(load core.Load) bool {
+	select {
+	case <-load.Over():
+		return false
+	default:
+		return slices.ContainsFunc(w.clients, func(c *client) bool { return c.leading == load })
 	}
 }
 
@@ -109,52 +119,55 @@ func (c *client) load(key string) (string, func()) {
 	if c.read == nil {
 		return "the store reads", func() {
 			rev := w.history.revision()
-			c.read, c.kv = &core.Mark{Epoch: w.state.Observe(c.mark, rev), Revision: rev}, w.history.get(rev, key)
+			c.read, c.kv = &core.Point{Epoch: w.observe(c.mark, rev), Revision: rev}, w.history.get(rev, key)
 		}
 	}
-	// The core must be safe even if the load does not wait until it is due. But
-	// to land early again and again would never end.
-	loaded := w.lazy.Loaded(*c.read, c.kv)
-	if h := w.state.Head(); h.Epoch == loaded.Due.Epoch && !h.Reached(loaded.Due.Revision) {
+	// The core must be safe even if the load does not wait until it is visible. But
+	// to complete early again and again would never end.
+	visibleAt := c.leading.Decode(*c.read, c.kv)
+	if h := w.state.Head(); h.Epoch == visibleAt.Epoch && !h.Reached(visibleAt.Revision) {
 		if w.invalidations == 0 {
 			return "", nil
 		}
-		return "land early", func() { w.invalidations--; c.land(loaded) }
+		return "complete early", func() { w.invalidations--; c.complete() }
 	}
-	return "land", func() { c.land(loaded) }
+	return "complete", c.complete
 }
 
-func (c *client) land(l core.Loaded[string]) {
-	c.w.lazy.Land(c.slot, c.flight, l)
-	c.flight = 0
+func (c *client) complete() {
+	c.w.state.CompleteLoads(c.leading)
+	c.leading = nil
 }
 
 // answered takes a linearizable answer, which reads must then reflect.
 func (c *client) answered(observed, rev store.Revision) {
 	w := c.w
-	c.due = core.Mark{Epoch: w.state.Observe(w.state.Begin(), observed), Revision: rev}
+	c.due = core.Point{Epoch: w.observe(w.state.Known(), observed), Revision: rev}
 	c.least, c.era, c.stage = rev, w.era, waiting
 }
 
-func (c *client) register(key string, then stage) {
-	if c.stage = then; c.slot == nil {
-		c.slot = c.w.lazy.RegisterLocked(key)
+func (c *client) acquire(key string, then stage) {
+	if c.stage = then; c.hold == nil {
+		c.hold = c.w.lazy.Acquire(key)
 	}
 }
 
 func (c *client) finish() {
-	if c.slot != nil {
-		c.w.lazy.ReleaseLocked(c.slot)
+	if c.hold != nil {
+		c.hold.Release()
 	}
 	*c = client{w: c.w, name: c.name, ops: c.ops[1:]}
 }
 
 func (c *client) fingerprint(b io.Writer) {
-	if fmt.Fprint(b, ";", len(c.ops), c.stage, c.least, c.era, c.due); c.slot != nil {
-		fmt.Fprint(b, describe(c.slot.EntryLocked()))
+	if fmt.Fprint(b, ";", len(c.ops), c.stage, c.least, c.era, c.due); c.hold != nil {
+		if p, _ := c.hold.Poll(0); p.Entries != nil { // which starts nothing
+			fmt.Fprint(b, describe(p.Entries[0]))
+		}
+		fmt.Fprint(b, c.awaited != nil && c.w.inFlight(c.awaited))
 	}
-	if c.flight != 0 {
-		if fmt.Fprint(b, "flight", c.since, c.voided, c.mark); c.read != nil {
+	if c.leading != nil {
+		if fmt.Fprint(b, "load", c.since, c.w.inFlight(c.leading), c.mark); c.read != nil {
 			fmt.Fprint(b, *c.read, c.kv)
 		}
 	}

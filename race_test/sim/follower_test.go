@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 
@@ -16,8 +17,8 @@ type follower struct {
 	history history // that history, as far as it has been applied
 
 	// A reload that has picked its point and is reading the mirror.
-	reloading *core.Reloading
-	at        core.Mark
+	reloading *core.Reload
+	at        core.Point
 	atEra     int
 	atHistory history
 }
@@ -27,14 +28,18 @@ func (f *follower) actions() []action {
 	switch {
 	case f.reloading != nil:
 		return []action{{"finish the reload", f.finishReload}}
-	case !w.sound() || h.Lost:
-		return []action{{"the watch reports a restore", func() { w.state.Lose(f.epoch); f.beginReload() }}}
+	case !w.sound() || h.Restored:
+		return []action{{"the watch reports a restore", func() { w.state.BeginEpoch(f.epoch); f.beginReload() }}}
 	}
 	var all []action
-	if h.Revision < w.history.revision() {
-		all = append(all, action{"apply the next revision", func() {
-			f.history = w.history[:h.Revision+2]
-			_ = w.state.Apply(f.epoch, w.history.batch(h.Revision+1))
+	var backlog []store.Batch
+	for rev := h.Revision + 1; rev <= min(w.history.revision(), h.Revision+3); rev++ {
+		backlog = append(backlog, w.history.batch(rev))
+		batches := backlog
+		all = append(all, action{fmt.Sprint("apply up to revision ", rev), func() {
+			f.history = w.history[:rev+1]
+			err := w.state.Apply(f.epoch, batches...)
+			w.require(err == nil, func() string { return err.Error() })
 		}})
 	}
 	if w.reloads > 0 {
@@ -46,14 +51,18 @@ func (f *follower) actions() []action {
 func (f *follower) beginReload() {
 	w := f.w
 	rev := w.history.revision()
-	f.at = core.Mark{Epoch: w.state.Observe(w.state.Begin(), rev), Revision: rev}
-	f.reloading, f.atEra, f.atHistory = &core.Reloading{}, w.era, w.history
+	f.at = core.Point{Epoch: w.observe(w.state.Known(), rev), Revision: rev}
+	f.reloading, f.atEra, f.atHistory = w.state.BeginReload(f.at, true), w.era, w.history
 	f.readMirrors()
 }
 
 func (f *follower) readMirrors() {
-	for _, refill := range f.w.state.Unread(f.reloading, f.at.Epoch) {
-		refill.Add(f.atHistory.all(f.at.Revision))
+	w := f.w
+	for _, c := range f.reloading.Unread() {
+		if err := cmp.Or(c.Add(store.Page{Revision: f.at.Revision, KVs: f.atHistory.all(f.at.Revision)}), c.Finish()); err != nil {
+			w.require(f.atEra != f.era, func() string { return "a false alarm: " + err.Error() })
+			w.state.BeginEpoch(f.at.Epoch)
+		}
 	}
 }
 
@@ -63,11 +72,8 @@ func (f *follower) finishReload() {
 		f.history = f.atHistory // which continues the old one, so both sides can be checked
 	}
 	switch {
-	case w.state.Reload(f.at, f.reloading):
+	case f.reloading.Finish():
 		f.epoch, f.era, f.history, f.reloading = f.at.Epoch, f.atEra, f.atHistory, nil
-		for _, c := range w.clients {
-			c.voided = c.flight != 0
-		}
 		w.opener.skipped = append(w.opener.skipped, from, f.at.Revision)
 	case w.state.Head().Epoch != f.at.Epoch:
 		f.beginReload()
@@ -87,7 +93,7 @@ type opener struct {
 	w       *world
 	opening *core.Opening[string]
 	began   store.Revision
-	read    *core.Mark
+	read    *core.Point
 	skipped []store.Revision // where each reload since began jumped from, and to
 	mirror  *core.Mirror[string]
 	// late says that the mirror opened while a reload was under way.
@@ -102,7 +108,7 @@ func (o *opener) actions() []action {
 	switch h := w.state.Head(); {
 	case !w.mirror:
 		return nil
-	case o.mirror != nil && (len(o.sub.Wake) > 0 || o.folded == nil):
+	case o.mirror != nil && (len(o.sub.Wake()) > 0 || o.folded == nil):
 		return []action{{"the subscriber takes a step", o.fold}}
 	case o.mirror != nil:
 		return nil
@@ -114,15 +120,15 @@ func (o *opener) actions() []action {
 	case o.read == nil:
 		return []action{{"read the mirror's keys", func() {
 			rev := w.history.revision()
-			o.read = &core.Mark{Epoch: w.state.Observe(w.state.Begin(), rev), Revision: rev}
-			_ = o.opening.Add(w.history.all(rev))
+			o.read = &core.Point{Epoch: w.observe(w.state.Known(), rev), Revision: rev}
+			_ = o.opening.Compare(0).Add(store.Page{Revision: rev, KVs: w.history.all(rev)}) // it has no limit to exceed
 		}}}
 	case h.Epoch != o.read.Epoch || h.Reached(o.read.Revision):
 		return []action{{"finish opening the mirror", func() {
 			if o.mirror, _ = o.opening.Finish(*o.read); o.mirror == nil {
 				o.opening.Abort()
 			} else {
-				o.sub, _ = w.state.Subscribe(5000, o.mirror) // room for two changes
+				o.sub, _ = w.state.Subscribe(w.snapshots, o.mirror)
 				o.late = w.follower.reloading != nil
 			}
 			o.opening, o.read = nil, nil
@@ -136,7 +142,7 @@ func (o *opener) fold() {
 	w := o.w
 	step, _ := o.sub.Next()
 	if step == nil {
-		<-o.sub.Wake
+		<-o.sub.Wake()
 		return
 	}
 	if o.folded == nil {
@@ -154,7 +160,7 @@ func (o *opener) fold() {
 	}
 	o.seen = step.Revision
 	for _, key := range keys {
-		w.require(o.folded[key] == o.mirror.At(step.Snapshot()).Get(key), func() string { return "P10: the events do not add up for " + key })
+		w.require(!w.snapshots || o.folded[key] == o.mirror.At(step.Snapshot()).Get(key), func() string { return "P10: the events do not add up for " + key })
 		w.checker.is("a subscriber", key, o.folded[key], step.Revision, step.Revision)
 	}
 }
@@ -164,6 +170,6 @@ func (o *opener) fingerprint(b io.Writer) {
 		fmt.Fprint(b, "opening", o.began, o.read, o.skipped)
 	} else if o.mirror != nil {
 		st := o.w.state.Stats()
-		fmt.Fprint(b, "open", o.late, o.folded == nil, o.seen, len(o.sub.Wake), st.Lag, st.Head.Reloads)
+		fmt.Fprint(b, "open", o.late, o.folded == nil, o.seen, len(o.sub.Wake()), st.Lag, st.Head.Reloads)
 	}
 }

@@ -34,7 +34,7 @@ func (w *world) ended() {
 	for _, c := range w.clients {
 		w.require(len(c.ops) == 0, func() string { return c.name + "waits for ever" })
 	}
-	w.require(w.lazy.Registered() == 0, func() string { return "a key is still registered" })
+	w.require(w.lazy.Slots() == 0, func() string { return "a key is still registered" })
 	if o := &w.opener; w.mirror {
 		w.require(o.mirror != nil, func() string { return "the mirror never opens" })
 		for _, key := range keys {
@@ -80,13 +80,14 @@ func TestEveryInterleaving(t *testing.T) {
 	more := testbed.Size(0, 1)
 	oneKey, twoKeys := []write{"p-", "d-"}, []write{"pp", "dp", "dd"}
 	for name, s := range map[string]scenario{
-		"two loads":       {programs: []string{"get a", "get a"}, writes: oneKey, commits: 1 + more, reloads: 1, invalidations: 1},
-		"write, refresh":  {programs: []string{"put a", "refresh a"}, writes: oneKey, commits: 1 + more, reloads: more, invalidations: 1},
-		"transactions":    {programs: []string{"get a, get b"}, writes: twoKeys, commits: 2 + more, reloads: more, invalidations: more},
-		"mirror":          {mirror: true, writes: twoKeys[:2+more], commits: 2 + more, reloads: 1},
-		"eviction":        {programs: []string{"get a", "put a"}, writes: oneKey, commits: more, budget: 1},
-		"restore":         {programs: []string{"get a"}, writes: oneKey, commits: 2 + more, restores: 1},
-		"mirror, restore": {mirror: true, writes: twoKeys[:1+more], commits: 2 + more, restores: 1},
+		"two loads":         {programs: []string{"get a", "get a"}, writes: oneKey, commits: 1 + more, reloads: 1, invalidations: 1},
+		"write, refresh":    {programs: []string{"put a", "refresh a"}, writes: oneKey, commits: 1 + more, reloads: more, invalidations: 1},
+		"transactions":      {programs: []string{"get a, get b"}, writes: twoKeys, commits: 2 + more, reloads: more, invalidations: more},
+		"mirror, snapshots": {mirror: true, snapshots: true, writes: twoKeys[:2], commits: 2 + more},
+		"mirror":            {mirror: true, writes: twoKeys[:2+more], commits: 2 + more, reloads: 1},
+		"eviction":          {programs: []string{"get a", "put a"}, writes: oneKey, commits: more, budget: 1},
+		"restore":           {programs: []string{"get a"}, writes: oneKey, commits: 2 + more, restores: 1},
+		"mirror, restore":   {mirror: true, writes: twoKeys[:1+more], commits: 2 + more, restores: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			defer failOnViolation(t, func() string { return "" })
@@ -129,7 +130,7 @@ func TestRandomSchedules(t *testing.T) {
 func randomScenario(rng *rand.Rand) scenario {
 	s := scenario{
 		writes: []write{"p-", "-p", "d-", "-d", "pp", "dd", "pd", "--"}, commits: 12,
-		reloads: rng.IntN(3), restores: rng.IntN(2), invalidations: 6, mirror: true, budget: roomy,
+		reloads: rng.IntN(3), restores: rng.IntN(2), invalidations: 6, mirror: true, snapshots: rng.IntN(2) == 0, budget: roomy,
 	}
 	if rng.IntN(10) == 0 {
 		s.budget = 1 // every entry is evicted at once, so the schedule can be replayed
@@ -154,9 +155,9 @@ func TestAReaderOvertakenInsidePublishedStillFindsTheKey(t *testing.T) {
 	}
 	w.commit("p-")
 	installed, resume, applied := make(chan struct{}), make(chan struct{}), make(chan struct{})
-	w.state.Step = func() {
-		w.state.Step = func() { // the reader's, in the middle of Published
-			w.state.Step = nil
+	w.interleave = func() {
+		w.interleave = func() { // the reader's, in the middle of Published
+			w.interleave = nil
 			close(resume)
 			<-applied
 		}
@@ -173,16 +174,17 @@ func TestAReaderOvertakenInsidePublishedStillFindsTheKey(t *testing.T) {
 }
 
 // The watch cannot tell: the backup is exactly where it had got to.
-func TestALoadFromALostHistoryDoesNotLand(t *testing.T) {
+func TestALoadFromALostHistoryIsDropped(t *testing.T) {
 	w := newWorld(scenario{budget: roomy})
 	defer w.close()
-	w.state.Step = nil
-	slot := w.lazy.RegisterLocked("b")
-	flight, _ := w.lazy.JoinLocked(slot)
-	loaded := w.lazy.Loaded(core.Mark{Revision: 2}, w.history.commit("-p", 0).get(2, "b"))
+	w.interleave = nil
+	hold := w.lazy.Acquire("b")
+	p, _ := hold.Poll(1)
+	p.Awaited.Decode(core.Point{Revision: 2}, w.history.commit("-p", 0).get(2, "b"))
 	_ = w.state.Apply(0, w.history.commit("p-", 1).batch(2))
-	w.lazy.Land(slot, flight, loaded)
-	require.Nil(t, slot.EntryLocked())
+	w.state.CompleteLoads(p.Awaited)
+	p, _ = hold.Poll(0)
+	require.Nil(t, p.Entries)
 }
 
 // The reader begins in a stale cache, which catches up and turns fresh between
@@ -194,14 +196,14 @@ func TestP5_AReaderOvertakenByARecoveryGetsNoOldEntry(t *testing.T) {
 		w.take(actions[0])
 	}
 	for name, hit := range map[string]func() bool{
-		"map":    func() bool { return w.lazy.Hit("a") != nil },
-		"mirror": func() bool { return w.opener.mirror.Hit("a") != nil },
+		"map":    func() bool { return w.lazy.Hit(w.state, "a") != nil },
+		"mirror": func() bool { return w.opener.mirror.Hit(w.state, "a") != nil },
 	} {
-		w.state.Step = nil
+		w.interleave = nil
 		require.True(t, hit(), name)
 		w.state.SetStale(true)
-		w.state.Step = func() {
-			w.state.Step = nil
+		w.interleave = func() {
+			w.interleave = nil
 			_ = w.state.Apply(0, w.history.batch(w.commit("p-")))
 			w.state.SetStale(false)
 		}

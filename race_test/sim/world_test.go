@@ -20,6 +20,7 @@ type scenario struct {
 	// a budget of one byte makes real ones too.
 	invalidations int
 	budget        int64
+	snapshots     bool // whether its subscriber asks for them
 	mirror        bool // whether one opens, with a subscriber
 }
 
@@ -35,6 +36,8 @@ type world struct {
 	opener   opener
 	checker  checker
 	trace    []string
+	// interleave is called at each point inside a change.
+	interleave func()
 }
 
 // An action is one step that some actor can take next.
@@ -48,12 +51,20 @@ var schema = core.Schema[string]{
 }
 
 func newWorld(s scenario) *world {
-	w := &world{scenario: s, history: newHistory(), state: core.New(s.budget)}
-	w.state.Reload(core.Mark{Revision: 1}, &core.Reloading{})
+	w := &world{scenario: s, history: newHistory()}
+	w.state = core.New(core.Config{
+		MaxBytes: s.budget, SubscriberBuffer: 5000, // room for two changes
+		Interleave: func() {
+			if w.interleave != nil {
+				w.interleave()
+			}
+		},
+	})
+	w.state.BeginReload(core.Point{Revision: 1}, false).Finish()
 	w.lazy, _ = core.NewMap(w.state, schema)
 	w.checker.w, w.follower.w, w.opener.w = w, w, w
 	w.follower.history = w.history
-	w.state.Step = w.checker.midChange
+	w.interleave = w.checker.midChange
 	for i, program := range s.programs {
 		w.clients = append(w.clients, &client{w: w, name: fmt.Sprint("client ", i, ": "), ops: strings.Split(program, ", ")})
 	}
@@ -61,7 +72,7 @@ func newWorld(s scenario) *world {
 }
 
 func (w *world) close() {
-	w.state.Step = nil
+	w.interleave = nil
 	w.state.Shut()
 	w.state.Release()
 }
@@ -86,11 +97,20 @@ func (w *world) actions() []action {
 		}
 	}
 	for _, key := range keys {
-		if w.invalidations > 0 && (w.lazy.Lookup(key) != nil || w.lazy.Registered() > 0) {
+		if w.invalidations > 0 && (w.lazy.Lookup(key) != nil || w.lazy.Slots() > 0) {
 			all = append(all, action{"invalidate " + key, func() { w.invalidations--; w.lazy.Invalidate(key) }})
 		}
 	}
 	return all
+}
+
+// observe takes a linearizable answer as the follower does, and returns its epoch.
+func (w *world) observe(known core.Point, answered store.Revision) core.Epoch {
+	if !w.state.Observe(known, answered) {
+		return known.Epoch
+	}
+	w.state.BeginEpoch(known.Epoch)
+	return known.Epoch + 1
 }
 
 func (w *world) commit(kind write) store.Revision {
@@ -122,7 +142,7 @@ func (w *world) require(ok bool, what func() string) {
 func (w *world) fingerprint() string {
 	var b strings.Builder
 	h := w.state.Head()
-	fmt.Fprint(&b, w.commits, w.reloads, w.restores, w.invalidations, w.history, h.Revision, h.Epoch, h.Lost, w.state.Begin())
+	fmt.Fprint(&b, w.commits, w.reloads, w.restores, w.invalidations, w.history, h.Revision, h.Epoch, h.Restored, w.state.Known())
 	for _, key := range keys {
 		if it := w.lazy.Lookup(key); it != nil {
 			b.WriteString(describe(&it.Entry))

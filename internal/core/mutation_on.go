@@ -2,4 +2,4 @@
 
 package core
 
-const seals = 1
+const mutationChecks = 1

@@ -2,4 +2,4 @@
 
 package core
 
-const seals = 0
+const mutationChecks = 0

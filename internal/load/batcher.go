@@ -1,0 +1,156 @@
+// Package load shares linearizable reads of the store among callers, and loads the
+// keys that maps lack.
+package load
+
+import (
+	"context"
+	"runtime"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/metacache/metacache/store"
+)
+
+const (
+	// fullBatch is the number of items at which a batch takes no more callers.
+	fullBatch = 128
+	// lanes is how many reads are in flight at once, unless they are slow. With two,
+	// the store works on one while the callers of the other run.
+	lanes = 2
+	// maxLinger is how long a batch waits for a lane, so that a read that hangs
+	// holds up no other for long.
+	maxLinger = 20 * time.Millisecond
+)
+
+// A Batcher makes one read serve all callers that arrive while earlier reads are in
+// flight. A caller never adds to a batch whose read has begun, so the answer is at
+// least as new as its call.
+//
+// Each batch is one singleflight call, named by its number. So its callers share its
+// result, and none is given that of an earlier batch.
+type Batcher[T any] struct {
+	// send makes the read of a batch. It calls readDone once the store has answered.
+	send    func(items []T, readDone func()) error
+	lanes   chan struct{} // holds a token for each read in flight
+	flights singleflight.Group
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	open    *batch[T] // the one that new callers join
+	batches uint64
+	crowd   int // how many callers recent batches had
+	closed  bool
+}
+
+type batch[T any] struct {
+	name string
+	run  func() (any, error) // singleflight's type
+
+	// Guarded by Batcher.mu while the batch is open.
+	items   []T
+	callers int
+}
+
+// NewBatcher returns a batcher whose reads send makes, each on a goroutine of its
+// own. No caller's context reaches it, so no caller's cancellation fails another.
+func NewBatcher[T any](send func(items []T, readDone func()) error) *Batcher[T] {
+	return &Batcher[T]{send: send, lanes: make(chan struct{}, lanes)}
+}
+
+// Do returns the result of a read that begins after the call.
+func (b *Batcher[T]) Do(ctx context.Context) error {
+	b.mu.Lock()
+	if b.closed {
+		b.mu.Unlock()
+		return store.ErrClosed
+	}
+	_, result := b.addLocked(nil)
+	b.mu.Unlock()
+	select {
+	case r := <-result:
+		return r.Err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Close refuses new callers, and waits for the reads in flight.
+func (b *Batcher[T]) Close() {
+	b.mu.Lock()
+	b.closed = true
+	b.mu.Unlock()
+	b.running.Wait()
+}
+
+// addLocked adds items to a batch whose read has not begun.
+func (b *Batcher[T]) addLocked(items []T) (*batch[T], <-chan singleflight.Result) {
+	if b.open == nil || len(b.open.items) >= fullBatch {
+		b.batches++
+		next := &batch[T]{name: strconv.FormatUint(b.batches, 36)}
+		next.run = func() (any, error) { return nil, b.run(next) }
+		b.open = next
+		b.running.Add(1)
+	}
+	b.open.items = append(b.open.items, items...)
+	b.open.callers++
+	return b.open, b.resultLocked(b.open)
+}
+
+// resultLocked returns a channel for the result of a batch that has not ended. The
+// first call for a batch starts it.
+func (b *Batcher[T]) resultLocked(of *batch[T]) <-chan singleflight.Result {
+	return b.flights.DoChan(of.name, of.run)
+}
+
+func (b *Batcher[T]) run(own *batch[T]) error {
+	defer b.running.Done()
+	growStack(0)
+	hasLane := b.takeLane()
+	readDone := func() {
+		if hasLane {
+			hasLane = false
+			<-b.lanes
+		}
+	}
+	defer readDone()
+	b.stopAdmitting(own)
+	return b.send(own.items, readDone)
+}
+
+// stopAdmitting closes a batch to new callers. First it yields to those that the last batch
+// has just woken, for as long as they keep arriving. Otherwise the first of them
+// would send a read of its own, and the rest would wait for that and then for
+// theirs. A caller that is alone is not delayed.
+func (b *Batcher[T]) stopAdmitting(own *batch[T]) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for seen := 0; b.open == own && seen < own.callers && own.callers < b.crowd; {
+		seen = own.callers
+		b.mu.Unlock()
+		runtime.Gosched()
+		b.mu.Lock()
+	}
+	b.crowd = max(own.callers, b.crowd/2)
+	if b.open == own {
+		b.open = nil
+	}
+}
+
+func (b *Batcher[T]) takeLane() bool {
+	select {
+	case b.lanes <- struct{}{}:
+		return true
+	default:
+	}
+	linger := time.NewTimer(maxLinger)
+	defer linger.Stop()
+	select {
+	case b.lanes <- struct{}{}:
+		return true
+	case <-linger.C:
+		return false
+	}
+}

@@ -1,0 +1,182 @@
+package load
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/store"
+)
+
+const (
+	// maxRead is the most keys of one caller that go in one read. The store must
+	// answer a read within the timeout, however many round trips it makes of it.
+	maxRead = 1024
+	// window is the most keys of one caller that are in flight.
+	window = 4 * maxRead
+)
+
+// A Source is the store, as the follower places its answers in history.
+type Source interface {
+	// Fetch reads keys linearizably, within a timeout, and returns those that exist.
+	Fetch(keys []store.Range) (core.Point, []store.KeyValue, error)
+	// AwaitDue returns once the cache has reached a point that the store has, or
+	// that point's epoch has ended. hasEvent says that it changed the cache's prefix.
+	AwaitDue(at core.Point, hasEvent bool) error
+}
+
+// A Loader loads keys for all of a state's maps.
+type Loader struct {
+	state   *core.State
+	source  Source
+	batcher *Batcher[core.Load]
+	// batchOf has the loads whose batches have not ended. It is guarded by the
+	// batcher's lock, which is taken before the state's.
+	batchOf map[core.Load]*batch[core.Load]
+	failed  atomic.Uint64
+}
+
+// NewLoader returns a loader that must be closed after state is shut.
+func NewLoader(state *core.State, source Source) *Loader {
+	l := &Loader{state: state, source: source, batchOf: map[core.Load]*batch[core.Load]{}}
+	l.batcher = NewBatcher(l.send)
+	return l
+}
+
+// Close waits for the loads in flight.
+func (l *Loader) Close() { l.batcher.Close() }
+
+// Failed counts the loads that ended in an error.
+func (l *Loader) Failed() uint64 { return l.failed.Load() }
+
+// Entries returns the entries of keys, all as of one revision, and loads those that
+// m lacks. It waits for the first key that has no entry, until an event fills that or
+// its read ends, and then looks again.
+func Entries[T any](ctx context.Context, l *Loader, m *core.Map[T], keys ...string) ([]*core.Entry[T], error) {
+	hold := m.Acquire(keys...)
+	defer hold.Release()
+	for n := window; ; {
+		if ctx.Err() != nil {
+			n = 0
+		}
+		p, result, err := poll(l, hold, n)
+		if p.Entries != nil || err != nil {
+			return p.Entries, err
+		}
+		if n == 0 {
+			return nil, ctx.Err()
+		}
+		select {
+		case <-p.Awaited.Over():
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case r := <-result:
+			if r.Err != nil && !isOver(p.Awaited) {
+				return nil, r.Err
+			}
+		}
+	}
+}
+
+// poll polls hold, sends the loads that this starts, and returns a channel for the
+// result of the batch that has the awaited one.
+func poll[T any](l *Loader, hold *core.Hold[T], window int) (p core.Poll[T], result <-chan singleflight.Result, err error) {
+	b := l.batcher
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	// The state is shut before the batcher is closed, and then this fails.
+	if p, err = hold.Poll(window); p.Awaited == nil {
+		return p, nil, err
+	}
+	for loads := range slices.Chunk(p.Started, maxRead) {
+		joined, r := b.addLocked(loads)
+		for _, load := range loads {
+			l.batchOf[load] = joined
+		}
+		if loads[0] == p.Awaited {
+			result = r
+		}
+	}
+	if result == nil {
+		// Its batch has not ended, since that completes it and then needs our lock.
+		result = b.resultLocked(l.batchOf[p.Awaited])
+	}
+	return p, result, nil
+}
+
+func isOver(load core.Load) bool {
+	select {
+	case <-load.Over():
+		return true
+	default:
+		return false
+	}
+}
+
+// send reads the keys of a batch, and completes every one of its loads.
+func (l *Loader) send(loads []core.Load, readDone func()) error {
+	defer func() {
+		l.batcher.mu.Lock()
+		defer l.batcher.mu.Unlock()
+		for _, load := range loads {
+			delete(l.batchOf, load)
+		}
+	}()
+	keys := make([]store.Range, len(loads))
+	for i, load := range loads {
+		keys[i].Key = load.StoreKey()
+	}
+	at, found, err := l.source.Fetch(keys)
+	if readDone(); err != nil {
+		return l.fail(loads, err)
+	}
+	var results []result
+	for i, load := range loads {
+		kv := store.KeyValue{Key: keys[i].Key}
+		if len(found) > 0 && found[0].Key == kv.Key {
+			kv, found = found[0], found[1:]
+		}
+		if !isOver(load) {
+			results = append(results, result{load, load.Decode(at, kv), kv.Created != 0})
+		}
+	}
+	return l.completeWhenVisible(results)
+}
+
+type result struct {
+	load      core.Load
+	visibleAt core.Point
+	present   bool
+}
+
+// completeWhenVisible completes each load once the cache has caught up with it.
+func (l *Loader) completeWhenVisible(results []result) error {
+	slices.SortFunc(results, func(a, b result) int { return cmp.Compare(a.visibleAt.Revision, b.visibleAt.Revision) })
+	loads := make([]core.Load, len(results))
+	for i, r := range results {
+		loads[i] = r.load
+	}
+	for done := 0; done < len(results); {
+		next := results[done]
+		if err := l.source.AwaitDue(next.visibleAt, next.present); err != nil {
+			return l.fail(loads[done:], err)
+		}
+		h, end := l.state.Head(), done+1
+		for end < len(results) && h.Reached(results[end].visibleAt.Revision) {
+			end++
+		}
+		l.state.CompleteLoads(loads[done:end]...)
+		done = end
+	}
+	return nil
+}
+
+func (l *Loader) fail(loads []core.Load, err error) error {
+	l.failed.Add(uint64(len(loads)))
+	l.state.FailLoads(loads...)
+	return err
+}
