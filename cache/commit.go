@@ -61,7 +61,7 @@ func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg
 	}
 	// The commit made a new revision, so the store was one short of it before.
 	at := core.Point{Epoch: c.follower.Observe(known, res.Revision-1), Revision: res.Revision}
-	if err := c.follower.Wait(ctx, at, follow.ForEvent); err != nil {
+	if err := c.follower.Wait(ctx, at, follow.ForEvent); err != nil { // safeguard: write-waits-for-its-event
 		return store.Result{}, 0, &CommittedError{Revision: res.Revision, cause: err}
 	}
 	return res, at.Epoch, nil
@@ -72,7 +72,7 @@ func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg
 func (c *Cache) addGuards(txn store.Txn, cfg writeConfig) (store.Txn, error) {
 	txn.Guards = slices.Clip(txn.Guards)
 	for _, g := range cfg.guards {
-		if g.outdated() {
+		if g.outdated() { // safeguard: restore-voids-guards
 			return txn, newGuardError([]Guard{g}, ErrRestored)
 		}
 		txn.Guards = append(txn.Guards, g.forStore())
@@ -154,7 +154,7 @@ func (c *Cache) retry(ctx context.Context, attempt func(core.Epoch) error) error
 		if err != nil {
 			return err
 		}
-		if err = attempt(epoch); !errors.Is(err, errOwnGuard) && !errors.Is(err, errNewEpoch) {
+		if err = attempt(epoch); !errors.Is(err, errOwnGuard) && !errors.Is(err, errNewEpoch) { // safeguard: unknown-outcome-is-not-retried
 			return err
 		}
 		// A first conflict may mean only that the cache was behind.

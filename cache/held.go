@@ -49,7 +49,7 @@ func (c *Cache) stillHeld(ctx context.Context, g Guard, sent store.Guard) (bool,
 	if err != nil {
 		return false, err
 	}
-	if !g.cond.Holds(kv) || kv.Lease != g.held.session || sent.Holds(kv) {
+	if !g.cond.Holds(kv) || kv.Lease != g.held.session || sent.Holds(kv) { // safeguard: held-means-the-same-session
 		return false, nil
 	}
 	g.held.version.Store(int64(kv.Modified))

@@ -134,7 +134,7 @@ func (ss *sessions) Verify(ctx context.Context, st store.Store, at core.Point) e
 		if k == nil {
 			continue
 		}
-		if k.owner != nil && k.writes == 0 && k.asOf <= at.Revision && leases[r.Key] != k.owner.id {
+		if k.owner != nil && k.writes == 0 && k.asOf <= at.Revision && leases[r.Key] != k.owner.id { // safeguard: lost-key-ends-its-session
 			k.owner.lose(fmt.Errorf("after a gap in the watch, %q is no longer bound to it; the store may have been restored", r.Key))
 		}
 		ss.noteLocked(r.Key, leases[r.Key], at.Revision)

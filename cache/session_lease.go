@@ -88,7 +88,7 @@ func (s *Session) keepRevoking() error {
 	}
 	life := s.c.life
 	for retry := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}); life.Err() == nil; _ = retry.Wait(life) {
-		if try(life) == nil {
+		if try(life) == nil { // safeguard: revoke-until-it-is-gone
 			return nil
 		}
 	}

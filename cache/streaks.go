@@ -56,7 +56,7 @@ func (s *streaks) wrote(key string, began, ended time.Time) {
 // gap returns how long a write of key must wait, to let other caches write it.
 func (s *streaks) gap(key string, now time.Time) time.Duration {
 	run := s.get(key, now)
-	if run.period == s.period || now.Sub(run.last) > minGap || run.last.Sub(run.first) < minStreak {
+	if run.period == s.period || now.Sub(run.last) > minGap || run.last.Sub(run.first) < minStreak { // safeguard: busy-writer-leaves-gaps
 		return 0
 	}
 	run.period = s.period

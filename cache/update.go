@@ -64,7 +64,7 @@ func (w *write[T]) modify(ctx context.Context, fn editFunc[T]) (e *core.Entry[T]
 	guard := unchanged(w.storeKey, base)
 	next, verdict := w.edit(base, fn)
 	if next != nil {
-		e, err = w.put(ctx, next, guard)
+		e, err = w.put(ctx, next, guard) // safeguard: update-is-guarded
 		return e, err == nil, err
 	}
 	// There is nothing to write, if the cached entry is still the truth.

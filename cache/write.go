@@ -115,7 +115,7 @@ func (col *collection[T]) write(ctx context.Context, op, key string, opts []Writ
 		return nil, keyError(op, key, err)
 	}
 	w := col.newWrite(key, cfg)
-	defer col.source.expect(w.key)()
+	defer col.source.expect(w.key)() // safeguard: write-holds-its-key
 	var e *core.Entry[T]
 	err = col.c.retry(ctx, func(epoch core.Epoch) (err error) {
 		w.epoch = epoch

@@ -74,8 +74,8 @@ func (b *Budget) Add(owner Owner, key string, hash uint64, size int64) *Ticket {
 // Replace hands t to a new entry of the same key, which takes size bytes. The budget
 // may be exceeded until Trim is called.
 func (b *Budget) Replace(t *Ticket, key string, size int64) {
-	t.key = key // the old string may keep the old entry alive
-	if size <= t.charge && size >= t.charge-t.charge/8 {
+	t.key = key                                          // the old string may keep the old entry alive
+	if size <= t.charge && size >= t.charge-t.charge/8 { // safeguard: growth-is-charged
 		return // not worth the entry's place
 	}
 	// Raising a cost in ristretto evicts nothing, so the entry applies afresh.

@@ -42,7 +42,7 @@ func (r *read) check(page store.Page) error {
 	switch {
 	case page.Revision <= 0:
 		return Breach("a read has a page of revision %d", page.Revision)
-	case page.Revision != r.rev:
+	case page.Revision != r.rev: // safeguard: pages-share-a-revision
 		return Breach("a read of revision %d has a page of revision %d", r.rev, page.Revision)
 	}
 	for i := range page.KVs {

@@ -52,7 +52,7 @@ func (w *watcher) check(b store.Batch) error {
 			return err
 		}
 	}
-	if key, found := repeatedKey(b.Events); found {
+	if key, found := repeatedKey(b.Events); found { // safeguard: one-event-for-a-key
 		return Breach("revision %d has more than one event for %q", b.Revision, key)
 	}
 	return nil

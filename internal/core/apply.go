@@ -83,7 +83,7 @@ func (s *State) Apply(epoch Epoch, batches ...store.Batch) error {
 			s.mu.Unlock()
 			return nil
 		}
-		if routed < s.routes.lastID {
+		if routed < s.routes.lastID { // safeguard: late-collection-gets-the-step
 			updates, routed = append(updates, s.routes.route(st, routed)...), s.routes.lastID
 		}
 		var unready []update
@@ -111,7 +111,7 @@ func (s *State) Apply(epoch Epoch, batches ...store.Batch) error {
 func (s *State) advanceLocked(next Head, updates []update) {
 	next.stamp++
 	for _, u := range updates {
-		u.installLocked(&next)
+		u.installLocked(&next) // safeguard: install-before-publishing
 	}
 	s.budget.Trim() // first, so that no published state is over the budget
 	if !next.Restored {

@@ -92,7 +92,7 @@ func (c *comparison[T]) gone(held *Entry[T]) {
 	if held.Absent() {
 		return
 	}
-	if c.read <= c.since.Revision {
+	if c.read <= c.since.Revision { // safeguard: missing-key-proves-a-restore
 		c.refute(held.Key, "is missing")
 	}
 	c.changes = append(c.changes, c.decoder.Absence(c.since.Epoch, held.Key))
@@ -145,7 +145,7 @@ func (c *comparison[T]) Wanted() []store.Range {
 	c.begin().finish(c.gone)
 	c.keepNewest()
 	c.recheck = make(map[string]*Entry[T], len(c.newest))
-	for _, e := range c.newest {
+	for _, e := range c.newest { // safeguard: newest-are-read-again
 		c.recheck[e.Key], c.wanted = e, append(c.wanted, e.Prefix+e.Key)
 	}
 	ranges := make([]store.Range, len(c.wanted))

@@ -36,7 +36,7 @@ func (s *State) Known() Point {
 // An answer below what was known before the request began proves a restore, and
 // then the caller must call BeginEpoch.
 func (s *State) Observe(before Point, answered store.Revision) (restored bool) {
-	if answered < before.Revision {
+	if answered < before.Revision { // safeguard: old-answer-proves-a-restore
 		return true
 	}
 	s.known.mu.Lock()

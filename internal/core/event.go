@@ -108,7 +108,7 @@ func tell[T any](old, cur *Entry[T], yield func(Event[T]) bool) bool {
 		return old == nil || yield(Event[T]{Kind: Deleted, Key: old.Key, Old: old})
 	case old == nil:
 		return yield(Event[T]{Kind: Created, Key: cur.Key, New: cur})
-	case old.Created != cur.Created:
+	case old.Created != cur.Created: // safeguard: re-creation-is-no-update
 		return tell(old, nil, yield) && tell(nil, cur, yield)
 	}
 	// After a restore this reports even a key that is as it was, since guards

@@ -28,7 +28,7 @@ func (p *hitPath) CountHit() { p.hits.Inc() }
 //
 //go:norace
 func (p *hitPath) Hit(s *State, key string) *Header {
-	below := s.Head().hitBelow
+	below := s.Head().hitBelow // safeguard: head-before-lookup
 	s.interleave()
 	h := p.index.header(key)
 	if h == nil || h.stamp >= below {

@@ -40,7 +40,7 @@ func (m *Map[T]) releaseSlotLocked(s *slot[T]) {
 func (m *Map[T]) fillSlotLocked(s *slot[T], e *Entry[T]) {
 	s.entry = e
 	if s.load != nil {
-		s.load.endLocked(true)
+		s.load.endLocked(true) // safeguard: event-ends-a-load
 	}
 }
 

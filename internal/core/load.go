@@ -42,7 +42,7 @@ func (l *keyLoad[T]) Over() <-chan struct{} { return l.over }
 
 func (l *keyLoad[T]) Decode(read Point, kv store.KeyValue) Point {
 	l.item, l.visibleAt = l.m.item(read.Epoch, &kv, nil), read
-	if !l.item.Absent() {
+	if !l.item.Absent() { // safeguard: absence-waits-for-its-read
 		l.visibleAt.Revision = kv.Modified
 	}
 	return l.visibleAt
@@ -60,10 +60,10 @@ func (s *State) CompleteLoads(loads ...Load) {
 
 func (l *keyLoad[T]) completeLocked(h *Head) {
 	switch {
-	case l.slot.load != l:
+	case l.slot.load != l: // safeguard: event-beats-load
 		// An event came while the read was in flight, and is at least as current.
 		// Or a reload did, and the event may have been lost.
-	case h.Epoch != l.visibleAt.Epoch || !h.Reached(l.visibleAt.Revision):
+	case h.Epoch != l.visibleAt.Epoch || !h.Reached(l.visibleAt.Revision): // safeguard: load-waits-for-the-cache
 		// Shown now, it would be ahead of other keys, or from another history.
 		l.endLocked(true)
 	case l.item.Modified > l.since:

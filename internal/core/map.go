@@ -156,7 +156,7 @@ func (m *Map[T]) dropLocked(it *Item[T]) {
 	replaceBroken(&m.broken, &it.Entry, nil)
 	it.ticket = nil
 	m.bytes -= it.size()
-	m.index.Delete(it.Key)
+	m.index.Delete(it.Key) // safeguard: eviction-spares-slots
 }
 
 func (m *Map[T]) resetLocked() {
@@ -172,7 +172,7 @@ func (m *Map[T]) resetLocked() {
 		slot.entry = nil
 	}
 	// A load in flight may have read a value that an event, now lost, replaced.
-	m.restartLoadsLocked()
+	m.restartLoadsLocked() // safeguard: reload-drops-loads
 }
 
 func (m *Map[T]) closeLocked(*Head) {

@@ -31,7 +31,7 @@ func (u *mapUpdate[T]) readyLocked() bool {
 	u.heard = m.hasSubscribersLocked()
 	for i, ev := range u.events {
 		key := m.keyOf(ev.Key)
-		u.results[i].held = !m.closed.Load() && (m.slots[key] != nil || m.Lookup(key) != nil)
+		u.results[i].held = !m.closed.Load() && (m.slots[key] != nil || m.Lookup(key) != nil) // safeguard: events-fill-slots
 		ready = ready && !u.needs(i)
 	}
 	return ready
@@ -65,7 +65,7 @@ func (u *mapUpdate[T]) installLocked(next *Head) {
 			r.old = &it.Entry
 		}
 		if !ev.replaced && r.item != nil {
-			r.item.stamp = next.stamp
+			r.item.stamp = next.stamp // safeguard: entry-waits-for-its-step
 			r.item.prev.Store(r.old)
 			u.m.storeLocked(r.item)
 			u.m.state.interleave()

@@ -67,7 +67,7 @@ func (o *Opening[T]) Finish(read Point) (*Mirror[T], error) {
 	var newer []*store.KeyValue
 	s.mu.Lock()
 	for _, ev := range o.setAside {
-		if ev.Modified > read.Revision {
+		if ev.Modified > read.Revision { // safeguard: opening-keeps-newer-events
 			newer = append(newer, &ev.KeyValue)
 		}
 	}

@@ -156,7 +156,7 @@ func (u *mirrorUpdate[T]) installLocked(next *Head) {
 		}
 		// A deletion stays in the index until it is published, to lead to prev.
 		c.cur.stamp = next.stamp
-		c.cur.prev.Store(m.Lookup(c.cur.Key))
+		c.cur.prev.Store(m.Lookup(c.cur.Key)) // safeguard: link-to-the-published-entry
 		m.index.Put(&c.cur.Node)
 		for j, terms := range c.terms {
 			u.view.postings[j].remember(c.cur.Key, terms.cur)

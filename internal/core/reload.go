@@ -62,7 +62,7 @@ func (r *Reload) Finish() bool {
 		return false
 	}
 	for _, c := range s.routes.all() {
-		c.resetLocked()
+		c.resetLocked() // safeguard: reload-empties-maps
 		s.interleave()
 	}
 	for sub := range s.subs {

@@ -190,7 +190,7 @@ func (sub *Subscription) finishStepLocked() {
 	sub.queue[len(sub.queue)-1].midStep = false
 	sub.wakeLocked(sub.queue[0].Revision)
 	// A reader that keeps up can take one revision of any size.
-	if sub.weight > sub.state.config.SubscriberBuffer && len(sub.queue) > 1 {
+	if sub.weight > sub.state.config.SubscriberBuffer && len(sub.queue) > 1 { // safeguard: queue-is-bounded
 		sub.fallBehindLocked(sub.owed)
 	}
 }
@@ -199,7 +199,7 @@ func (sub *Subscription) finishStepLocked() {
 // rest of that step, since a jump can start only from views that were built.
 func (sub *Subscription) fallBehindLocked(rev store.Revision) {
 	var kept []*Delivery
-	if sub.midStep {
+	if sub.midStep { // safeguard: subscriber-finishes-its-step
 		kept = slices.Clone(sub.queue[:1+slices.IndexFunc(sub.queue, func(d *Delivery) bool { return !d.midStep })])
 	}
 	sub.behind, sub.queue, sub.weight, sub.views = true, kept, 0, nil

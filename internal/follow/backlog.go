@@ -47,7 +47,7 @@ func (b *backlog) fill(w store.Watcher) error {
 			b.batches, b.bytes = append(b.batches, batch), b.bytes+sizeOf(batch).bytes
 		}
 		b.changed.Signal()
-		for b.bytes >= readAhead && !b.closed && err == nil {
+		for b.bytes >= readAhead && !b.closed && err == nil { // safeguard: backlog-is-bounded
 			b.changed.Wait()
 		}
 		done := b.closed || err != nil

@@ -34,10 +34,10 @@ func (f *Follower) confirm(_ []struct{}, readDone func()) error {
 	// Any key will do that a role limited to the prefix may read.
 	at, _, err := f.readAll(f.life, store.ReadRequest{Ranges: []store.Range{{Key: f.config.Prefix + "\x00"}}, KeysOnly: true})
 	if readDone(); err == nil {
-		err = f.Wait(context.Background(), at, ForProgress)
+		err = f.Wait(context.Background(), at, ForProgress) // safeguard: confirmation-waits-for-the-watch
 	}
 	if err == nil {
-		f.status.confirmed(began)
+		f.status.confirmed(began) // safeguard: fresh-as-of-the-request
 	}
 	return err
 }

@@ -143,7 +143,7 @@ func (ws *waiters) wake() {
 	for _, tree := range [...]*btree.BTreeG[*waitPoint]{ws.due, ws.future} {
 		for p := earliest(tree); p != nil; p = earliest(tree) {
 			over, err := outcome(h, p.Point)
-			if !over {
+			if !over { // safeguard: wake-only-the-satisfied
 				break
 			}
 			tree.PopMin()

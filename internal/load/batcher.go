@@ -116,7 +116,7 @@ func (b *Batcher[T]) run(own *batch[T]) error {
 		}
 	}
 	defer readDone()
-	b.stopAdmitting(own)
+	b.stopAdmitting(own) // safeguard: no-joining-a-begun-read
 	return b.send(own.items, readDone)
 }
 

@@ -1,38 +1,67 @@
-// Command seeded shows that the tests can fail. It removes one guard at a time
-// from a copy of a source file, runs the tests against that copy, and prints
-// which of them catch it. It exits non-zero if a bug is not caught.
+// Command seeded shows that the tests can fail. It disables one safeguard at a time
+// in a copy of a source file, runs tests against that copy, and prints which of them
+// catch the bug. It exits non-zero if one is not caught.
 //
-//	go run ./race_test/seeded [regexp of bug names]
+//	go run ./race_test/seeded [-sample n] [-seed text] [regexp ...]
+//
+// The regular expressions choose bugs by promise or by name. In the source, a
+// safeguard is a statement or case whose first line ends with a marker such as
+//
+//	case l.slot.load != l: // safeguard: event-beats-load
+//
+// and bugs.go says, under the same name, how to disable it and which tests must notice.
 package main
 
 import (
-	"encoding/json"
+	"crypto/sha256"
+	"errors"
+	"flag"
 	"fmt"
+	"math/rand/v2"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
-// A bug replaces the one occurrence of old in a file by new.
-type bug struct {
-	name     string
-	file     string
-	old, new string
-	pkg, run string // the tests that must catch it
-}
-
 func main() {
-	if err := run(os.Args[1:]); err != nil {
+	sample := flag.Uint("sample", 0, "try only `n` of the bugs; 0 tries all")
+	seed := flag.String("seed", "", "any `text`, such as a commit's hash, that decides which bugs -sample takes")
+	flag.Parse()
+	chosen, err := choose(flag.Args(), *sample, *seed)
+	if err == nil {
+		err = run(chosen)
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "seeded:", err)
 		os.Exit(1)
 	}
 }
 
-func run(args []string) error {
-	only, err := regexp.Compile(strings.Join(args, "|"))
+// choose returns the bugs that match any of patterns, or a sample of them.
+func choose(patterns []string, sample uint, seed string) ([]bug, error) {
+	only, err := regexp.Compile(strings.Join(patterns, "|"))
+	if err != nil {
+		return nil, err
+	}
+	chosen := slices.DeleteFunc(slices.Clone(bugs), func(b bug) bool { return !only.MatchString(b.promise) && !only.MatchString(b.name) })
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("no bug matches %q", only)
+	}
+	if sample == 0 || sample >= uint(len(chosen)) {
+		return chosen, nil
+	}
+	r := rand.New(rand.NewChaCha8(sha256.Sum256([]byte(seed))))
+	r.Shuffle(len(chosen), func(i, j int) { chosen[i], chosen[j] = chosen[j], chosen[i] })
+	return chosen[:sample], nil
+}
+
+func run(chosen []bug) error {
+	if _, err := os.Stat("race_test/seeded"); err != nil {
+		return errors.New("run this from the module's root")
+	}
+	markers, err := findMarkers(".")
 	if err != nil {
 		return err
 	}
@@ -41,87 +70,22 @@ func run(args []string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	tried, missed, passing := 0, 0, map[string]bool{}
-	for _, b := range bugs {
-		if !only.MatchString(b.name) {
-			continue
-		}
-		tried++
-		caughtBy, err := b.try(dir, passing)
+	t, caught := &trial{markers, dir, map[string]bool{}}, 0
+	for _, b := range chosen {
+		began := time.Now()
+		tests, err := t.try(b)
+		verdict := "NOT CAUGHT"
 		if err != nil {
-			return fmt.Errorf("%s: %w", b.name, err)
+			verdict = "NOT TRIED: " + err.Error()
+		} else if len(tests) > 0 {
+			verdict = strings.Join(tests, ", ")
+			caught++
 		}
-		if len(caughtBy) == 0 {
-			missed++
-			caughtBy = []string{"NOT CAUGHT"}
-		}
-		fmt.Printf("%-58s %s\n", b.name, strings.Join(caughtBy, ", "))
+		fmt.Printf("%-12s %-34s %3.0fs  %s\n", b.promise, b.name, time.Since(began).Seconds(), verdict)
 	}
-	if missed > 0 || tried == 0 {
-		return fmt.Errorf("%d of %d bugs were caught", tried-missed, tried)
+	if caught < len(chosen) {
+		return fmt.Errorf("%d of %d bugs were caught", caught, len(chosen))
 	}
-	fmt.Printf("all %d bugs were caught\n", tried)
+	fmt.Printf("all %d bugs were caught\n", caught)
 	return nil
-}
-
-// seed returns the source of b's file, under root, with the bug in it.
-func (b bug) seed(root string) ([]byte, error) {
-	src, err := os.ReadFile(filepath.Join(root, b.file))
-	if err != nil {
-		return nil, fmt.Errorf("%w (run this from the module's root)", err)
-	}
-	if n := strings.Count(string(src), b.old); n != 1 {
-		return nil, fmt.Errorf("%s has %q %d times, not once", b.file, b.old, n)
-	}
-	return []byte(strings.Replace(string(src), b.old, b.new, 1)), nil
-}
-
-// failed matches a test that failed, or that was running at the timeout.
-var failed = regexp.MustCompile(`(?m)^(?:--- FAIL: |\t\t)(Test\w+)`)
-
-// try returns the tests that fail with b seeded. passing holds the sets of tests
-// that are known to pass without a bug.
-func (b bug) try(dir string, passing map[string]bool) ([]string, error) {
-	src, err := b.seed(".")
-	if err != nil {
-		return nil, err
-	}
-	seeded, overlay := filepath.Join(dir, "seeded.go"), filepath.Join(dir, "overlay.json")
-	replace, err := json.Marshal(map[string]map[string]string{"Replace": {b.file: seeded}})
-	if err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(seeded, src, 0o600); err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(overlay, replace, 0o600); err != nil {
-		return nil, err
-	}
-	out, err := b.test("-overlay=" + overlay)
-	if err == nil {
-		return nil, nil
-	}
-	// A failure, and above all a timeout, says nothing unless the bug caused it.
-	if target := b.pkg + " " + b.run; !passing[target] {
-		if out, err := b.test("-overlay="); err != nil {
-			return nil, fmt.Errorf("its tests fail without it: %w\n%s", err, out)
-		}
-		passing[target] = true
-	}
-	var tests []string
-	for _, m := range failed.FindAllSubmatch(out, -1) {
-		tests = append(tests, string(m[1]))
-	}
-	if len(tests) == 0 {
-		return nil, fmt.Errorf("go test failed without naming a test: %w\n%s", err, out)
-	}
-	slices.Sort(tests)
-	if tests = slices.Compact(tests); strings.Contains(string(out), "test timed out") {
-		tests[len(tests)-1] += " (hangs)"
-	}
-	return tests, nil
-}
-
-func (b bug) test(overlay string) ([]byte, error) {
-	return exec.Command("go", "test", overlay, "-vet=off", "-count=1", "-failfast", "-timeout=40s", "-run", b.run, b.pkg).CombinedOutput()
 }

@@ -134,7 +134,7 @@ func (x executor[S, C, E]) carryOut(ctx context.Context, b batch) error {
 			due, err = stillNext(keys, b)
 			return err
 		})
-		if err != nil || !due {
+		if err != nil || !due { // safeguard: effect-is-still-due
 			return err
 		}
 		if err = x.perform(ctx, b.key(), effect); err == nil {

@@ -69,7 +69,7 @@ func commandsAfter(view cache.View[[]byte], at position) ([]commandRecord, error
 		if err != nil {
 			return commands, err
 		}
-		if cmd.ID.seq != at.ID.seq+1 || cmd.key() != e.Key() {
+		if cmd.ID.seq != at.ID.seq+1 || cmd.key() != e.Key() { // safeguard: replay-stops-at-a-gap
 			return commands, unreadable(e.Key(), fmt.Errorf("command %d should come next", at.ID.seq+1))
 		}
 		commands, at = append(commands, cmd), cmd.position

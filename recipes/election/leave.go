@@ -28,7 +28,7 @@ func (t *Term) leave() error {
 	if t.entry.Load() != nil {
 		t.checkPlace()
 	}
-	if t.unbound.isSet() {
+	if t.unbound.isSet() { // safeguard: unbound-key-is-deleted
 		if err := t.deleteKey(); err != nil {
 			return fmt.Errorf("%w, and could not be deleted: %w", errUnbound, err)
 		}

@@ -84,7 +84,7 @@ func (t *Term) checkPlace() {
 	switch {
 	case errors.Is(err, cache.ErrClosed):
 	case err != nil || now.Created() != t.Token():
-		t.depose(errRemoved)
+		t.depose(errRemoved) // safeguard: term-ends-with-its-key
 		t.free.set()
 	case now.Session() != t.session.ID():
 		t.depose(errUnbound)

@@ -84,7 +84,7 @@ func (r *Reconciler) plan(ctx context.Context, keys []string) (plan Report, err 
 			return plan, err
 		}
 	}
-	if err := r.cache.Sync(ctx); err != nil {
+	if err := r.cache.Sync(ctx); err != nil { // safeguard: sync-before-removing
 		return plan, err
 	}
 	v := r.source.view()

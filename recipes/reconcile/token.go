@@ -87,7 +87,7 @@ func (t *tokens) verify(s standing, blank bool) error {
 	switch {
 	case err != nil:
 		return unverified("its token at %q is unreadable: %v", t.wholeKey(), err)
-	case stored.Nonce == saved.Nonce, stored.Previous == saved.Nonce:
+	case stored.Nonce == saved.Nonce, stored.Previous == saved.Nonce: // safeguard: token-matches-the-store
 		return nil
 	case stored.Serial < saved.Serial:
 		return unverified("its token at %q is number %d, and this server has written number %d: the store is an older backup, or another server has this name",

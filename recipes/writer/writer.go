@@ -124,7 +124,7 @@ func (r *Registry) Apply(ctx context.Context, b Batch, fn func(*cache.Tx) error,
 		if err != nil {
 			return err
 		}
-		s.Next, s.Active = s.Next+1, now()
+		s.Next, s.Active = s.Next+1, now() // safeguard: empty-batch-counts
 		if err := r.writers.In(tx).Put(key, s, opts...); err != nil || fn == nil {
 			return err
 		}
@@ -155,7 +155,7 @@ func (r *Registry) admit(tx *cache.Tx, key string, b Batch) (state, error) {
 		err = ErrExpired
 	case b.Epoch == s.Epoch && b.Sequence < s.Next, b.Epoch == s.Prior && b.Sequence < s.First:
 		err = ErrDuplicate
-	case b.Epoch != s.Epoch:
+	case b.Epoch != s.Epoch: // safeguard: old-instance-is-fenced
 		err = ErrFenced
 	case s.Expired:
 		err = ErrExpired

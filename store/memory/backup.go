@@ -56,7 +56,7 @@ func (s *Store) Restore(b *Backup) {
 	}
 
 	for w := range s.watchers {
-		if lost.origin(w.yielded) != h.branch.origin(w.yielded) {
+		if lost.origin(w.yielded) != h.branch.origin(w.yielded) { // safeguard: restore-ends-watchers
 			w.endLocked(fmt.Errorf("memory: watch at revision %d: %w", w.yielded, store.ErrRestored))
 			continue
 		}
