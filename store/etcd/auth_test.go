@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
@@ -44,14 +43,14 @@ func TestE1_RenewalsDoNotEachLogIn(t *testing.T) {
 	var logins, renewals atomic.Int32
 	allRefused, release := context.WithCancel(t.Context())
 	defer release()
-	counted := onStream(pb.Lease_LeaseKeepAlive_FullMethodName, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
+	counted := onStream(methodLeaseKeepAlive, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
 		err := handle(ss)
 		if renewals.Add(1) == 2*sessions {
 			release()
 		}
 		return err
 	})
-	m, root := serveWithAuth(t, counted, onUnary(pb.Auth_Authenticate_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+	m, root := serveWithAuth(t, counted, onUnary(methodAuthenticate, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		if logins.Add(1); renewals.Load() > 0 {
 			<-allRefused.Done()
 		}

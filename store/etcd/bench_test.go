@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/store"
@@ -130,7 +129,7 @@ func BenchmarkPrefix(b *testing.B) {
 func BenchmarkFleetAfterAnOutage(b *testing.B) {
 	var mu sync.Mutex
 	var opened []time.Time
-	m := serve(b, onStream(pb.Watch_Watch_FullMethodName, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
+	m := serve(b, onStream(methodWatch, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
 		mu.Lock()
 		opened = append(opened, time.Now())
 		mu.Unlock()

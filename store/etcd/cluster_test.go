@@ -78,7 +78,7 @@ func TestW3_FrozenMemberIsAvoided(t *testing.T) {
 func TestGuardsAloneAreLinearizable(t *testing.T) {
 	c := cluster(t)
 	// Going through another server skips the member's check that it has a leader.
-	front := serve(t, onUnary(pb.KV_Txn_FullMethodName, func(ctx context.Context, req any, _ grpc.UnaryHandler) (any, error) {
+	front := serve(t, onUnary(methodTxn, func(ctx context.Context, req any, _ grpc.UnaryHandler) (any, error) {
 		return c[0].Server().Txn(ctx, req.(*pb.TxnRequest))
 	}))
 	c[1].Stop()

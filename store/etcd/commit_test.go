@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
@@ -39,7 +38,7 @@ func TestCommitIsNotResent(t *testing.T) {
 		}
 		return resp, err
 	}
-	client := dial(t, serve(t, onUnary(pb.KV_Txn_FullMethodName, fail), onUnary(pb.KV_Put_FullMethodName, fail)).Endpoint())
+	client := dial(t, serve(t, onUnary(methodTxn, fail), onUnary(methodPut, fail)).Endpoint())
 
 	failure.Store(&rpctypes.ErrGRPCDeadlineExceeded)
 	_, err := client.Txn(t.Context()).Then(clientv3.OpPut("p/a", "1")).Commit()
@@ -89,7 +88,7 @@ func TestX2_LostReplyIsUnknown(t *testing.T) {
 func TestCommitIsResentIfTurnedAway(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32
-	s := direct(t, serve(t, onUnary(pb.KV_Put_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+	s := direct(t, serve(t, onUnary(methodPut, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		if calls.Add(1) == 1 {
 			return nil, rpctypes.ErrGRPCNoLeader
 		}
@@ -148,7 +147,7 @@ func TestDeleteOfEveryKey(t *testing.T) {
 func TestRevokeWhoseReplyIsLostSucceeds(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int32
-	s := direct(t, serve(t, onUnary(pb.Lease_LeaseRevoke_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+	s := direct(t, serve(t, onUnary(methodLeaseRevoke, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		resp, err := handle(ctx, req)
 		if calls.Add(1) == 1 {
 			return nil, rpctypes.ErrGRPCTimeout
@@ -183,7 +182,7 @@ func TestTheLastAttemptMayFinishSoThatARefusedWriteIsNotInDoubt(t *testing.T) {
 		time.Sleep(timeout * 3 / 5)
 		return nil, rpctypes.ErrGRPCNoLeader
 	}
-	client := dial(t, serve(t, onUnary(pb.KV_Txn_FullMethodName, refuse)).Endpoint())
+	client := dial(t, serve(t, onUnary(methodTxn, refuse)).Endpoint())
 	_, err := etcd.New(client, etcd.WithTimeout(timeout)).Commit(t.Context(), store.Txn{Deletes: []store.Range{{Key: "p/a"}}})
 	require.ErrorIs(t, err, store.ErrUnavailable)
 	require.ErrorContains(t, err, "no leader")

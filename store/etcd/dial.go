@@ -11,6 +11,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	grpcbackoff "google.golang.org/grpc/backoff"
+
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 // Dial is [clientv3.New] with defaults that suit a long-lived watch. Where cfg
@@ -21,7 +23,13 @@ import (
 //   - a DialTimeout of 5 s;
 //   - a logger that discards everything.
 //
-// It waits for the cluster only if it has to log in. The caller closes the client.
+// Dial does not need the cluster to be up, unless cfg has RejectOldCluster or
+// gRPC's WithBlock. With a password it tries to log in, and fails if etcd refuses
+// the password. If no member can answer, it returns a client that logs in before
+// its first request: at once if connections are refused or there is no leader,
+// and otherwise after DialTimeout. A wrong password then fails each request.
+//
+// The caller closes the client.
 func Dial(cfg clientv3.Config) (*clientv3.Client, error) {
 	if len(cfg.Endpoints) == 0 {
 		return nil, errors.New("etcd: dial: no endpoints are given")
@@ -47,7 +55,7 @@ func Dial(cfg clientv3.Config) (*clientv3.Client, error) {
 	})
 	cfg.DialOptions = append([]grpc.DialOption{reconnect}, cfg.DialOptions...) // the caller's come last, and win
 
-	client, err := clientv3.New(cfg)
+	client, err := rpc.NewEtcdClient(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("etcd: dial %s: %w", strings.Join(cfg.Endpoints, ", "), err)
 	}

@@ -196,7 +196,7 @@ func TestE4_AFrozenMemberIsAvoidedBehindAForwardProxy(t *testing.T) {
 
 func TestE12_OneOldMemberIsRefusedHoweverBusyTheClientIs(t *testing.T) {
 	var old atomic.Uint64
-	c := cluster(t, onUnary(pb.Maintenance_Status_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+	c := cluster(t, onUnary(methodStatus, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		resp, err := handle(ctx, req)
 		if status, ok := resp.(*pb.StatusResponse); ok && err == nil && status.Header.MemberId == old.Load() {
 			status.Version = "3.5.12"

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/namespace"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
@@ -106,10 +105,10 @@ func TestE10_TheEndOfTheClientsContextDoesNotCloseIt(t *testing.T) {
 func TestALookAlikeIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	s := direct(t, serve(t, // as kine answers
-		onUnary(pb.KV_Txn_FullMethodName, func(context.Context, any, grpc.UnaryHandler) (any, error) {
+		onUnary(methodTxn, func(context.Context, any, grpc.UnaryHandler) (any, error) {
 			return nil, status.Error(codes.InvalidArgument, "etcdserver: unsupported operations in txn request")
 		}),
-		onStream(pb.Lease_LeaseKeepAlive_FullMethodName, func(grpc.ServerStream, func(grpc.ServerStream) error) error {
+		onStream(methodLeaseKeepAlive, func(grpc.ServerStream, func(grpc.ServerStream) error) error {
 			return errors.New("lease keep alive is not supported")
 		})))
 	_, watch := s.Watch(t.Context(), store.WatchRequest{Verifies: true})

@@ -187,6 +187,19 @@ func (l *logBuffer) String() string {
 	return l.text.String()
 }
 
+// Before 3.7, etcd has no constants for the names of its methods.
+const (
+	methodAuthenticate   = "/etcdserverpb.Auth/Authenticate"
+	methodPut            = "/etcdserverpb.KV/Put"
+	methodRange          = "/etcdserverpb.KV/Range"
+	methodRangeStream    = "/etcdserverpb.KV/RangeStream"
+	methodTxn            = "/etcdserverpb.KV/Txn"
+	methodLeaseKeepAlive = "/etcdserverpb.Lease/LeaseKeepAlive"
+	methodLeaseRevoke    = "/etcdserverpb.Lease/LeaseRevoke"
+	methodStatus         = "/etcdserverpb.Maintenance/Status"
+	methodWatch          = "/etcdserverpb.Watch/Watch"
+)
+
 // onUnary runs fn in place of the server's handler for method.
 func onUnary(method string, fn func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error)) grpc.ServerOption {
 	return grpc.ChainUnaryInterceptor(func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {

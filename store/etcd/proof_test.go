@@ -78,7 +78,7 @@ func TestW5_RestoreWhileReconnecting(t *testing.T) {
 	t.Parallel()
 	var onSecondStream atomic.Pointer[func()]
 	var streams atomic.Int32
-	original, restored := serve(t, onStream(pb.Watch_Watch_FullMethodName, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
+	original, restored := serve(t, onStream(methodWatch, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
 		if streams.Add(1) == 2 {
 			(*onSecondStream.Load())()
 		}

@@ -2,12 +2,14 @@ package etcd_test
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/version"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -17,9 +19,12 @@ import (
 )
 
 // withoutRangeStream makes a server answer as those before 3.7 do.
-var withoutRangeStream = onStream(pb.KV_RangeStream_FullMethodName, func(grpc.ServerStream, func(grpc.ServerStream) error) error {
+var withoutRangeStream = onStream(methodRangeStream, func(grpc.ServerStream, func(grpc.ServerStream) error) error {
 	return status.Error(codes.Unimplemented, "unknown method")
 })
+
+// serverStreams says whether the server in this process has RangeStream.
+var serverStreams = !slices.Contains([]string{"3.5", "3.6"}, version.Cluster(version.Version))
 
 func singles(keys []string) (ranges []store.Range) {
 	for _, key := range keys {
@@ -58,12 +63,12 @@ func TestW9_LargeValuesComeInBoundedPages(t *testing.T) {
 func TestScanKeepsItsRevision(t *testing.T) {
 	t.Parallel()
 	var streams atomic.Int32
-	breaking := onStream(pb.KV_RangeStream_FullMethodName, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
+	breaking := onStream(methodRangeStream, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
 		if streams.Add(1) > 1 {
 			return handle(ss)
 		}
 		chunks := 0
-		_ = handle(filtered[*pb.RangeStreamResponse]{ss, func(*pb.RangeStreamResponse) bool { chunks++; return chunks <= 2 }})
+		_ = handle(filtered[any]{ss, func(any) bool { chunks++; return chunks <= 2 }})
 		return status.Error(codes.Unavailable, "broken")
 	})
 	for _, opt := range []grpc.ServerOption{withoutRangeStream, breaking} {
@@ -79,7 +84,9 @@ func TestScanKeepsItsRevision(t *testing.T) {
 		}
 		require.Equal(t, want, got)
 	}
-	require.EqualValues(t, 2, streams.Load())
+	if serverStreams {
+		require.EqualValues(t, 2, streams.Load())
+	}
 }
 
 func TestSlowConsumerIsNoTimeout(t *testing.T) {
@@ -102,7 +109,7 @@ func TestSlowReadOutlivesTheTimeout(t *testing.T) {
 	t.Parallel()
 	var probes atomic.Int32
 	overdue := make(chan struct{})
-	m := serve(t, onUnary(pb.KV_Range_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+	m := serve(t, onUnary(methodRange, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		if !req.(*pb.RangeRequest).CountOnly {
 			select {
 			case <-overdue:
@@ -122,7 +129,7 @@ func TestSlowReadOutlivesTheTimeout(t *testing.T) {
 func TestKeysShareRoundTrips(t *testing.T) {
 	t.Parallel()
 	var txns atomic.Int32
-	s := direct(t, serve(t, onUnary(pb.KV_Txn_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+	s := direct(t, serve(t, onUnary(methodTxn, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		txns.Add(1)
 		return handle(ctx, req)
 	})))

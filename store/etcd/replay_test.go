@@ -81,7 +81,7 @@ func TestE5_E6_AVerifyingWatchNeverReadsTheRangeOfItsPrefix(t *testing.T) {
 	t.Parallel()
 	var ranges, streams, replayed atomic.Int32
 	m := serve(t,
-		onUnary(pb.KV_Range_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+		onUnary(methodRange, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 			if len(req.(*pb.RangeRequest).RangeEnd) > 0 {
 				ranges.Add(1)
 			}

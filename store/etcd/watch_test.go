@@ -24,7 +24,7 @@ import (
 
 // onWatch passes each response of the nth watch stream, from 1, through pass.
 func onWatch(streams *atomic.Int32, pass func(ctx context.Context, n int32, resp *pb.WatchResponse) bool) grpc.ServerOption {
-	return onStream(pb.Watch_Watch_FullMethodName, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
+	return onStream(methodWatch, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
 		n := streams.Add(1)
 		return handle(filtered[*pb.WatchResponse]{ss, func(resp *pb.WatchResponse) bool { return pass(ss.Context(), n, resp) }})
 	})
@@ -104,7 +104,7 @@ func TestW8_CompactionOfOtherPrefixesNeedsNoReload(t *testing.T) {
 func TestE12_WatchJudgesVersion(t *testing.T) {
 	t.Parallel()
 	var version atomic.Pointer[string]
-	client := dial(t, serve(t, onUnary(pb.Maintenance_Status_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+	client := dial(t, serve(t, onUnary(methodStatus, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		resp, err := handle(ctx, req)
 		if err == nil {
 			resp.(*pb.StatusResponse).Version = *version.Load()
@@ -134,7 +134,7 @@ func TestWatchRefusesGRPCProxy(t *testing.T) {
 	// The front server hands its watches to etcd's own proxy.
 	upstream := dial(t, serve(t).Endpoint())
 	proxy, stopped := grpcproxy.NewWatchProxy(upstream.Ctx(), zap.NewNop(), upstream)
-	front := serve(t, onStream(pb.Watch_Watch_FullMethodName, func(ss grpc.ServerStream, _ func(grpc.ServerStream) error) error {
+	front := serve(t, onStream(methodWatch, func(ss grpc.ServerStream, _ func(grpc.ServerStream) error) error {
 		return proxy.Watch(&grpc.GenericServerStream[pb.WatchRequest, pb.WatchResponse]{ServerStream: ss})
 	}))
 	_, err := direct(t, front).Watch(t.Context(), store.WatchRequest{Prefix: prefix.Key})
@@ -171,7 +171,7 @@ func TestWatchNeverStepsBackAndRepeatsRequests(t *testing.T) {
 // pinged returns an option that closes done at the nth probe of the store.
 func pinged(n int32, done chan<- struct{}) grpc.ServerOption {
 	var pings atomic.Int32
-	return onUnary(pb.KV_Range_FullMethodName, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+	return onUnary(methodRange, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		if r := req.(*pb.RangeRequest); r.CountOnly && r.RangeEnd == nil && pings.Add(1) == n {
 			close(done)
 		}

@@ -89,14 +89,22 @@ func Definite(err error) bool {
 // Transient reports whether the same request may yet succeed.
 func (s *Client) Transient(err error) bool {
 	switch {
-	case errors.Is(err, io.EOF), errors.Is(err, errOnlyForeign), refusedForNow(err):
-		return true
 	case Is(err, rpctypes.ErrAuthOldRevision): // some user or role changed meanwhile
+		return true
+	case tokenRefused(err):
+		return s.Etcd.Username != "" // the client logs in again
+	}
+	return clusterTrouble(err)
+}
+
+// clusterTrouble reports whether err says that the cluster cannot serve now,
+// rather than that it refuses the request.
+func clusterTrouble(err error) bool {
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, errOnlyForeign), refusedForNow(err):
 		return true
 	case unsupported(err):
 		return false
-	case tokenRefused(err):
-		return s.Etcd.Username != "" // the client logs in again
 	}
 	var code codes.Code
 	if e, ok := errors.AsType[rpctypes.EtcdError](err); ok {
