@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/recipes/internal/backoff"
 )
 
 // fenceInterval is how often an executor checks its guard, besides before and

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/recipes/internal/backoff"
 )
 
 func newBackoff() *backoff.Backoff {

@@ -9,7 +9,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/recipes/internal/backoff"
 )
 
 // eraseAttempts bounds the wait for a directory's writers to under a second.

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/recipes/internal/backoff"
 )
 
 const (
