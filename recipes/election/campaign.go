@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 
 	"github.com/metacache/metacache/cache"
@@ -46,11 +47,13 @@ func (e *Election) newTerm(ctx context.Context) (*Term, error) {
 	if err := context.Cause(e.life); err != nil {
 		return nil, err
 	}
-	session, err := e.c.NewSession(ctx, e.ttl)
-	if err != nil {
-		return nil, err
+	session, err := e.session, error(nil)
+	if !e.shared {
+		if session, err = e.c.NewSession(ctx, e.ttl); err != nil {
+			return nil, err
+		}
 	}
-	t := &Term{e: e, key: rand.Text(), session: session, first: newFlag(), unbound: newFlag(), free: newFlag()}
+	t := &Term{e: e, key: rand.Text(), session: session, sent: newFlag(), first: newFlag(), unbound: newFlag(), free: newFlag()}
 	t.ctx, t.end = context.WithCancelCause(session.Context())
 	e.mu.Lock()
 	if err = context.Cause(e.life); err == nil {
@@ -59,7 +62,9 @@ func (e *Election) newTerm(ctx context.Context) (*Term, error) {
 	}
 	e.mu.Unlock()
 	if err != nil {
-		_ = session.Close() // it has no key
+		if t.end(err); !e.shared {
+			_ = session.Close() // it has no key
+		}
 		return nil, err
 	}
 	return t, nil
@@ -67,17 +72,11 @@ func (e *Election) newTerm(ctx context.Context) (*Term, error) {
 
 // win enters the candidate, and returns once it is first.
 func (t *Term) win(ctx context.Context, name string) error {
-	data, err := candidateCodec.Encode(t.key, candidate{Name: name}, nil)
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(t.ctx, cancel)()
-	own, err := t.e.queue.candidates.Create(ctx, t.key, data, cache.WithSession(t.session))
+	err := t.enter(ctx, name)
 	if err == nil {
-		t.guard = cache.IfHeld(own).WithCause(ErrDeposed)
-		t.entry.Store(own)
 		t.e.queue.add(t)
 		select {
 		case <-t.first.done:
@@ -85,6 +84,24 @@ func (t *Term) win(ctx context.Context, name string) error {
 			err = ctx.Err()
 		}
 	}
-	// Being first means nothing if the place was lost meanwhile.
-	return cmp.Or(t.cause(), err)
+	// Being first means nothing if the place was lost meanwhile. Nor does it if Close
+	// has ended the term ahead of this one, and has yet to end this one.
+	return cmp.Or(t.cause(), context.Cause(t.e.life), err)
+}
+
+// enter writes the candidate's key.
+func (t *Term) enter(ctx context.Context, name string) error {
+	defer t.sent.set()
+	data, err := candidateCodec.Encode(t.key, candidate{Name: name}, nil)
+	if err != nil {
+		return err
+	}
+	own, err := t.e.queue.candidates.Create(ctx, t.key, data, cache.WithSession(t.session))
+	if err != nil {
+		t.inDoubt = errors.Is(err, cache.ErrUnknownOutcome)
+		return err
+	}
+	t.guard = cache.IfHeld(own).WithCause(ErrDeposed)
+	t.entry.Store(own)
+	return nil
 }

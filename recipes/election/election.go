@@ -41,11 +41,13 @@ var candidateCodec = record.Codec[candidate]()
 
 // An Election is one process's view of the candidates under a prefix.
 type Election struct {
-	c     *cache.Cache
-	ttl   time.Duration
-	queue *queue
-	life  context.Context // ends at Close, with cache.ErrClosed
-	end   context.CancelCauseFunc
+	c       *cache.Cache
+	ttl     time.Duration
+	shared  bool // whether campaigns use session, and not one each
+	session *cache.Session
+	queue   *queue
+	life    context.Context // ends at Close, with cache.ErrClosed
+	end     context.CancelCauseFunc
 
 	mu    sync.Mutex
 	terms map[*Term]struct{} // whose places may not be free yet, campaigns too
@@ -57,6 +59,13 @@ type Option struct{ apply func(*Election) }
 // WithTTL sets how long a candidate keeps its place after the store last heard
 // from it. The default is 10 seconds.
 func WithTTL(ttl time.Duration) Option { return Option{func(e *Election) { e.ttl = ttl }} }
+
+// WithSession binds every campaign to s, a session of the same cache, so that many
+// elections and locks share one lease and its time to live. The caller closes s. Once
+// it has ended, so have the terms, and campaigns fail with [cache.Session.Err].
+func WithSession(s *cache.Session) Option {
+	return Option{func(e *Election) { e.shared, e.session = true, s }}
+}
 
 // Open follows the election under prefix, which is relative to the cache's, ends
 // in a slash, and holds nothing else. ctx bounds the opening only.
@@ -81,6 +90,9 @@ func open(ctx context.Context, c *cache.Cache, prefix string, opts []Option) (*E
 	}
 	if e.ttl <= 0 {
 		return nil, fmt.Errorf("election: WithTTL(%v): the value must be positive", e.ttl)
+	}
+	if e.shared && e.session == nil {
+		return nil, errors.New("election: WithSession: the session is nil")
 	}
 	var err error
 	if e.queue, err = openQueue(ctx, c, prefix); err != nil {
@@ -121,8 +133,16 @@ type Leader struct {
 
 // Leader returns who leads as far as the cache knows. It fails with
 // [ErrNoLeader] if nobody does, and with [cache.ErrStale] if the cache is stale.
-func (e *Election) Leader() (Leader, error) {
-	first, err := earliest(e.queue.candidates.All())
+func (e *Election) Leader() (Leader, error) { return e.leader(e.queue.candidates.All()) }
+
+// PeekLeader is Leader that keeps answering while the cache is stale, with the last
+// leader that it knew of.
+func (e *Election) PeekLeader() (Leader, error) {
+	return e.leader(e.queue.candidates.At(e.c.Snapshot()).All())
+}
+
+func (e *Election) leader(candidates iter.Seq2[*entry, error]) (Leader, error) {
+	first, err := earliest(candidates)
 	if err = cmp.Or(context.Cause(e.life), err); err == nil && first == nil {
 		err = ErrNoLeader
 	}

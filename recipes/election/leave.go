@@ -22,6 +22,9 @@ const (
 // leave makes one attempt to free the place of a term that has ended.
 func (t *Term) leave() error {
 	t.logIfDeposed(context.Cause(t.ctx)) // vacate may not have run yet
+	if t.e.shared && !errors.Is(t.session.Err(), cache.ErrClosed) {
+		return t.leaveShared()
+	}
 	if err := t.session.Close(); err != nil && !t.free.isSet() {
 		return err
 	}
@@ -59,11 +62,11 @@ func (t *Term) vacate() {
 	lost := errors.Is(t.session.Err(), cache.ErrSessionLost)
 	t.logIfDeposed(context.Cause(t.ctx))
 	// The cache closes a lost session itself, after some time for the leader to stop.
-	if !lost {
+	if !lost && !t.e.shared {
 		_ = t.session.Close() // the cache goes on trying
 	}
-	// If the key was written, the queue reports what becomes of it.
-	if t.entry.Load() != nil {
+	// If the key goes with its session, the queue reports what becomes of it.
+	if t.entry.Load() != nil && (lost || !t.e.shared) {
 		select {
 		case <-t.free.done:
 			t.finish()
@@ -99,12 +102,12 @@ func (t *Term) deleteKey() error {
 }
 
 // finish forgets a term whose place is free.
-func (t *Term) finish() {
-	t.forget.Do(func() {
-		t.e.mu.Lock()
-		delete(t.e.terms, t)
-		t.e.mu.Unlock()
-		t.e.queue.remove(t)
-		t.e.queue.release()
-	})
+func (t *Term) finish() { t.forget.Do(t.unregister) }
+
+func (t *Term) unregister() {
+	t.e.mu.Lock()
+	delete(t.e.terms, t)
+	t.e.mu.Unlock()
+	t.e.queue.remove(t)
+	t.e.queue.release()
 }

@@ -22,14 +22,16 @@ var (
 type Term struct {
 	e   *Election
 	key string
-	// Each campaign has a session of its own. Closing it withdraws the candidate
-	// for good, even if the write that enters it is still on its way.
+	// Unless it is shared, the session is the campaign's own. Closing it withdraws the
+	// candidate for good, even if the write that enters it is still on its way.
 	session *cache.Session
 	entry   atomic.Pointer[entry] // nil until the key is written
 	guard   cache.Guard
 	ctx     context.Context
 	end     context.CancelCauseFunc
 
+	sent    *flag // the write of the key has returned
+	inDoubt bool  // its outcome is unknown; set before sent
 	first   *flag // the key has come to the front of the queue
 	unbound *flag // it has lost its session, and so will not go with it
 	free    *flag // it is gone
