@@ -1,0 +1,117 @@
+package ownership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/metacache/metacache/cache"
+)
+
+// maxSessions is how many of its sessions a registry remembers. The last is not
+// enough: a process may crash again before the keys of an earlier one expire.
+const maxSessions = 100
+
+// A lease is one of a registry's sessions.
+type lease struct {
+	session *cache.Session
+	// ctx is the parent of its claims' contexts. It ends just after the session's,
+	// once the loss is logged: an owner may close its cache, and with it the log, as
+	// soon as a claim's context ends.
+	ctx context.Context
+	end context.CancelCauseFunc
+}
+
+// Session returns the session that new claims are bound to, so that elections and
+// other keys can share its lease. It starts one if there is none, or the last has
+// ended. The registry closes it, and deletes any key under its own prefix that is
+// bound to it without a claim.
+func (r *Registry[T]) Session(ctx context.Context) (*cache.Session, error) {
+	l, err := r.lease(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("ownership: %w", err)
+	}
+	return l.session, nil
+}
+
+// lease returns the live lease, and starts one if need be.
+func (r *Registry[T]) lease(ctx context.Context) (*lease, error) {
+	if err := r.starting.acquire(ctx, r.life); err != nil {
+		return nil, err
+	}
+	defer r.starting.release()
+	r.mu.Lock()
+	l, ours := r.liveLeaseLocked(), slices.Clone(r.ours)
+	r.mu.Unlock()
+	if l != nil {
+		return l, nil
+	}
+	session, err := r.c.NewSession(ctx, r.ttl)
+	if err != nil {
+		return nil, err
+	}
+	// The id is on disk before any key is bound to it.
+	if ours = remember(ours, session.ID()); r.file != "" {
+		err = writeSessions(r.file, ours)
+	}
+	if err == nil {
+		l, err = r.addLease(session, ours)
+	}
+	if err != nil {
+		_ = session.Close() // it has no key
+	}
+	return l, err
+}
+
+func (r *Registry[T]) addLease(session *cache.Session, ours []cache.SessionID) (*lease, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if err := context.Cause(r.life); err != nil {
+		return nil, err
+	}
+	l := &lease{session: session}
+	l.ctx, l.end = context.WithCancelCause(context.Background())
+	r.leases, r.ours = remember(r.leases, l), ours
+	context.AfterFunc(session.Context(), func() { r.endIfOver(l) })
+	return l, nil
+}
+
+func remember[E any](list []E, newest E) []E {
+	return append(list[max(0, len(list)+1-maxSessions):], newest)
+}
+
+// liveLeaseLocked returns the lease whose session has not ended, or nil.
+func (r *Registry[T]) liveLeaseLocked() *lease {
+	if n := len(r.leases); n > 0 && r.leases[n-1].session.Err() == nil {
+		return r.leases[n-1]
+	}
+	return nil
+}
+
+func (r *Registry[T]) endIfOver(l *lease) {
+	if l.session.Err() != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.endIfOverLocked(l)
+	}
+}
+
+// endIfOverLocked ends all of l's claims if its session has ended.
+func (r *Registry[T]) endIfOverLocked(l *lease) {
+	cause := l.session.Err()
+	if cause == nil || l.ctx.Err() != nil {
+		return
+	}
+	var lost []string
+	for key, c := range r.claims {
+		if c.lease == l {
+			lost = append(lost, key)
+			delete(r.claims, key)
+		}
+	}
+	if errors.Is(cause, cache.ErrSessionLost) {
+		r.logLost(lost, cause)
+	}
+	l.end(cause)
+}
