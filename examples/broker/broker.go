@@ -14,6 +14,7 @@ import (
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/recipes/cmdlog"
 	"github.com/metacache/metacache/recipes/election"
+	"github.com/metacache/metacache/recipes/ownership"
 	"github.com/metacache/metacache/recipes/reconcile"
 	"github.com/metacache/metacache/recipes/writer"
 	"github.com/metacache/metacache/store/etcd"
@@ -29,14 +30,16 @@ type broker struct {
 	client  *clientv3.Client
 	cache   *cache.Cache
 
-	members    *cache.Mirror[string]   // brokers/<id>: its URL
 	databases  *cache.Mirror[struct{}] // databases/<db>
 	tables     *cache.Mirror[table]    // tables/<db>/<table>
 	partitions *cache.Mirror[struct{}] // partitions/<db>/<table>/<n>
 	ends       *cache.Map[int64]       // ends/<db>/<table>/<n>: the next offset
 	records    *cache.Map[string]      // records/<db>/<table>/<n>/<offset>
 
-	session    *cache.Session
+	members      *ownership.Registry[string] // brokers/<id>: its URL
+	owners       *ownership.Registry[string] // owners/<db>/<table>/<n>: a broker's id
+	registration *ownership.Claim[string]
+
 	election   *election.Election
 	writers    *writer.Registry
 	dirs       *reconcile.Dirs
@@ -69,8 +72,8 @@ func openBroker(ctx context.Context, cfg config, url string, log *slog.Logger) (
 
 func (b *broker) openCollections(ctx context.Context) error {
 	c := b.cache
-	var errs [9]error
-	b.members, errs[0] = cache.NewMirror(ctx, c, "brokers/", cache.String())
+	var errs [10]error
+	b.members, errs[0] = b.openRegistry(ctx, "brokers/", "sessions")
 	b.databases, errs[1] = cache.NewMirror(ctx, c, "databases/", cache.JSON[struct{}]())
 	b.tables, errs[2] = cache.NewMirror(ctx, c, "tables/", cache.JSON[table]())
 	b.partitions, errs[3] = cache.NewMirror(ctx, c, "partitions/", cache.JSON[struct{}]())
@@ -80,7 +83,13 @@ func (b *broker) openCollections(ctx context.Context) error {
 	b.election, errs[7] = election.Open(ctx, c, "leader/", election.WithTTL(b.ttl))
 	b.commands, errs[8] = cmdlog.Open(ctx, c, "commands/", streamMachine,
 		cmdlog.WithErrorHandler(func(err error) { b.log.Warn("the command log will try again", "cause", err) }))
+	b.owners, errs[9] = b.openRegistry(ctx, "owners/", "owner-sessions")
 	return errors.Join(errs[:]...)
+}
+
+func (b *broker) openRegistry(ctx context.Context, prefix, sessionFile string) (*ownership.Registry[string], error) {
+	return ownership.Open(ctx, b.cache, prefix, cache.String(),
+		ownership.WithTTL(b.ttl), ownership.WithSessionFile(filepath.Join(b.dir, sessionFile)))
 }
 
 // openData brings the data directory in step with the partitions.
@@ -107,9 +116,16 @@ func (b *broker) openData(ctx context.Context) (err error) {
 	return nil
 }
 
+// close goes from the recipes to the cache to its client. Closing the cache ends any
+// claim or term that is left.
 func (b *broker) close() {
 	if b.commands != nil {
 		b.commands.Close()
+	}
+	for _, r := range []*ownership.Registry[string]{b.owners, b.members} {
+		if r != nil {
+			r.Close()
+		}
 	}
 	b.cache.Close()
 	b.client.Close()
@@ -118,7 +134,7 @@ func (b *broker) close() {
 // run serves until ctx ends or something fails for good.
 func (b *broker) run(ctx context.Context, serveHTTP func(context.Context) error) error {
 	group, running := errgroup.WithContext(ctx)
-	for _, job := range []func(context.Context) error{serveHTTP, b.reconciler.Run, b.stayRegistered, b.campaign} {
+	for _, job := range []func(context.Context) error{serveHTTP, b.reconciler.Run, b.stayRegistered, b.ownPartitions, b.campaign} {
 		group.Go(func() error { return job(running) })
 	}
 	if err := group.Wait(); ctx.Err() == nil {

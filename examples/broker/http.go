@@ -51,6 +51,7 @@ func (b *broker) routes() http.Handler {
 	mux.Handle("POST "+table+"/partitions", handle(b, b.addPartition))
 	mux.Handle("POST "+table+"/partitions/{partition}/records", handle(b, b.appendRecords))
 	mux.Handle("GET "+table+"/partitions/{partition}/records", handle(b, b.readRecords))
+	mux.Handle("GET "+table+"/partitions/{partition}/owner", handle(b, b.getOwner))
 	mux.Handle("POST /writers/{writer}", handle(b, b.registerWriter))
 	mux.Handle("POST /commands", handle(b, b.appendCommand))
 	mux.Handle("GET /streams", handle(b, b.listStreams))

@@ -71,7 +71,7 @@ func parseFlags(args []string, stderr io.Writer) (cfg config, err error) {
 	fs.StringVar(&cfg.listen, "listen", "127.0.0.1:0", "the `address` to serve HTTP on, without authentication")
 	fs.StringVar(&cfg.prefix, "prefix", "/broker/", "the cluster's key `prefix`")
 	endpoints := fs.String("endpoints", "127.0.0.1:2379", "etcd's `addresses`, separated by commas")
-	fs.DurationVar(&cfg.ttl, "ttl", 5*time.Second, "how long a silent broker stays registered, or leader")
+	fs.DurationVar(&cfg.ttl, "ttl", 5*time.Second, "how long a silent broker stays registered, owner or leader")
 	fs.BoolVar(&cfg.allowMassRemoval, "allow-mass-removal", false, "remove dropped partitions even if there are over 100 at once")
 	fs.BoolVar(&cfg.acceptStore, "accept-store", false, "trust the store even if it is not the one that this broker last used")
 	if err := fs.Parse(args); err != nil {

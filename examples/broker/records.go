@@ -145,3 +145,20 @@ func (b *broker) readRecords(r *request, _ none) (fetched, error) {
 	}
 	return out, nil
 }
+
+// replaceFile writes a file so that a crash of the process leaves the old
+// contents or the new.
+func replaceFile(path string, data []byte) error {
+	f, err := os.CreateTemp(filepath.Dir(path), ".new-")
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err = errors.Join(err, f.Close()); err == nil {
+		err = os.Rename(f.Name(), path)
+	}
+	if err != nil {
+		os.Remove(f.Name())
+	}
+	return err
+}
