@@ -48,6 +48,7 @@ func (c *checker) check(r *record) []violation {
 	c.found = slices.Clone(r.violations)
 	c.checkReads(r)
 	c.checkTenures(r.tenures)
+	c.checkClaims()
 	c.checkLinearizable(r.reads, c.checkWrites(r.writes))
 	for _, f := range r.feeds {
 		c.checkFeed(f)

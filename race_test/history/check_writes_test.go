@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
 )
 
 // openRounds is for how many rounds a write of unknown outcome may yet land.
@@ -25,6 +26,9 @@ type keyAt struct {
 func (c *checker) checkWrites(writes []write) (settled []write) {
 	unclaimed := map[keyAt]bool{}
 	for key := range c.truth.changes {
+		if strings.HasPrefix(key, claimsPrefix) {
+			continue // see checkClaims
+		}
 		for _, ch := range c.truth.between(key, c.base, c.truth.head) {
 			unclaimed[keyAt{key, ch.rev}] = true
 		}

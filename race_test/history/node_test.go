@@ -59,6 +59,7 @@ type node struct {
 	mirrors     [2]*cache.Mirror[string]
 	indexes     [2]*cache.Index[string]
 	subscribers []*subscriber
+	claimant    *claimant
 
 	// One worker at a time uses these. A session may last for several rounds.
 	session *cache.Session
@@ -82,7 +83,9 @@ func startNode(t *testing.T, s servers, id int, opts ...etcd.Option) *node {
 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	n.cache, err = cache.Open(ctx, etcd.New(client, opts...), prefix,
+	st := etcd.New(client, opts...)
+	n.claimant = startClaimant(ctx, t, st)
+	n.cache, err = cache.Open(ctx, st, prefix,
 		cache.WithMaxBytes(budget), cache.WithMaxStaleness(staleness), cache.WithSubscriberBuffer(32<<10))
 	require.NoError(t, err)
 	var subscribed sync.WaitGroup

@@ -103,7 +103,7 @@ func (o *outside) record(h *truth) {
 				if ev.Type == mvccpb.PUT {
 					ch.version = version{string(ev.Kv.Value), revision(ev.Kv.CreateRevision), ch.rev, cache.SessionID(ev.Kv.Lease)}
 				}
-				if key, ok := strings.CutPrefix(string(ev.Kv.Key), prefix); ok || key == receipt {
+				if key, ok := strings.CutPrefix(string(ev.Kv.Key), prefix); ok || key == receipt || strings.HasPrefix(key, claimsPrefix) {
 					h.add(key, ch)
 					sequences[keyAt{key, ch.rev}] = append(sequences[keyAt{key, ch.rev}], ev.Type.String())
 				}

@@ -102,6 +102,7 @@ func (r *run) rehearse(director *worker) {
 	}
 	owner.bindAll(ctx, last[:]...)
 	owner.closeSession()
+	r.rehearseClaims(ctx)
 }
 
 func (r *run) startWork() (finish func()) {
@@ -116,6 +117,7 @@ func (r *run) startWork() (finish func()) {
 		start(n, time.Millisecond, (*worker).readMemory)
 		start(n, 3*time.Millisecond, (*worker).readFresh)
 		start(n, 15*time.Millisecond, (*worker).useSession)
+		start(n, 8*time.Millisecond, (*worker).useClaims)
 		for range 2 {
 			start(n, 4*time.Millisecond, (*worker).readMap)
 			start(n, 8*time.Millisecond, (*worker).writeCache)
