@@ -15,6 +15,7 @@ import (
 	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/internal/load"
 	"github.com/metacache/metacache/internal/logqueue"
+	"github.com/metacache/metacache/internal/restart"
 	"github.com/metacache/metacache/store"
 )
 
@@ -29,6 +30,7 @@ type Cache struct {
 	state    *core.State
 	follower *follow.Follower
 	loader   *load.Loader
+	keeper   *restart.Keeper // nil without checkpoints
 	life     context.Context // ends when Close begins
 
 	turns     turns
@@ -40,7 +42,7 @@ type Cache struct {
 }
 
 // Open starts following prefix, which is empty or ends in a slash. Reads then
-// see every write that was committed before the call. ctx bounds the opening
+// see every write that was committed before the call, but see [WithOfflineStart]. ctx bounds the opening
 // only; the cache lives until it is closed.
 func Open(ctx context.Context, st store.Store, prefix string, opts ...Option) (*Cache, error) {
 	c, err := open(ctx, st, prefix, opts)
@@ -62,13 +64,13 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 		return nil, err
 	}
 	c := &Cache{st: contract.Enforce(st), prefix: prefix, config: cfg, log: logqueue.New(cfg.logger)}
-	c.state = core.New(core.Config{MaxBytes: cfg.maxBytes, SubscriberBuffer: cfg.subscriberBuffer})
+	c.state = core.New(core.Config{MaxBytes: cfg.maxBytes, SubscriberBuffer: cfg.subscriberBuffer, Checkpoints: cfg.checkpointDir != ""})
 	c.follower = follow.New(c.state, follow.Config{
 		Store: c.st, Prefix: prefix, MaxStaleness: cfg.maxStaleness, SubscriberBuffer: cfg.subscriberBuffer,
 		Log: c.log.Logger, Sessions: &c.sessions,
 	})
 	c.loader, c.life = load.NewLoader(c.state, c.follower), c.follower.Life()
-	if err := c.follower.Start(ctx); err != nil {
+	if err := c.start(ctx); err != nil {
 		c.Close()
 		return nil, err
 	}
@@ -92,6 +94,9 @@ func (c *Cache) Close() error {
 		c.closeErr = c.sessions.close()
 		c.follower.Join()
 		c.loader.Close()
+		if c.keeper != nil {
+			c.keeper.Close()
+		}
 		c.log.Close()
 		c.state.Release()
 	})

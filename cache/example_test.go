@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
 	"time"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/store/memory"
+	"github.com/metacache/metacache/store/storetest"
 )
 
 type Table struct{ Partitions int }
@@ -205,4 +207,24 @@ func ExampleCache_Audit() {
 		fmt.Printf("%q: %s\n", d.Prefix+d.Key, d.Problem)
 	}
 	// Output: 0 of 1 keys differ
+}
+
+func ExampleWithOfflineStart() {
+	ctx, dir := context.Background(), must(os.MkdirTemp("", "checkpoint"))
+	defer os.RemoveAll(dir)
+	st := storetest.Wrap(memory.New())
+	start := func() (*cache.Cache, *cache.Mirror[Table]) {
+		c, err := cache.Open(ctx, st, "/broker/", cache.WithCheckpoint(dir), cache.WithOfflineStart(3*time.Second))
+		return must(c, err), must(cache.NewMirror(ctx, c, "tables/", cache.JSON[Table]()))
+	}
+	c, tables := start()
+	must(tables.Put(ctx, "t1", Table{Partitions: 3}))
+	c.Close()
+
+	st.Cut()
+	c, tables = start()
+	defer c.Close()
+	_, err := tables.Get(ctx, "t1")
+	fmt.Println(errors.Is(err, cache.ErrStale), must(tables.Peek("t1")).Value().Partitions)
+	// Output: true 3
 }

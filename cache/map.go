@@ -17,6 +17,7 @@ type Map[T any] struct {
 	core  *core.Map[T]
 	state *core.State
 	collection[T]
+	closing func()
 }
 
 // NewMap returns a map of the keys under prefix, which is relative to the
@@ -35,6 +36,7 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
 	m.collection = collection[T]{c: c, decoder: &m.core.Decoder, source: m, feed: m.core}
+	m.closing = keepWarm(c, m.core)
 	return m, nil
 }
 
@@ -71,6 +73,7 @@ func (m *Map[T]) Invalidate(key string) { m.core.Invalidate(key) }
 
 // Close frees the map. Later calls on it fail with [ErrClosed].
 func (m *Map[T]) Close() error {
+	m.closing()
 	m.core.Close()
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"iter"
 
 	"github.com/metacache/metacache/internal/core"
-	"github.com/metacache/metacache/internal/follow"
 )
 
 //lint:file-ignore U1000 The checker misses calls through source, a generic interface.
@@ -31,7 +30,7 @@ func NewMirror[T any](ctx context.Context, c *Cache, prefix string, codec Codec[
 	schema.Reproduce = reproducer(codec)
 	var mirror *core.Mirror[T]
 	if err == nil {
-		mirror, err = follow.OpenMirror(ctx, c.follower, schema, cfg.limit)
+		mirror, err = openMirror(ctx, c, schema, cfg.limit)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cache: new mirror %q: %w", prefix, err)

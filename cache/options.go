@@ -19,6 +19,8 @@ type config struct {
 	maxStaleness     time.Duration
 	subscriberBuffer int64
 	logger           *slog.Logger // nil for none
+	checkpointDir    string
+	offlineAfter     *time.Duration // nil to wait for the store
 }
 
 // An Option configures [Open].

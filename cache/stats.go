@@ -20,6 +20,7 @@ type Stats struct {
 	MaxStaleness time.Duration
 	Stale        bool // whether Get fails with ErrStale
 	Reloading    bool // whether the history has broken, and the state is not replaced yet
+	Offline      bool // whether it started without the store, and has not reached it yet
 	// Err says why Get cannot answer at once, if it cannot: the cache is closed,
 	// stale, or reloading after a restore.
 	Err error
@@ -41,6 +42,8 @@ type Stats struct {
 	// SubscriberLag counts the revisions since the oldest change that a
 	// subscriber has not taken yet.
 	SubscriberLag int64
+
+	Checkpoint CheckpointStats // zero without WithCheckpoint
 
 	Collections []CollectionStats // the open ones, by prefix
 	Transitions []Transition      // the last 16, oldest first
@@ -72,6 +75,10 @@ func (c *Cache) Stats() Stats {
 		Evictions: s.Evictions, DecodeErrors: s.DecodeErrors, Conflicts: c.conflicts.Load(),
 		Reloads: s.Head.Reloads - 1, Restores: uint64(s.Head.Epoch),
 		Subscribers: s.Subscribers, SubscriberLag: int64(s.Lag),
+	}
+	if stats.Offline = s.Head.Offline; c.keeper != nil {
+		k := c.keeper.Status()
+		stats.Checkpoint = CheckpointStats{Revision: k.Revision, Written: k.Written, ReadErr: k.ReadErr, WriteErr: k.WriteErr, Failures: k.Failures}
 	}
 	status := c.follower.Status()
 	stats.Confirmed, stats.Reloading = status.Confirmed, status.Phase == follow.Reloading || status.Phase == follow.Restored

@@ -18,7 +18,10 @@ const (
 	// TransitionRestore means that the store has lost history that the cache had
 	// seen. A reload follows.
 	TransitionRestore TransitionKind = "restore"
-	// TransitionRecovered means that the cache is neither stale nor reloading any more.
+	// TransitionOffline means that the cache has started without the store; see
+	// [WithOfflineStart].
+	TransitionOffline TransitionKind = "offline"
+	// TransitionRecovered means that the cache is no longer stale, reloading or offline.
 	TransitionRecovered TransitionKind = "recovered"
 )
 

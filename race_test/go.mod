@@ -17,6 +17,7 @@ require (
 
 require (
 	github.com/dgraph-io/ristretto/v2 v2.4.2 // indirect
+	github.com/gofrs/flock v0.12.1 // indirect
 	github.com/prometheus/client_golang v1.23.2 // indirect
 	github.com/tidwall/btree v1.8.2 // indirect
 	go.etcd.io/etcd/client/pkg/v3 v3.7.4 // indirect

@@ -19,6 +19,8 @@ type status struct {
 	Error           string         `json:"error,omitempty"`
 	Stale           bool           `json:"stale"`
 	Reloading       bool           `json:"reloading"`
+	Offline         bool           `json:"offline,omitempty"`
+	Checkpoint      *checkpoint    `json:"checkpoint,omitempty"` // nil if there has been none
 	ConfirmationAge float64        `json:"confirmationAgeSeconds"`
 	MaxStaleness    float64        `json:"maxStalenessSeconds"`
 	Revision        cache.Revision `json:"revision"`
@@ -31,6 +33,13 @@ type status struct {
 	SubscriberLag   int64          `json:"subscriberLag"`
 	Collections     []collection   `json:"collections"`
 	Transitions     []transition   `json:"transitions"` // newest first
+}
+
+type checkpoint struct {
+	Revision   cache.Revision `json:"revision"`
+	Age        *float64       `json:"ageSeconds"` // nil if there is none now
+	ReadError  string         `json:"readError,omitempty"`
+	WriteError string         `json:"writeError,omitempty"`
 }
 
 type collection struct {
@@ -67,6 +76,15 @@ func newStatus(s cache.Stats) status {
 		Revision: s.Revision, Bytes: s.Bytes, MaxBytes: s.MaxBytes,
 		Reloads: s.Reloads, Restores: s.Restores, Conflicts: s.Conflicts, Subscribers: s.Subscribers, SubscriberLag: s.SubscriberLag,
 		Collections: []collection{}, Transitions: []transition{},
+	}
+	if out.Offline = s.Offline; s.Confirmed.IsZero() { // offline, with no checkpoint
+		out.ConfirmationAge = -1
+	}
+	if c := s.Checkpoint; !c.Written.IsZero() || c.Failures > 0 {
+		out.Checkpoint = &checkpoint{Revision: c.Revision, ReadError: message(c.ReadErr), WriteError: message(c.WriteErr)}
+		if !c.Written.IsZero() {
+			out.Checkpoint.Age = new(time.Since(c.Written).Seconds())
+		}
 	}
 	for _, col := range s.Collections {
 		out.Collections = append(out.Collections, newCollection(col))

@@ -95,6 +95,9 @@ func (s *State) Apply(epoch Epoch, batches ...store.Batch) error {
 		if len(unready) == 0 {
 			defer s.mu.Unlock()
 			next.Revision = batches[len(batches)-1].Revision
+			if s.closedMirrors.count > 0 {
+				updates = append(updates, s.closedMirrors.route(st, 0)...)
+			}
 			s.advanceLocked(next, updates)
 			return nil
 		}

@@ -4,11 +4,7 @@ import "github.com/metacache/metacache/store"
 
 // A collection is a Map or a Mirror, whatever its type.
 type collection interface {
-	Range() store.Range
-	base() *member
-	// updateLocked returns the work that a step's events in the collection's
-	// range call for, or nil if there is none.
-	updateLocked(st *step, events []event) update
+	routed
 	// resetLocked drops what a gap in the watch has made unreliable.
 	resetLocked()
 	// restartLoadsLocked makes the reads in flight for the collection count for nothing.

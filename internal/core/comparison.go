@@ -55,15 +55,16 @@ type comparison[T any] struct {
 	// collection would take at least.
 	check func(bytes int64) error
 
-	read    store.Revision
-	merge   merge[T]
-	begun   bool
-	wanted  []string             // listed keys whose versions differ
-	newest  []*Entry[T]          // at least the newest of the listed ones that match
-	recheck map[string]*Entry[T] // those that are read again; nil until Wanted
-	changes []*Entry[T]          // one for each key that differs; an absence if it is gone
-	bytes   int64
-	err     error
+	read     store.Revision
+	merge    merge[T]
+	begun    bool
+	wanted   []string             // listed keys whose versions differ
+	newest   []*Entry[T]          // at least the newest of the listed ones that match
+	recheck  map[string]*Entry[T] // those that are read again; nil until Wanted
+	changes  []*Entry[T]          // one for each key that differs; an absence if it is gone
+	rejected []string             // keys that do not belong, if there are checkpoints
+	bytes    int64
+	err      error
 }
 
 func (c *comparison[T]) Ranges() []store.Range { return c.ranges() }
@@ -127,6 +128,8 @@ func (c *comparison[T]) List(page store.Page) error {
 		c.differs(held, kv)
 		if _, ok := c.decoder.Relative(kv.Key); ok {
 			c.wanted = append(c.wanted, kv.Key)
+		} else {
+			c.reject(kv)
 		}
 	}
 	return c.err
@@ -139,7 +142,7 @@ func (c *comparison[T]) keepNewest() {
 
 func (c *comparison[T]) Wanted() []store.Range {
 	if len(c.wanted) > c.count/4 { // one scan is then quicker than reads of single keys
-		c.begun, c.changes = false, nil
+		c.begun, c.changes, c.rejected = false, nil, nil
 		return c.Ranges()
 	}
 	c.begin().finish(c.gone)
@@ -173,9 +176,11 @@ func (c *comparison[T]) Add(page store.Page) error {
 	if c.err != nil {
 		return c.err
 	}
-	for _, e := range c.decoder.entries(c.since.Epoch, fresh) {
+	for i, e := range c.decoder.entries(c.since.Epoch, fresh) {
 		if e != nil {
 			c.changes, c.bytes = append(c.changes, e), c.bytes+e.weight()
+		} else {
+			c.reject(fresh[i])
 		}
 	}
 	if c.check != nil {
@@ -184,6 +189,25 @@ func (c *comparison[T]) Add(page store.Page) error {
 		}
 	}
 	return c.err
+}
+
+func (c *comparison[T]) reject(kv *store.KeyValue) {
+	if c.decoder.state.config.Checkpoints {
+		c.rejected = append(c.rejected, c.decoder.keyOf(kv.Key))
+	}
+}
+
+// replaceRejected gives v the rejected keys that the comparison has met, and reports
+// whether it had others.
+func (c *comparison[T]) replaceRejected(v *View[T]) (differ bool) {
+	if len(c.rejected) == v.rejected.len() && !slices.ContainsFunc(c.rejected, func(key string) bool { return !v.rejected.has(key) }) {
+		return false
+	}
+	v.rejected = keySet[struct{}]{}
+	for _, key := range c.rejected {
+		v.rejected.own().Load(key, struct{}{})
+	}
+	return true
 }
 
 func (c *comparison[T]) Finish() error {

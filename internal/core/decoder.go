@@ -22,6 +22,21 @@ type Schema[T any] struct {
 	Broken func(key string, modified store.Revision, cause error) error
 }
 
+// Range returns the store's keys that may belong to the collection.
+func (s Schema[T]) Range() store.Range { return store.Range{Key: s.Prefix, Prefix: true} }
+
+// Belongs returns the filter as Decoder.Relative applies it, or nil if there is none.
+func (s Schema[T]) Belongs() func(storeKey string) bool {
+	if s.Filter == nil {
+		return nil
+	}
+	d := &Decoder[T]{schema: s}
+	return func(storeKey string) bool {
+		_, ok := d.Relative(storeKey)
+		return ok
+	}
+}
+
 // A Decoder turns the store's keys and values into one collection's entries.
 // Its methods run user code, so they are never called under State.mu.
 type Decoder[T any] struct {
@@ -38,7 +53,7 @@ type origins struct{ present, absent Origin }
 func (d *Decoder[T]) Prefix() string { return d.schema.Prefix }
 
 // Range returns the store's keys that may belong to the collection.
-func (d *Decoder[T]) Range() store.Range { return store.Range{Key: d.schema.Prefix, Prefix: true} }
+func (d *Decoder[T]) Range() store.Range { return d.schema.Range() }
 
 // Closed reports whether the collection, or its state, is closed.
 func (d *Decoder[T]) Closed() bool { return d.closed.Load() || d.state.Head().Closed }

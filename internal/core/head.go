@@ -23,14 +23,19 @@ type Head struct {
 	// Restored says that Epoch has begun, but the entries and Revision are still
 	// those of the epoch before. The next reload clears it.
 	Restored bool
-	Stale    bool
-	Closed   bool
+	// Offline says that the entries are from a checkpoint, which the store has not
+	// vouched for yet. The next reload clears it.
+	Offline bool
+	Stale   bool
+	Closed  bool
 
 	views *viewSet
 }
 
-// Reached reports whether h reflects everything up to rev in its own epoch.
-func (h *Head) Reached(rev store.Revision) bool { return !h.Restored && h.Revision >= rev }
+// Reached reports whether h reflects everything up to rev in the store's history.
+func (h *Head) Reached(rev store.Revision) bool {
+	return !h.Restored && !h.Offline && h.Revision >= rev
+}
 
 // Serving reports whether Get may answer from the entries that h publishes.
 func (h *Head) Serving() bool { return !h.Stale && !h.Restored && !h.Closed }

@@ -97,6 +97,17 @@ func (m *Map[T]) Peek(key string) *Entry[T] {
 	return e
 }
 
+// Keys returns the keys that the map holds, the most used first. It takes no lock, and
+// may miss those that come or go meanwhile.
+func (m *Map[T]) Keys() []string {
+	var byUses [maxUses + 1][]string
+	for h := range m.index.headers {
+		i := maxUses - ItemOf[T](h).uses.Load()
+		byUses[i] = append(byUses[i], h.Key)
+	}
+	return slices.Concat(byUses[:]...)
+}
+
 // CountMiss counts a key that was not in memory.
 func (m *Map[T]) CountMiss() { m.misses.Add(1) }
 
@@ -226,6 +237,6 @@ func (m *Map[T]) statsLocked() CollectionStats {
 			Loads: m.loads, Evictions: m.evictions, DecodeErrors: m.errors.Load(),
 		},
 		Prefix: m.Prefix(), Entries: m.index.Len(), Bytes: m.bytes,
-		Broken: m.broken.len(), BrokenKeys: m.broken.first(),
+		Broken: m.broken.len(), BrokenKeys: firstBroken(&m.broken),
 	}
 }

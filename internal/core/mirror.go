@@ -26,6 +26,7 @@ type mirror interface {
 	// reloadUpdate returns the update that a comparison of the mirror calls for,
 	// or nil if the mirror is closed. It needs State.stepping.
 	reloadUpdate(Comparison) update
+	imageLocked(h *Head) Image
 }
 
 func (m *Mirror[T]) checkSize(bytes int64) error {
@@ -108,6 +109,7 @@ func (m *Mirror[T]) failLocked(next *Head, err error) {
 func (m *Mirror[T]) Close() { m.state.detach(m) }
 
 func (m *Mirror[T]) closeLocked(next *Head) {
+	m.keepForCheckpointLocked(next)
 	m.closed.Store(true)
 	m.failLocked(next, store.ErrClosed)
 }
@@ -149,7 +151,11 @@ func (m *Mirror[T]) reloadUpdate(read Comparison) update {
 	case c.err != nil:
 		return &mirrorUpdate[T]{m: m, failure: c.err}
 	}
-	return m.plan(v, c.changes)
+	base := v.fork()
+	namesDiffer := c.replaceRejected(base)
+	u := m.plan(base, c.changes)
+	u.namesDiffer = namesDiffer
+	return u
 }
 
 func (m *Mirror[T]) statsLocked() CollectionStats {
@@ -159,7 +165,7 @@ func (m *Mirror[T]) statsLocked() CollectionStats {
 	}
 	if v := m.view(); v != nil {
 		stats.Entries, stats.Bytes = v.Len(), v.bytes
-		stats.Broken, stats.BrokenKeys = v.broken.len(), v.broken.first()
+		stats.Broken, stats.BrokenKeys = v.broken.len(), firstBroken(&v.broken)
 	}
 	return stats
 }

@@ -9,10 +9,11 @@ import (
 // mirror's events are set aside from the start, so that a linearizable read
 // begun later, with the events newer than it, is the whole truth.
 type Opening[T any] struct {
-	m     *Mirror[T]
-	epoch Epoch
-	view  *View[T]
-	read  *comparison[T] // whose changes view lacks; nil if there is none
+	m       *Mirror[T]
+	epoch   Epoch
+	view    *View[T]
+	read    *comparison[T] // whose changes view lacks; nil if there is none
+	differs bool           // whether the mirror is not just what a checkpoint had
 
 	// Guarded by State.mu.
 	setAside  map[string]*store.Event // the last event of each key
@@ -31,7 +32,8 @@ func NewMirror[T any](s *State, schema Schema[T], limit int64) (*Opening[T], err
 }
 
 // Compare returns a Comparison with the keys that the mirror has so far: at first,
-// none. Those were the store's at the revision since, unless that is zero.
+// none, and then perhaps a checkpoint's. Those were the store's at the revision since,
+// unless that is zero.
 func (o *Opening[T]) Compare(since store.Revision) Comparison {
 	o.absorb()
 	o.read = o.m.compare(o.view, Point{o.epoch, since})
@@ -44,7 +46,8 @@ func (o *Opening[T]) absorb() {
 		for _, e := range o.read.changes {
 			o.view.load(e)
 		}
-		o.read = nil
+		namesDiffer := o.read.replaceRejected(o.view)
+		o.differs, o.read = namesDiffer || len(o.read.changes) > 0, nil
 	}
 }
 
@@ -64,15 +67,18 @@ func (o *Opening[T]) Finish(read Point) (*Mirror[T], error) {
 
 	s.stepping.Lock()
 	defer s.stepping.Unlock()
-	var newer []*store.KeyValue
+	var newer []event
 	s.mu.Lock()
 	for _, ev := range o.setAside {
-		if ev.Modified > read.Revision { // safeguard: opening-keeps-newer-events
-			newer = append(newer, &ev.KeyValue)
+		if ev.Modified > read.Revision {
+			newer = append(newer, event{Event: ev})
 		}
 	}
 	s.mu.Unlock()
-	u := m.plan(o.view, m.entries(o.epoch, newer))
+	u := &mirrorUpdate[T]{m: m, base: o.view, events: newer}
+	u.step = &step{epoch: o.epoch, from: read.Revision, batches: []store.Batch{{Revision: s.Head().Revision}}}
+	u.decode()
+	u.build()
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -80,11 +86,15 @@ func (o *Opening[T]) Finish(read Point) (*Mirror[T], error) {
 		return nil, err
 	}
 	next := *s.Head()
-	if o.overtaken || o.epoch != read.Epoch || next.Epoch != read.Epoch || !next.Reached(read.Revision) {
+	reached := next.Reached(read.Revision) || next.Offline && !next.Restored && next.Revision == read.Revision
+	if o.overtaken || o.epoch != read.Epoch || next.Epoch != read.Epoch || !reached {
 		return nil, nil
 	}
 	m.opening = nil
 	m.index.Adopt(index)
+	if m.supersedeLocked(u.view); o.differs && !next.Offline {
+		s.changes++
+	}
 	s.advanceLocked(next, []update{u})
 	if err := m.Err(); err != nil {
 		return nil, err
@@ -92,20 +102,20 @@ func (o *Opening[T]) Finish(read Point) (*Mirror[T], error) {
 	return m, nil
 }
 
-// A setAside is the update of a mirror that is opening.
-type setAside[T any] struct {
-	opening *Opening[T]
-	events  []event
+// A setAside is the update of a mirror that is opening, or closed.
+type setAside struct {
+	last   map[string]*store.Event
+	events []event
 }
 
-func (setAside[T]) readyLocked() bool { return true }
+func (setAside) readyLocked() bool { return true }
 
-func (setAside[T]) prepare() error { return nil }
+func (setAside) prepare() error { return nil }
 
-func (u setAside[T]) installLocked(*Head) {
+func (u setAside) installLocked(*Head) {
 	for _, ev := range u.events {
-		u.opening.setAside[ev.Key] = new(*ev.Event) // a copy, so as not to keep its whole batch
+		u.last[ev.Key] = new(*ev.Event) // a copy, so as not to keep its whole batch
 	}
 }
 
-func (setAside[T]) settleLocked(notices []notice) []notice { return notices }
+func (setAside) settleLocked(notices []notice) []notice { return notices }

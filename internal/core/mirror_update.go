@@ -23,13 +23,16 @@ type mirrorUpdate[T any] struct {
 	between   map[store.Revision]view
 
 	changes changeList[T]
-	view    *View[T] // nil until it is built
-	failure error    // if set, the mirror ends
+	// rejected has the events of keys that do not belong, if there are checkpoints.
+	rejected    []*store.Event
+	namesDiffer bool     // whether the rejected keys are not the published view's
+	view        *View[T] // nil until it is built
+	failure     error    // if set, the mirror ends
 }
 
 func (m *Mirror[T]) updateLocked(st *step, events []event) update {
 	if m.opening != nil {
-		return setAside[T]{m.opening, events}
+		return setAside{m.opening.setAside, events}
 	}
 	if v := m.view(); v != nil {
 		return &mirrorUpdate[T]{m: m, base: v, step: st, events: events}
@@ -84,6 +87,8 @@ func (u *mirrorUpdate[T]) decode() {
 			changes[i] = u.add(change[T]{
 				cur: e, revision: u.step.batches[ev.batch].Revision, created: e.Created > u.step.before(ev.batch),
 			}, earlier)
+		} else if u.m.state.config.Checkpoints {
+			u.rejected = append(u.rejected, ev.Event)
 		}
 	}
 }
@@ -124,10 +129,19 @@ func (u *mirrorUpdate[T]) build() {
 	if u.wantViews {
 		u.between = map[store.Revision]view{}
 	}
-	if u.view = u.base; len(u.changes) == 0 {
+	if u.view = u.base; len(u.changes)+len(u.rejected) == 0 {
 		return
 	}
 	u.view = u.base.fork()
+	for _, ev := range u.rejected {
+		if key := u.m.keyOf(ev.Key); ev.Deleted {
+			u.view.rejected.own().Delete(key)
+			u.namesDiffer = true
+		} else if !u.view.rejected.has(key) {
+			u.view.rejected.own().Set(key, struct{}{})
+			u.namesDiffer = true
+		}
+	}
 	for i := range u.changes {
 		c := &u.changes[i]
 		if u.wantViews && i > 0 && c.revision != u.changes[i-1].revision {
@@ -162,6 +176,9 @@ func (u *mirrorUpdate[T]) installLocked(next *Head) {
 			u.view.postings[j].remember(c.cur.Key, terms.cur)
 		}
 		m.state.interleave()
+	}
+	if len(u.changes) > 0 || u.namesDiffer {
+		m.state.changes++
 	}
 	m.setViewLocked(next, u.view)
 }

@@ -68,7 +68,10 @@ func (r *Reload) Finish() bool {
 	for sub := range s.subs {
 		sub.fallBehindLocked(r.at.Revision)
 	}
-	next.Revision, next.Restored = r.at.Revision, false
+	for _, c := range s.closedMirrors.all() {
+		c.stopLocked(&next)
+	}
+	next.Revision, next.Restored, next.Offline = r.at.Revision, false, false
 	next.Reloads++
 	s.advanceLocked(next, updates)
 	return true

@@ -13,12 +13,14 @@ import (
 	"sync/atomic"
 
 	"github.com/metacache/metacache/internal/budget"
+	"github.com/metacache/metacache/store"
 )
 
 // A Config sets a state's limits.
 type Config struct {
 	MaxBytes         int64 // for all maps together
 	SubscriberBuffer int64 // for each subscriber's queue
+	Checkpoints      bool  // whether Images will be asked for
 	// Interleave, if set, is called wherever a reader could see a change half made,
 	// or be overtaken by one. It lets a test act at those points.
 	Interleave func()
@@ -38,10 +40,13 @@ type State struct {
 	// mu guards the fields below it, and all changes to collections. It is never
 	// held across user code. Methods whose names end in Locked need it.
 	mu      sync.Mutex
-	routes  routes
+	routes  routes[collection]
 	budget  *budget.Budget
 	subs    map[*Subscription]struct{}
 	retired Counts // of closed collections
+	// For checkpoints; see Images.
+	closedMirrors routes[closedMirror]
+	changes       uint64
 
 	known knownPoint
 }
@@ -69,6 +74,23 @@ func (s *State) SetStale(stale bool) {
 	}
 }
 
+// StartOffline takes the place of the first reload. The state is stale, and at the
+// revision of a checkpoint, until the next.
+func (s *State) StartOffline(rev store.Revision) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := *s.Head()
+	next.Revision, next.Reloads, next.Offline, next.Stale = rev, 1, true, true
+	s.advanceLocked(next, nil)
+}
+
+// BudgetLeft returns how many more bytes maps can hold before anything is evicted.
+func (s *State) BudgetLeft() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.config.MaxBytes - s.budget.Bytes()
+}
+
 // Shut makes every call from now on fail as closed.
 func (s *State) Shut() {
 	s.mu.Lock()
@@ -85,5 +107,6 @@ func (s *State) Release() {
 	for _, c := range s.routes.all() {
 		s.detachLocked(c)
 	}
+	s.closedMirrors = routes[closedMirror]{}
 	s.budget.Close()
 }

@@ -63,13 +63,25 @@ func (d *Decoder[T]) Whole(e *Entry[T]) *Entry[T] {
 		return e
 	}
 	whole := e.clone()
-	if !d.reproduces(whole, func(guess []byte) bool {
-		whole.stored = stored{raw: new(bytes.Clone(guess))}
-		return len(guess) == e.Size() && checksum(guess) == e.sum
-	}) {
+	if !d.lendBytes(e, func(raw []byte) { whole.stored = stored{raw: new(bytes.Clone(raw))} }) {
 		return nil
 	}
 	return whole
+}
+
+// lendBytes calls use with e's bytes, and reports false if the value no longer gives them.
+func (d *Decoder[T]) lendBytes(e *Entry[T], use func([]byte)) bool {
+	if e.raw != nil {
+		use(*e.raw)
+		return true
+	}
+	return d.reproduces(e, func(guess []byte) bool {
+		right := len(guess) == e.Size() && checksum(guess) == e.sum
+		if right {
+			use(guess)
+		}
+		return right
+	})
 }
 
 // Is reports whether e is the version kv of its key.

@@ -16,6 +16,9 @@ type View[T any] struct {
 	tree     *btree.BTreeG[*Entry[T]]
 	postings []*postings[T] // by Index.position
 	broken   brokenSet
+	// rejected has the keys in the mirror's range that do not belong to it, if there are
+	// checkpoints. The next run may have another filter.
+	rejected keySet[struct{}]
 	bytes    int64
 	pivots   *sync.Pool // of *Entry[T], to search the tree without allocating
 }
@@ -38,7 +41,7 @@ func newView[T any]() *View[T] {
 
 // fork returns a copy of v to be changed. It needs State.stepping.
 func (v *View[T]) fork() *View[T] {
-	next := &View[T]{tree: v.tree.Copy(), broken: v.broken.fork(), bytes: v.bytes, pivots: v.pivots}
+	next := &View[T]{tree: v.tree.Copy(), broken: v.broken.fork(), rejected: v.rejected.fork(), bytes: v.bytes, pivots: v.pivots}
 	for _, p := range v.postings {
 		next.postings = append(next.postings, p.fork())
 	}

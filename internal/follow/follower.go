@@ -46,6 +46,7 @@ type Follower struct {
 	goroutines sync.WaitGroup
 
 	watch    atomic.Pointer[watch]
+	cluster  atomic.Pointer[string] // of the last watch, or of the checkpoint
 	waiters  waiters
 	confirms *load.Batcher[struct{}]
 	status   status
@@ -68,6 +69,11 @@ func (f *Follower) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return f.follow(ctx, w)
+}
+
+// follow goes on from the first watch.
+func (f *Follower) follow(ctx context.Context, w *watch) error {
 	f.goroutines.Go(func() { f.run(w) })
 	f.goroutines.Go(f.keepConfirmed)
 	if time.Since(f.status.lastConfirmed()) > f.config.MaxStaleness/2 { // the opening was slow

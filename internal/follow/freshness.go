@@ -65,6 +65,9 @@ func (s *status) staleError() error {
 }
 
 func (s *status) staleErrorLocked() error {
+	if s.confirmedAt.IsZero() {
+		return s.offlineErrorLocked()
+	}
 	age := time.Since(s.confirmedAt).Round(time.Millisecond)
 	if s.lastFailure == nil {
 		return fmt.Errorf("%w: last confirmed %v ago", ErrStale, age)

@@ -25,11 +25,12 @@ func (f *Follower) reload(ctx context.Context, cause error) (*watch, error) {
 		watcher.Close()
 		return nil, err
 	}
-	w := &watch{watcher, f.Observe(known, start.Revision), start.Cluster}
-	if last := f.watch.Load(); last != nil && last.epoch == w.epoch && last.cluster != w.cluster && last.cluster != "" && w.cluster != "" {
-		f.beginEpoch(w.epoch, fmt.Errorf("%w: it was cluster %s, and is now cluster %s", store.ErrRestored, last.cluster, w.cluster))
+	w := &watch{watcher, f.Observe(known, start.Revision)}
+	if was := f.Cluster(); was != start.Cluster && was != "" && start.Cluster != "" && w.epoch == known.Epoch && !f.state.Head().Restored {
+		f.beginEpoch(w.epoch, fmt.Errorf("%w: it was cluster %s, and is now cluster %s", store.ErrRestored, was, start.Cluster))
 		w.epoch++
 	}
+	f.cluster.Store(&start.Cluster)
 	// Stop and beginEpoch first change the state and then close the current watch.
 	// This does the opposite, so one side or the other closes w.
 	f.watch.Store(w)

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -14,13 +15,15 @@ import (
 // A Phase is what a follower is doing. In any of them the cache may also be stale.
 //
 //	Connecting → Live ⇄ Reloading
-//	               ⇅      ↓
-//	               Restored
+//	    ↓       ↗  ⇅      ↓
+//	Offline  →  Restored ←┘
 type Phase int
 
 const (
 	// Connecting lasts until the first watch has started.
 	Connecting Phase = iota
+	// Offline serves a checkpoint, as stale, until a watch has started.
+	Offline
 	// Live applies the watch's events.
 	Live
 	// Reloading follows the end of a watch. What is held was true, and is served
@@ -53,7 +56,7 @@ func (f *Follower) Status() Status {
 	s := &f.status
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return Status{s.phase, s.confirmedAt, slices.Clone(s.recent)}
+	return Status{s.phase, cmp.Or(s.confirmedAt, s.saved.Confirmed), slices.Clone(s.recent)}
 }
 
 // status holds a follower's phase and freshness, and records each change of either
@@ -66,6 +69,7 @@ type status struct {
 	phase   Phase
 	stopped bool
 	freshness
+	saved   Saved // if it started offline
 	recent  []Transition
 	trouble error // the first cause since the cache was last live and fresh
 }

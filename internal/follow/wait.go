@@ -2,6 +2,7 @@ package follow
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/metacache/metacache/internal/core"
@@ -26,6 +27,9 @@ const (
 // Wait returns once the cache has reached a point. If the point's epoch ends first,
 // it fails with an error for which EpochEnded is true.
 func (f *Follower) Wait(ctx context.Context, at core.Point, kind WaitKind) error {
+	if h := f.state.Head(); kind == ForFuture && h.Offline && !h.Restored && !h.Closed && h.Revision >= at.Revision {
+		return nil // no answer of the store's has to be matched
+	}
 	return f.waiters.wait(ctx, at, kind)
 }
 
@@ -50,7 +54,9 @@ func (f *Follower) AwaitDue(at core.Point, hasEvent bool) error {
 func (f *Follower) CurrentEpoch(ctx context.Context) (core.Epoch, error) {
 	for {
 		epoch := f.state.Head().Epoch
-		if err := f.Wait(ctx, core.Point{Epoch: epoch}, ForProgress); !EpochEnded(err) {
+		if err := f.Wait(ctx, core.Point{Epoch: epoch}, ForProgress); errors.Is(err, store.ErrUnavailable) && f.state.Head().Offline {
+			return epoch, fmt.Errorf("%w: %w", store.ErrUnavailable, f.status.staleError())
+		} else if !EpochEnded(err) {
 			return epoch, err
 		}
 	}

@@ -12,8 +12,7 @@ import (
 // A watch is a watcher and the history that it yields.
 type watch struct {
 	store.Watcher
-	epoch   core.Epoch
-	cluster string
+	epoch core.Epoch
 }
 
 // run applies the store's history until the follower is stopped, and reloads
@@ -28,13 +27,22 @@ func (f *Follower) run(w *watch) {
 		}
 		f.status.reloading(cause)
 		f.stagger()
-		for err := cause; err != nil; w, err = f.reload(f.life, cause) {
-			f.status.blame(err)
-			if retry.Wait(f.life) != nil {
-				return
-			}
+		if w = f.reconnect(&retry, cause); w == nil {
+			return
 		}
 	}
+}
+
+// reconnect tries to reload until it succeeds, and returns nil if the follower is
+// stopped first.
+func (f *Follower) reconnect(retry *backoff.Backoff, cause error) (w *watch) {
+	for err := cause; err != nil; w, err = f.reload(f.life, cause) {
+		f.status.blame(err)
+		if retry.Wait(f.life) != nil {
+			return nil
+		}
+	}
+	return w
 }
 
 // applyAll applies w's batches, and returns the error that ends them.

@@ -237,7 +237,7 @@ func (t *Table) Clear() {
 	t.len = 0
 }
 
-// All yields the entries, in no order, to the writer, who must not change them meanwhile.
+// All yields the entries, in no order. It may miss, or repeat, those that change meanwhile.
 func (t *Table) All(yield func(*Node) bool) {
 	buckets := *t.buckets.Load()
 	for i := range buckets {

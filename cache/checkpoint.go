@@ -1,0 +1,125 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/load"
+	"github.com/metacache/metacache/internal/restart"
+	"github.com/metacache/metacache/store"
+)
+
+// WithCheckpoint keeps the cache's contents in dir, and starts from them. A mirror then
+// fetches only what has changed, and a map loads the keys that it held, in the
+// background. Checkpoints are written in the background when something has changed,
+// and by Close.
+//
+// dir is created if need be, and belongs to one cache at a time; [Open] fails if it
+// cannot be used. A checkpoint that cannot be trusted or written is only logged, and
+// shown by [Stats]. See docs/checkpoints.md.
+func WithCheckpoint(dir string) Option {
+	return Option{func(cfg *config) error {
+		if cfg.checkpointDir = dir; dir == "" {
+			return errors.New("WithCheckpoint: the directory's name is empty")
+		}
+		return nil
+	}}
+}
+
+// WithOfflineStart makes [Open] return a stale cache if the store has not answered
+// within wait. A refusal, such as of permission, is an answer. The cache connects by
+// itself, and then subscribers get the difference.
+//
+// Until then Get fails with [ErrStale], while Peek and snapshots answer from the
+// checkpoint of [WithCheckpoint]. A mirror that the checkpoint does not cover fails to
+// open with [ErrUnavailable]. Writes and sessions wait for the store, as in any outage.
+//
+// The checkpoint may be older than what the process saw before it stopped. Guards keep
+// its writes safe.
+func WithOfflineStart(wait time.Duration) Option {
+	return Option{func(cfg *config) error {
+		if cfg.offlineAfter = &wait; wait < 0 {
+			return fmt.Errorf("WithOfflineStart(%v): the value must not be negative", wait)
+		}
+		return nil
+	}}
+}
+
+// Checkpoint writes a checkpoint now, and returns once it is on the disk. It has all
+// that reads could see before the call. While the cache is offline there is nothing new
+// to write. It fails unless the cache was opened [WithCheckpoint].
+func (c *Cache) Checkpoint(ctx context.Context) error {
+	if c.keeper == nil {
+		return errors.New("cache: checkpoint: the cache was not opened WithCheckpoint")
+	}
+	if err := c.keeper.Write(ctx); err != nil {
+		return fmt.Errorf("cache: %w", err)
+	}
+	return nil
+}
+
+// CheckpointStats describe a cache's checkpoint.
+type CheckpointStats struct {
+	// Revision is what an offline start would serve, and Written is when the file was
+	// written. Both are zero if there is none. Written stays as it is while nothing changes.
+	Revision store.Revision
+	Written  time.Time
+	// ReadErr says why a checkpoint was last dropped, if one was.
+	ReadErr error
+	// WriteErr says why the last write failed, if it did.
+	WriteErr error
+	Failures uint64 // of both kinds
+}
+
+// start reaches the store, or goes offline.
+func (c *Cache) start(ctx context.Context) (err error) {
+	var saved follow.Saved
+	if dir := c.config.checkpointDir; dir != "" {
+		if c.keeper, err = restart.Open(dir, c.prefix, c.state, c.follower, c.log.Logger); err != nil {
+			return err
+		}
+		saved = c.keeper.Saved()
+	}
+	if wait := c.config.offlineAfter; wait != nil {
+		err = c.follower.StartOrGoOffline(ctx, *wait, saved)
+	} else {
+		err = c.follower.Start(ctx)
+	}
+	if err == nil && c.keeper != nil {
+		c.keeper.Start()
+	}
+	return err
+}
+
+// openMirror opens a mirror, from the checkpoint if that has it.
+func openMirror[T any](ctx context.Context, c *Cache, schema core.Schema[T], limit int64) (*core.Mirror[T], error) {
+	if c.keeper == nil {
+		return follow.OpenMirror(ctx, c.follower, schema, limit, nil)
+	}
+	seed, opened := c.keeper.Seed(schema.Range(), schema.Belongs())
+	m, err := follow.OpenMirror(ctx, c.follower, schema, limit, seed)
+	if err == nil {
+		opened(m.ID())
+	}
+	return m, err
+}
+
+// keepWarm has the checkpoint remember a map's keys. The caller calls closing before it
+// closes the map.
+func keepWarm[T any](c *Cache, m *core.Map[T]) (closing func()) {
+	if c.keeper == nil {
+		return func() {}
+	}
+	return c.keeper.AddMap(restart.Map{Prefix: m.Prefix(), Keys: m.Keys, Load: func(ctx context.Context, keys []string) error {
+		_, err := load.Entries(ctx, c.loader, m, slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
+			ok, _ := m.Contains(key)
+			return !ok
+		})...)
+		return err
+	}})
+}

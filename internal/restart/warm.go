@@ -1,0 +1,138 @@
+package restart
+
+import (
+	"context"
+	"errors"
+	"hash/crc32"
+	"slices"
+	"time"
+
+	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/internal/checkpoint"
+	"github.com/metacache/metacache/store"
+)
+
+// A Map is what a keeper needs of one, whatever its type.
+type Map struct {
+	Prefix string
+	// Keys returns those that it holds, the most used first.
+	Keys func() []string
+	// Load loads keys, which may include some that do not belong to it.
+	Load func(ctx context.Context, keys []string) error
+}
+
+type hotMap struct {
+	Map
+	// Guarded by Keeper.mu.
+	warm   bool     // it has loaded the checkpoint's keys, so its own can replace them
+	closed bool     // and waits for the next checkpoint
+	last   []string // its keys when it was closed
+}
+
+// maxMaps bounds the maps, closed ones included, whose keys are kept.
+const maxMaps = 4096
+
+// AddMap loads the keys that maps on the same prefix held, in the background, and
+// keeps m's for the next run. The caller calls closing before it closes m.
+func (k *Keeper) AddMap(m Map) (closing func()) {
+	sections := k.find(checkpoint.Map, m.Prefix)
+	h := &hotMap{Map: m, warm: len(sections) == 0}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.closed || len(k.maps) >= maxMaps {
+		return func() {}
+	}
+	k.maps[h] = struct{}{}
+	if !h.warm {
+		k.goroutines.Go(func() {
+			if k.warmUp(m, sections[0]) {
+				k.mu.Lock()
+				defer k.mu.Unlock()
+				h.warm = !h.closed
+			}
+		})
+	}
+	return func() {
+		keys := m.Keys()
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		if !h.closed {
+			h.closed, h.last = true, keys
+		}
+	}
+}
+
+// warmUp loads the keys of a section, one read at a time, until the budget is nearly
+// full. It reports false if the map or the cache was closed first.
+func (k *Keeper) warmUp(m Map, s *section) bool {
+	var keys []string
+	for page, err := range k.pages(s) {
+		if err != nil {
+			return true
+		}
+		for _, kv := range page {
+			keys = append(keys, kv.Key[len(m.Prefix):])
+		}
+	}
+	life, retry := k.follower.Life(), backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	// The first read is of one key, to learn how much room a key takes.
+	for n := 1; len(keys) > 0 && n > 0; {
+		before := k.state.BudgetLeft()
+		err := k.follower.AwaitServing(life)
+		if n = min(n, len(keys)); err == nil {
+			err = m.Load(life, keys[:n])
+		}
+		if errors.Is(err, store.ErrClosed) || err != nil && retry.Wait(life) != nil {
+			return false
+		}
+		if err == nil {
+			left := k.state.BudgetLeft()
+			each := max((before-left)/int64(n), 1)
+			keys, n = keys[n:], int(min(left/each/2, int64(4*n), 128))
+		}
+	}
+	return true
+}
+
+// hotKeys returns the keys of the maps, by prefix, and a function that forgets those of
+// closed maps. A prefix is left out while a map on it has not loaded its old keys.
+func (k *Keeper) hotKeys() (byPrefix map[string][]string, forget func()) {
+	k.mu.Lock()
+	var maps []hotMap
+	var closed []*hotMap
+	for h := range k.maps {
+		if maps = append(maps, *h); h.closed {
+			closed = append(closed, h)
+		}
+	}
+	k.mu.Unlock()
+	byPrefix = map[string][]string{}
+	for _, h := range maps {
+		if !h.closed {
+			h.last = h.Keys()
+		}
+		if len(h.last) > 0 {
+			byPrefix[h.Prefix] = slices.Concat(byPrefix[h.Prefix], h.last)
+		}
+	}
+	for _, h := range maps {
+		if !h.warm {
+			delete(byPrefix, h.Prefix)
+		}
+	}
+	return byPrefix, func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		for _, h := range closed {
+			delete(k.maps, h)
+		}
+	}
+}
+
+// sumOf returns a number that stands for a set of keys, whatever their order.
+func sumOf(keys []string) (sum uint32) {
+	for _, key := range keys {
+		sum += crc32.ChecksumIEEE([]byte(key))
+	}
+	return sum
+}
