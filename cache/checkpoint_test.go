@@ -337,6 +337,7 @@ func TestAFailedWriteFailsTheCheckpointAlone(t *testing.T) {
 		require.Len(t, book, 1)
 		require.Equal(t, "checkpoint was not written", (<-book).Message)
 
+		synctest.Wait() // for a write that is due at this very moment
 		require.NoError(t, os.RemoveAll(obstacle))
 		time.Sleep(time.Minute)
 		require.NoError(t, c.Stats().Checkpoint.WriteErr)

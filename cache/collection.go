@@ -16,6 +16,7 @@ type collection[T any] struct {
 	decoder *core.Decoder[T]
 	source  source[T]
 	feed    feed[T]
+	bare    bool // whether prefixes need not end in a slash
 }
 
 // A source holds a collection's entries. An absent key has an entry too.
@@ -44,15 +45,27 @@ func newSchema[T any](c *Cache, prefix string, codec Codec[T], opts []Collection
 			}
 		}
 	}
+	if err := checkPrefix(prefix); err != nil && !cfg.barePrefix {
+		return schema, cfg, fmt.Errorf("%w; see WithBarePrefix and WithOnlyKey", err)
+	}
 	return core.Schema[T]{
-		Prefix: c.prefix + prefix,
-		Filter: cfg.filter,
-		Decode: codec.Decode,
-		Encode: codec.Encode,
+		Prefix:  c.prefix + prefix,
+		OnlyKey: cfg.onlyKey,
+		Filter:  cfg.filter,
+		Decode:  codec.Decode,
+		Encode:  codec.Encode,
 		Broken: func(key string, modified store.Revision, cause error) error {
 			return &DecodeError{Key: key, Modified: modified, Err: cause}
 		},
-	}, cfg, checkPrefix(prefix)
+	}, cfg, nil
+}
+
+// checkScan returns the error, if any, of scanning a prefix of the collection's keys.
+func (col *collection[T]) checkScan(prefix string) error {
+	if col.bare {
+		return nil
+	}
+	return checkPrefix(prefix)
 }
 
 // StorePrefix returns what comes before the collection's keys in the store: the

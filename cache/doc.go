@@ -14,7 +14,8 @@
 //
 // # Keys
 //
-// A prefix is empty or ends in a slash, so "t1/" never reaches "t10/". A
+// A prefix is empty or ends in a slash, so "t1/" never reaches "t10/"; for other
+// layouts see [WithBarePrefix] and [WithOnlyKey]. A
 // collection's keys are relative to its prefix, and opaque: they are never
 // cleaned or folded. Use [Escape] to make a user's name into one segment.
 //

@@ -36,7 +36,7 @@ func NewMirror[T any](ctx context.Context, c *Cache, prefix string, codec Codec[
 		return nil, fmt.Errorf("cache: new mirror %q: %w", prefix, err)
 	}
 	m := &Mirror[T]{core: mirror, state: c.state}
-	m.collection = collection[T]{c: c, decoder: &mirror.Decoder, source: m, feed: mirror}
+	m.collection = collection[T]{c: c, decoder: &mirror.Decoder, source: m, feed: mirror, bare: cfg.barePrefix}
 	return m, nil
 }
 

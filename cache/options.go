@@ -89,8 +89,10 @@ func positive[N ~int64](option string, n N) error {
 }
 
 type collectionConfig struct {
-	filter func(key string) bool
-	limit  int64
+	filter     func(key string) bool
+	limit      int64
+	onlyKey    string
+	barePrefix bool
 }
 
 // A CollectionOption configures a collection.
@@ -111,6 +113,32 @@ func WithKeyFilter(keep func(key string) bool) CollectionOption {
 		} else {
 			cfg.filter = keep
 		}
+		return nil
+	}}
+}
+
+// WithBarePrefix lets a collection's prefix end in any character, for a layout that
+// exists already, such as "assign/item#". The prefixes given to its scans may then too.
+// Mind that "t1" also reaches "t10", and that the prefix itself is no key.
+func WithBarePrefix() CollectionOption {
+	return CollectionOption{func(cfg *collectionConfig) error {
+		cfg.barePrefix = true
+		return nil
+	}}
+}
+
+// WithOnlyKey limits a collection to one key, relative to its prefix. Unlike a filter,
+// it keeps a mirror from reading the keys beside it. Naming another key fails with
+// [ErrOutsideCollection].
+func WithOnlyKey(key string) CollectionOption {
+	return CollectionOption{func(cfg *collectionConfig) error {
+		switch {
+		case key == "":
+			return fmt.Errorf("WithOnlyKey: %w", errEmptyKey)
+		case cfg.onlyKey != "" && cfg.onlyKey != key:
+			return fmt.Errorf("WithOnlyKey is given both %q and %q", cfg.onlyKey, key)
+		}
+		cfg.onlyKey = key
 		return nil
 	}}
 }

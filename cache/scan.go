@@ -21,11 +21,18 @@ import (
 func (col *collection[T]) Scan(ctx context.Context, prefix string) iter.Seq2[*Entry[T], error] {
 	return func(yield func(*Entry[T], error) bool) {
 		fail := func(err error) { yield(nil, fmt.Errorf("cache: scan %q: %w", prefix, err)) }
-		if err := cmp.Or(col.source.usable(), checkPrefix(prefix)); err != nil {
+		if err := cmp.Or(col.source.usable(), col.checkScan(prefix)); err != nil {
 			fail(err)
 			return
 		}
-		req := store.ReadRequest{Ranges: []store.Range{{Key: col.decoder.Prefix() + prefix, Prefix: true}}}
+		scanned := store.Range{Key: col.decoder.Prefix() + prefix, Prefix: true}
+		if only := col.decoder.Range(); !only.Prefix {
+			if !scanned.Contains(only.Key) {
+				return
+			}
+			scanned = only
+		}
+		req := store.ReadRequest{Ranges: []store.Range{scanned}}
 		for page, err := range col.c.follower.Read(ctx, req) {
 			if err == nil { // whoever sees these entries must not see older ones next
 				err = col.c.follower.Wait(ctx, page.At, follow.ForProgress)

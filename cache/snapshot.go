@@ -79,7 +79,7 @@ func (v View[T]) All() iter.Seq2[*Entry[T], error] { return v.Prefix("") }
 
 // Prefix scans the keys under prefix, which is empty or ends in a slash.
 func (v View[T]) Prefix(prefix string) iter.Seq2[*Entry[T], error] {
-	if err := checkPrefix(prefix); err != nil {
+	if err := checkPrefix(prefix); err != nil && (v.m == nil || !v.m.bare) {
 		v.err = fmt.Errorf("cache: scan: %w", err)
 	}
 	return v.scan(prefix, func(key string) bool { return strings.HasPrefix(key, prefix) })

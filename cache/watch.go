@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strings"
 
 	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/store"
@@ -20,8 +21,25 @@ import (
 // [WithSubscriberBuffer], and after a reload, a mirror's subscriber gets the
 // difference from what it last saw as one transaction, and a map's gets [Missed].
 func (col *collection[T]) Watch(ctx context.Context) iter.Seq2[Event[T], error] {
+	return col.watch(ctx, core.Topic{})
+}
+
+// WatchKey is Watch for one key. Changes to other keys cost its subscriber nothing.
+func (col *collection[T]) WatchKey(ctx context.Context, key string) iter.Seq2[Event[T], error] {
+	if err := col.checkKey(key); err != nil {
+		return failed[Event[T]](keyError("watch", key, err))
+	}
+	return col.watch(ctx, core.KeyTopic(strings.Clone(key)))
+}
+
+// failed returns an iteration that yields only err.
+func failed[V any](err error) iter.Seq2[V, error] {
+	return func(yield func(V, error) bool) { yield(*new(V), err) }
+}
+
+func (col *collection[T]) watch(ctx context.Context, topic core.Topic) iter.Seq2[Event[T], error] {
 	return func(yield func(Event[T], error) bool) {
-		for change, err := range col.c.watch(ctx, false, col) {
+		for change, err := range col.c.watch(ctx, topic, false, col) {
 			if err != nil {
 				yield(Event[T]{}, err)
 				return
@@ -75,13 +93,13 @@ func (ch Change) Snapshot() Snapshot {
 // Change for each transaction that touches any. The first has the mirrors'
 // current state. Otherwise it behaves as [Mirror.Watch] does.
 func (c *Cache) Watch(ctx context.Context, collections ...Collection) iter.Seq2[Change, error] {
-	return c.watch(ctx, true, collections...)
+	return c.watch(ctx, core.Topic{}, true, collections...)
 }
 
 // watch is Watch. snapshots says whether the caller may use Change.Snapshot.
-func (c *Cache) watch(ctx context.Context, snapshots bool, collections ...Collection) iter.Seq2[Change, error] {
+func (c *Cache) watch(ctx context.Context, topic core.Topic, snapshots bool, collections ...Collection) iter.Seq2[Change, error] {
 	return func(yield func(Change, error) bool) {
-		sub, err := c.subscribe(snapshots, collections)
+		sub, err := c.subscribe(topic, snapshots, collections)
 		if err == nil {
 			defer sub.Close()
 		}
@@ -95,7 +113,7 @@ func (c *Cache) watch(ctx context.Context, snapshots bool, collections ...Collec
 	}
 }
 
-func (c *Cache) subscribe(snapshots bool, collections []Collection) (*core.Subscription, error) {
+func (c *Cache) subscribe(topic core.Topic, snapshots bool, collections []Collection) (*core.Subscription, error) {
 	if len(collections) == 0 {
 		return nil, errors.New("no collection is given")
 	}
@@ -109,7 +127,7 @@ func (c *Cache) subscribe(snapshots bool, collections []Collection) (*core.Subsc
 			return nil, errOtherCache
 		}
 	}
-	return c.state.Subscribe(snapshots, sources...)
+	return c.state.Subscribe(topic, snapshots, sources...)
 }
 
 func nextDelivery(ctx context.Context, sub *core.Subscription) (*core.Delivery, error) {

@@ -11,10 +11,11 @@ import (
 // A Schema says which keys belong to a collection and how to read their values.
 // Its functions are user code: they may be slow, and may panic.
 type Schema[T any] struct {
-	Prefix string                // in the store, so with the cache's own
-	Filter func(key string) bool // nil for all keys
-	Decode func(key string, data []byte) (T, error)
-	Encode func(key string, v T, prev []byte) ([]byte, error)
+	Prefix  string                // in the store, so with the cache's own
+	OnlyKey string                // if set, the one key that the collection has
+	Filter  func(key string) bool // nil for all keys
+	Decode  func(key string, data []byte) (T, error)
+	Encode  func(key string, v T, prev []byte) ([]byte, error)
 	// Reproduce, if set, guesses cheaply at the bytes that v came from, and lends
 	// them to use. Where it is right, the entry does not keep them.
 	Reproduce func(v *T, use func([]byte)) error
@@ -23,7 +24,9 @@ type Schema[T any] struct {
 }
 
 // Range returns the store's keys that may belong to the collection.
-func (s Schema[T]) Range() store.Range { return store.Range{Key: s.Prefix, Prefix: true} }
+func (s Schema[T]) Range() store.Range {
+	return store.Range{Key: s.Prefix + s.OnlyKey, Prefix: s.OnlyKey == ""}
+}
 
 // Belongs returns the filter as Decoder.Relative applies it, or nil if there is none.
 func (s Schema[T]) Belongs() func(storeKey string) bool {
@@ -62,11 +65,17 @@ func (d *Decoder[T]) keyOf(storeKey string) string { return storeKey[len(d.schem
 
 // Contains reports whether the collection's filter accepts key.
 func (d *Decoder[T]) Contains(key string) (bool, error) {
-	if d.schema.Filter == nil || key == "" {
-		return key != "", nil
+	switch {
+	case key == "" || d.schema.OnlyKey != "" && key != d.schema.OnlyKey:
+		return false, nil
+	case d.schema.Filter == nil:
+		return true, nil
 	}
 	return protect("key filter", func() (bool, error) { return d.schema.Filter(key), nil })
 }
+
+// TakesAll reports whether every key but the empty one belongs to the collection.
+func (d *Decoder[T]) TakesAll() bool { return d.schema.Filter == nil && d.schema.OnlyKey == "" }
 
 // Relative returns the collection's name for a key in its range, and whether the
 // key belongs to it. One on which the filter panics does, so that the panic is

@@ -86,11 +86,7 @@ func (m *Mirror[T]) Events(d *Delivery) iter.Seq[Event[T]] {
 		if !d.covers(m) {
 			return
 		}
-		var from *View[T]
-		if d.start != nil {
-			from = m.viewIn(d.start)
-		}
-		for old, cur := range diffViews(from, m.viewIn(d.views)) {
+		for old, cur := range m.jumpOf(d) {
 			if !tell(old, cur, yield) {
 				return
 			}
@@ -99,6 +95,21 @@ func (m *Mirror[T]) Events(d *Delivery) iter.Seq[Event[T]] {
 			yield(Event[T]{Kind: Synced})
 		}
 	}
+}
+
+// jumpOf yields the keys that differ across a jump.
+func (m *Mirror[T]) jumpOf(d *Delivery) iter.Seq2[*Entry[T], *Entry[T]] {
+	var start view
+	if d.start != nil {
+		start, _ = d.start.Get(m.id)
+	}
+	end, _ := d.views.Get(m.id)
+	if part, ok := end.(termEntries[T]); ok {
+		from, _ := start.(termEntries[T])
+		return diff(from.merge(), part.all)
+	}
+	from, _ := start.(*View[T])
+	return diffViews(from, end.(*View[T]))
 }
 
 // tell yields the events that take a key from old, which is nil if it was absent, to cur.

@@ -127,8 +127,8 @@ func (m *Mirror[T]) keepForCheckpointLocked(h *Head) {
 
 // supersedeLocked forgets the closed mirrors on m's range, if v has all that they have.
 func (m *Mirror[T]) supersedeLocked(v *View[T]) {
-	for _, c := range m.state.closedMirrors.byPrefix[m.Range().Key] {
-		if c.Range() == m.Range() && v.rejected.len() == 0 {
+	for _, c := range m.state.closedMirrors.byRange[m.Range()] {
+		if v.rejected.len() == 0 {
 			m.state.closedMirrors.remove(c)
 		}
 	}

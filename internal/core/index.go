@@ -33,6 +33,16 @@ func (x *Index[T]) Find(v *View[T], term string) iter.Seq[*Entry[T]] {
 	return v.postings[x.position].find(term).all
 }
 
+// Count returns how many entries of v have term.
+func (x *Index[T]) Count(v *View[T], term string) int { return v.postings[x.position].find(term).Len() }
+
+// Terms yields the terms that some entry of v has, in order.
+func (x *Index[T]) Terms(v *View[T]) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		v.postings[x.position].byTerm.Scan(func(term string, _ termEntries[T]) bool { return yield(term) })
+	}
+}
+
 // AddIndex indexes the mirror by fn. It builds the index from a view while the
 // cache moves on, and holds the cache up only to add what changed meanwhile.
 func (m *Mirror[T]) AddIndex(fn func(*Entry[T]) []string) (*Index[T], error) {

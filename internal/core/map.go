@@ -236,7 +236,7 @@ func (m *Map[T]) statsLocked() CollectionStats {
 			Hits: m.hits.Value(), Misses: m.misses.Load(),
 			Loads: m.loads, Evictions: m.evictions, DecodeErrors: m.errors.Load(),
 		},
-		Prefix: m.Prefix(), Entries: m.index.Len(), Bytes: m.bytes,
+		Prefix: m.Range().Key, Entries: m.index.Len(), Bytes: m.bytes,
 		Broken: m.broken.len(), BrokenKeys: firstBroken(&m.broken),
 	}
 }

@@ -1,17 +1,17 @@
 package core
 
 // A mapUpdate is a step's events for a Map. It decodes only the last event of each
-// key that the map holds or has a slot for, unless the map has subscribers.
+// key that the map holds or has a slot for, and every event that has a subscriber.
 type mapUpdate[T any] struct {
 	m       *Map[T]
 	step    *step
 	events  []event
 	results []mapResult[T] // by position in events
-	heard   bool           // whether there are subscribers
 }
 
 type mapResult[T any] struct {
 	held    bool
+	heard   bool // a subscriber follows the key
 	decoded bool
 	item    *Item[T]  // nil if the key does not belong to the map
 	old     *Entry[T] // what the map held before the step
@@ -23,15 +23,16 @@ func (m *Map[T]) updateLocked(st *step, events []event) update {
 
 func (u *mapUpdate[T]) needs(i int) bool {
 	r := &u.results[i]
-	return r.item == nil && (r.held && !u.events[i].replaced || u.heard && !r.decoded)
+	return r.item == nil && (r.held && !u.events[i].replaced || r.heard && !r.decoded)
 }
 
 func (u *mapUpdate[T]) readyLocked() bool {
 	m, ready := u.m, true
-	u.heard = m.hasSubscribersLocked()
+	allHeard := m.followsLocked(Topic{})
 	for i, ev := range u.events {
 		key := m.keyOf(ev.Key)
 		u.results[i].held = !m.closed.Load() && (m.slots[key] != nil || m.Lookup(key) != nil) // safeguard: events-fill-slots
+		u.results[i].heard = allHeard || m.followsLocked(KeyTopic(key))
 		ready = ready && !u.needs(i)
 	}
 	return ready
@@ -84,7 +85,7 @@ func (u *mapUpdate[T]) settleLocked(notices []notice) []notice {
 			r.item.prev.Store(nil)
 			u.m.state.interleave()
 		}
-		if !u.heard {
+		if !r.heard {
 			continue
 		}
 		c := change[T]{old: r.old, cur: &r.item.Entry, revision: u.step.batches[ev.batch].Revision}
@@ -98,5 +99,8 @@ func (u *mapUpdate[T]) settleLocked(notices []notice) []notice {
 		c.created = c.cur.Created > u.step.before(ev.batch)
 		told = append(told, c)
 	}
-	return appendNotices(notices, u.m, told, nil)
+	if u.m.followsLocked(Topic{}) {
+		notices = appendNotices(notices, u.m, Topic{}, told, nil)
+	}
+	return appendTopicNotices(notices, u.m, told, nil)
 }

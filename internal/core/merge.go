@@ -1,5 +1,7 @@
 package core
 
+import "github.com/tidwall/btree"
+
 // A merge walks held entries, in key order, beside other keys that come in that
 // order: the store's, or those of another view.
 type merge[T any] struct {
@@ -11,7 +13,11 @@ func mergeView[T any](v *View[T]) merge[T] {
 	if v == nil {
 		return merge[T]{}
 	}
-	iter := v.tree.Iter()
+	return mergeTree(v.tree)
+}
+
+func mergeTree[T any](tree *btree.BTreeG[*Entry[T]]) merge[T] {
+	iter := tree.Iter()
 	m := merge[T]{next: func() *Entry[T] {
 		if iter.Next() {
 			return iter.Item()

@@ -27,6 +27,7 @@ type mirror interface {
 	// or nil if the mirror is closed. It needs State.stepping.
 	reloadUpdate(Comparison) update
 	imageLocked(h *Head) Image
+	part(v view, t Topic) view
 }
 
 func (m *Mirror[T]) checkSize(bytes int64) error {
@@ -76,6 +77,8 @@ func (m *Mirror[T]) viewIn(views *viewSet) *View[T] {
 
 // view returns the published view, or nil if the mirror is not open or has failed.
 func (m *Mirror[T]) view() *View[T] { return m.viewIn(m.state.Head().views) }
+
+func (*Mirror[T]) part(v view, t Topic) view { return v.(*View[T]).part(t) }
 
 func (m *Mirror[T]) published(h *Head) view {
 	v, _ := h.views.Get(m.id)
@@ -161,7 +164,7 @@ func (m *Mirror[T]) reloadUpdate(read Comparison) update {
 func (m *Mirror[T]) statsLocked() CollectionStats {
 	stats := CollectionStats{
 		Counts: Counts{Hits: m.hits.Value(), DecodeErrors: m.errors.Load()},
-		Prefix: m.Prefix(), Mirror: true, Err: m.Err(),
+		Prefix: m.Range().Key, Mirror: true, Err: m.Err(),
 	}
 	if v := m.view(); v != nil {
 		stats.Entries, stats.Bytes = v.Len(), v.bytes

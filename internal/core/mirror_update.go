@@ -195,12 +195,14 @@ func (u *mirrorUpdate[T]) settleLocked(notices []notice) []notice {
 		}
 	}
 	switch {
-	case u.view == nil || !m.hasSubscribersLocked():
+	case u.view == nil || len(m.byTopic) == 0:
 		return notices
 	case len(u.changes) == 0: // but the view may have a new index
 		return append(notices, notice{from: m, view: u.view})
 	}
-	notices = appendNotices(notices, m, u.changes, u.between)
-	notices[len(notices)-1].view = u.view
-	return notices
+	if m.followsLocked(Topic{}) {
+		notices = appendNotices(notices, m, Topic{}, u.changes, u.between)
+		notices[len(notices)-1].view = u.view
+	}
+	return appendTopicNotices(notices, m, u.changes, u.view)
 }

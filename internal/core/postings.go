@@ -76,7 +76,7 @@ func (p *postings[T]) add(term string, e *Entry[T]) {
 }
 
 func (p *postings[T]) remove(term string, e *Entry[T]) {
-	if list, _ := p.byTerm.Get(term); list.len() <= 1 {
+	if list, _ := p.byTerm.Get(term); list.Len() <= 1 {
 		p.byTerm.Delete(term)
 	} else {
 		p.own(term, list.many).Delete(e)
@@ -111,7 +111,8 @@ func (p *postings[T]) find(term string) termEntries[T] {
 	return list
 }
 
-func (l termEntries[T]) len() int {
+// Len returns the number of entries.
+func (l termEntries[T]) Len() int {
 	switch {
 	case l.many != nil:
 		return l.many.Len()
@@ -128,4 +129,11 @@ func (l termEntries[T]) all(yield func(*Entry[T]) bool) {
 	} else if l.only != nil {
 		yield(l.only)
 	}
+}
+
+func (l termEntries[T]) merge() merge[T] {
+	if l.many != nil {
+		return mergeTree(l.many.BTreeG)
+	}
+	return mergeSorted([]*Entry[T]{l.only})
 }

@@ -21,8 +21,8 @@ type routed interface {
 // lengths that are in use, so its cost depends neither on the length of the
 // event's key nor on the number of collections.
 type routes[C routed] struct {
-	byPrefix map[string]map[uint64]C
-	lengths  []int       // of those prefixes, ascending
+	byRange  map[store.Range]map[uint64]C
+	lengths  []int       // of the prefixes among those, ascending
 	prefixes map[int]int // how many have each length
 	count    int
 	lastID   uint64
@@ -32,43 +32,50 @@ func (r *routes[C]) add(c C) {
 	r.count++
 	r.lastID++
 	c.base().id = r.lastID
-	prefix := c.Range().Key
-	if r.byPrefix == nil {
-		r.byPrefix, r.prefixes = map[string]map[uint64]C{}, map[int]int{}
+	rg := c.Range()
+	if r.byRange == nil {
+		r.byRange, r.prefixes = map[store.Range]map[uint64]C{}, map[int]int{}
 	}
-	if r.byPrefix[prefix] == nil {
-		r.byPrefix[prefix] = map[uint64]C{}
-		if r.prefixes[len(prefix)]++; r.prefixes[len(prefix)] == 1 {
-			i, _ := slices.BinarySearch(r.lengths, len(prefix))
-			r.lengths = slices.Insert(r.lengths, i, len(prefix))
-		}
+	if r.byRange[rg] == nil {
+		r.byRange[rg] = map[uint64]C{}
+		r.countPrefix(rg, 1)
 	}
-	r.byPrefix[prefix][r.lastID] = c
+	r.byRange[rg][r.lastID] = c
 }
 
 // remove reports whether c was there.
 func (r *routes[C]) remove(c C) bool {
-	prefix := c.Range().Key
-	if _, ok := r.byPrefix[prefix][c.base().id]; !ok {
+	rg := c.Range()
+	if _, ok := r.byRange[rg][c.base().id]; !ok {
 		return false
 	}
 	r.count--
-	if delete(r.byPrefix[prefix], c.base().id); len(r.byPrefix[prefix]) > 0 {
-		return true
-	}
-	delete(r.byPrefix, prefix)
-	if r.prefixes[len(prefix)]--; r.prefixes[len(prefix)] == 0 {
-		delete(r.prefixes, len(prefix))
-		i, _ := slices.BinarySearch(r.lengths, len(prefix))
-		r.lengths = slices.Delete(r.lengths, i, i+1)
+	if delete(r.byRange[rg], c.base().id); len(r.byRange[rg]) == 0 {
+		delete(r.byRange, rg)
+		r.countPrefix(rg, -1)
 	}
 	return true
+}
+
+// countPrefix keeps lengths up to date as a range comes or goes.
+func (r *routes[C]) countPrefix(rg store.Range, delta int) {
+	if !rg.Prefix {
+		return
+	}
+	n := len(rg.Key)
+	i, listed := slices.BinarySearch(r.lengths, n)
+	if r.prefixes[n] += delta; !listed {
+		r.lengths = slices.Insert(r.lengths, i, n)
+	} else if r.prefixes[n] == 0 {
+		delete(r.prefixes, n)
+		r.lengths = slices.Delete(r.lengths, i, i+1)
+	}
 }
 
 // all returns the collections, oldest first.
 func (r *routes[C]) all() []C {
 	var all []C
-	for _, peers := range r.byPrefix {
+	for _, peers := range r.byRange {
 		all = slices.AppendSeq(all, maps.Values(peers))
 	}
 	slices.SortFunc(all, func(a, b C) int { return cmp.Compare(a.base().id, b.base().id) })
@@ -78,27 +85,31 @@ func (r *routes[C]) all() []C {
 // route returns an update for each collection with an id above after that the
 // step has events for.
 func (r *routes[C]) route(st *step, after uint64) (updates []update) {
-	var prefixes []string
-	groups := map[string][]event{}
+	var ranges []store.Range
+	groups := map[store.Range][]event{}
+	offer := func(rg store.Range, ev event) {
+		if r.byRange[rg] != nil {
+			if groups[rg] == nil {
+				ranges = append(ranges, rg)
+			}
+			groups[rg] = append(groups[rg], ev)
+		}
+	}
 	for b := range st.batches {
 		for i := range st.batches[b].Events {
-			ev := &st.batches[b].Events[i]
+			ev := event{Event: &st.batches[b].Events[i], batch: b}
+			offer(store.Range{Key: ev.Key}, ev)
 			for _, n := range r.lengths {
 				if n > len(ev.Key) {
 					break
 				}
-				if prefix := ev.Key[:n]; r.byPrefix[prefix] != nil {
-					if groups[prefix] == nil {
-						prefixes = append(prefixes, prefix)
-					}
-					groups[prefix] = append(groups[prefix], event{Event: ev, batch: b})
-				}
+				offer(store.Range{Key: ev.Key[:n], Prefix: true}, ev)
 			}
 		}
 	}
-	for _, prefix := range prefixes {
-		events := link(groups[prefix])
-		for id, c := range r.byPrefix[prefix] {
+	for _, rg := range ranges {
+		events := link(groups[rg])
+		for id, c := range r.byRange[rg] {
 			if id <= after {
 				continue
 			}

@@ -12,6 +12,7 @@ type Subscription struct {
 	state     *State
 	wake      chan struct{}
 	cols      map[collection]struct{}
+	topic     Topic
 	snapshots bool
 
 	// Guarded by State.mu.
@@ -55,10 +56,10 @@ type Source interface {
 	Err() error
 }
 
-// Subscribe follows sources. snapshots says whether the subscriber may call
+// Subscribe follows a topic of sources. snapshots says whether the subscriber may call
 // Delivery.Snapshot, for which a view must be built after every revision.
-func (s *State) Subscribe(snapshots bool, sources ...Source) (*Subscription, error) {
-	sub := &Subscription{state: s, wake: make(chan struct{}, 1), cols: map[collection]struct{}{}, snapshots: snapshots, behind: true}
+func (s *State) Subscribe(topic Topic, snapshots bool, sources ...Source) (*Subscription, error) {
+	sub := &Subscription{state: s, wake: make(chan struct{}, 1), cols: map[collection]struct{}{}, topic: topic, snapshots: snapshots, behind: true}
 	for _, src := range sources {
 		sub.cols[src] = struct{}{}
 	}
@@ -144,7 +145,7 @@ func (sub *Subscription) viewsIn(h *Head) *viewSet {
 	views := new(viewSet)
 	for c := range sub.cols {
 		if v := c.published(h); v != nil {
-			views.Set(c.base().id, v)
+			views.Set(c.base().id, c.(mirror).part(v, sub.topic))
 		}
 	}
 	return views

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"strings"
 	"sync"
+	"unsafe"
 
 	"github.com/tidwall/btree"
 
@@ -20,10 +21,16 @@ type View[T any] struct {
 	// checkpoints. The next run may have another filter.
 	rejected keySet[struct{}]
 	bytes    int64
-	pivots   *sync.Pool // of *Entry[T], to search the tree without allocating
+	pivots   *sync.Pool
 }
 
-// A view is a *View of any type.
+// A pivot is an entry to search a tree for, kept so as not to allocate one.
+type pivot[T any] struct {
+	Entry[T]
+	key []byte // a copy, so that the caller's need not be on the heap
+}
+
+// A view is a *View of any type or, for a subscriber, a topic's part of one.
 type view interface{ Len() int }
 
 // A viewSet holds views by the ids of their mirrors. It never changes once published.
@@ -36,7 +43,7 @@ func newTree[T any]() *btree.BTreeG[*Entry[T]] {
 }
 
 func newView[T any]() *View[T] {
-	return &View[T]{tree: newTree[T](), pivots: &sync.Pool{New: func() any { return new(Entry[T]) }}}
+	return &View[T]{tree: newTree[T](), pivots: &sync.Pool{New: func() any { return new(pivot[T]) }}}
 }
 
 // fork returns a copy of v to be changed. It needs State.stepping.
@@ -74,13 +81,16 @@ func (v *View[T]) Len() int { return v.tree.Len() }
 
 // Get returns key's entry, or nil.
 func (v *View[T]) Get(key string) *Entry[T] {
-	pivot := v.pivots.Get().(*Entry[T])
-	pivot.Key = key
-	e, _ := v.tree.Get(pivot)
-	pivot.Key = ""
-	v.pivots.Put(pivot)
+	p := v.pivots.Get().(*pivot[T])
+	p.key = append(p.key[:0], key...)
+	p.Key = unsafe.String(unsafe.SliceData(p.key), len(p.key))
+	e, _ := v.tree.Get(&p.Entry)
+	v.pivots.Put(p)
 	return e
 }
+
+// Broken returns the number of keys whose values are broken.
+func (v *View[T]) Broken() int { return v.broken.len() }
 
 // From yields the entries from key on, in order.
 func (v *View[T]) From(key string) iter.Seq[*Entry[T]] {

@@ -128,7 +128,7 @@ func (o *opener) actions() []action {
 			if o.mirror, _ = o.opening.Finish(*o.read); o.mirror == nil {
 				o.opening.Abort()
 			} else {
-				o.sub, _ = w.state.Subscribe(w.snapshots, o.mirror)
+				o.sub, _ = w.state.Subscribe(core.Topic{}, w.snapshots, o.mirror)
 				o.late = w.follower.reloading != nil
 			}
 			o.opening, o.read = nil, nil
