@@ -131,7 +131,7 @@ func (c *Cache) send(ctx context.Context, txn store.Txn) (store.Result, error) {
 	done := c.sessions.writing(txn)
 	res, err := c.st.Commit(bound, txn)
 	done(res, err)
-	unknown := errors.Is(err, ErrUnknownOutcome)
+	unknown := errors.Is(err, ErrUnknownOutcome) // safeguard: unknown-outcome-is-not-retried
 	switch {
 	case err == nil, unknown && len(txn.Puts)+len(txn.Deletes) > 0:
 		return res, err
@@ -154,7 +154,7 @@ func (c *Cache) retry(ctx context.Context, attempt func(core.Epoch) error) error
 		if err != nil {
 			return err
 		}
-		if err = attempt(epoch); !errors.Is(err, errOwnGuard) && !errors.Is(err, errNewEpoch) { // safeguard: unknown-outcome-is-not-retried
+		if err = attempt(epoch); !errors.Is(err, errOwnGuard) && !errors.Is(err, errNewEpoch) {
 			return err
 		}
 		// A first conflict may mean only that the cache was behind.

@@ -22,14 +22,14 @@ var bugs = []bug{
 	{"rule 6", "link-to-the-published-entry", drop, sim, everyInterleaving},
 	{"rule 6", "head-before-lookup", before(
 		"early := p.index.header(key); s.interleave(); if early != nil && early.stamp < s.Head().hitBelow { return early }"), sim, "TestP5_"},
-	{"rule 7", "eviction-spares-slots", before("if s := m.slots[it.Key]; s != nil { s.entry = nil }"), sim, everyInterleaving},
+	{"rule 7", "eviction-spares-slots", before("if s := m.slots[it.Key]; s != nil { s.entry = nil }"), "./internal/core", "TestAHoldKeeps"},
 	{"rule 8", "no-joining-a-begun-read", instead("defer b.stopAdmitting(own)"), unit, "TestP4_SyncShares"},
 	{"rule 9", "reload-drops-loads", drop, sim, everyInterleaving},
 	{"rule 9", "reload-empties-maps", drop, sim, everyInterleaving},
 	{"rule 10", "fresh-as-of-the-request", before("began = time.Now()"), unit, "TestP5_AConfirmationCounts"},
 	{"rule 10", "confirmation-waits-for-the-watch", drop, unit, "TestP5_"},
-	{"rule 11", "old-answer-proves-a-restore", never, race, "TestW5_AnAnswer/memory"},
-	{"rule 11", "restore-voids-guards", never, race, "TestW5_ARestoreThat/memory"},
+	{"rule 11", "old-answer-proves-a-restore", never, race, "TestW5_AnAnswer/sync/memory"},
+	{"rule 11", "restore-voids-guards", never, race, "TestW5_ARestoreThat/backup/memory"},
 
 	{"continuity", "missing-key-proves-a-restore", never, unit, "TestE7_/a_lost_creation/5"},
 	{"continuity", "newest-are-read-again", drop, unit, "TestE7_/another_value"},
@@ -46,8 +46,7 @@ var bugs = []bug{
 	{"contract", "pages-share-a-revision", never, unit, "TestW10_AFaultyPage"},
 
 	{"writes", "update-is-guarded", instead("e, err = w.put(ctx, next)"), race, "TestX3_/memory"},
-	{"writes", "unknown-outcome-is-not-retried", before(
-		"send := attempt; attempt := func(e core.Epoch) error { err := send(e); if errors.Is(err, ErrUnknownOutcome) { return errOwnGuard }; return err }"), race, "TestX2_/memory"},
+	{"writes", "unknown-outcome-is-not-retried", before("if errors.Is(err, ErrUnknownOutcome) { err = errOwnGuard }"), race, "TestX2_/memory"},
 	{"fairness", "busy-writer-leaves-gaps", always, unit, "TestG5_ASteadyWriter"},
 	{"IfHeld", "held-means-the-same-session", before("kv.Lease = g.held.session"), unit, "TestIfHeldFollows/memory"},
 	{"sessions", "lost-key-ends-its-session", never, unit, "TestC10_"},
@@ -58,9 +57,12 @@ var bugs = []bug{
 	{"writer", "old-instance-is-fenced", never, "./recipes/writer", "TestGaps/memory"},
 	{"writer", "empty-batch-counts", before("if fn == nil { return nil }"), "./recipes/writer", "TestF3_AnEmpty/memory"},
 	{"reconcile", "sync-before-removing", drop, "./recipes/reconcile", "TestF4_Nothing"},
-	{"reconcile", "token-matches-the-store", instead("case stored.Serial >= saved.Serial: return nil"), "./recipes/reconcile", "TestC4_ABackup"},
+	{"reconcile", "lost-token-stops-removals", always, "./recipes/reconcile", "TestC4_ADamaged"},
 	{"cmdlog", "replay-stops-at-a-gap", never, "./recipes/cmdlog", "TestDamage"},
 	{"cmdlog", "effect-is-still-due", before("due = true"), "./recipes/cmdlog", "TestALagging"},
 
 	{"memory", "restore-ends-watchers", never, "./store/memory", "TestRestoreEndsOnly"},
+	{"memory", "commit-checks-guards", never, "./store/memory", "TestConformance"},
+	{"etcd", "write-is-sent-once", drop, "./store/etcd", "TestCommitIsNotResent"},
+	{"etcd", "replay-has-every-event", never, "./store/etcd", "TestE7_"},
 }

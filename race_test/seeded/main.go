@@ -1,6 +1,6 @@
-// Command seeded shows that the tests can fail. It disables one safeguard at a time
-// in a copy of a source file, runs tests against that copy, and prints which of them
-// catch the bug. It exits non-zero if one is not caught.
+// Command seeded shows that the tests can fail. It builds them against a copy of the
+// source in which safeguards can be switched off, runs them with one off at a time,
+// and prints which test catches that bug. It exits non-zero if one is not caught.
 //
 //	go run ./race_test/seeded [-sample n] [-seed text] [regexp ...]
 //
@@ -61,24 +61,24 @@ func run(chosen []bug) error {
 	if _, err := os.Stat("race_test/seeded"); err != nil {
 		return errors.New("run this from the module's root")
 	}
-	markers, err := findMarkers(".")
-	if err != nil {
-		return err
-	}
 	dir, err := os.MkdirTemp("", "seeded")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	t, caught := &trial{markers, dir, map[string]bool{}}, 0
+	t, err := newTrial(dir)
+	if err != nil {
+		return err
+	}
+	caught := 0
 	for _, b := range chosen {
 		began := time.Now()
-		tests, err := t.try(b)
+		test, err := t.try(b)
 		verdict := "NOT CAUGHT"
 		if err != nil {
 			verdict = "NOT TRIED: " + err.Error()
-		} else if len(tests) > 0 {
-			verdict = strings.Join(tests, ", ")
+		} else if test != "" {
+			verdict = test
 			caught++
 		}
 		fmt.Printf("%-12s %-34s %3.0fs  %s\n", b.promise, b.name, time.Since(began).Seconds(), verdict)

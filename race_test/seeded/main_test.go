@@ -1,10 +1,13 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"go/parser"
 	"go/token"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -19,37 +22,67 @@ func TestEveryBugHasOneMarkerAndEveryMarkerOneBug(t *testing.T) {
 	var names []string
 	for _, b := range bugs {
 		names = append(names, b.name)
-		if path, src, err := b.seed(markers); assert.NoError(t, err, b.name) {
-			assert.NotEqual(t, markers[b.name].src, src, b.name)
-			_, err := parser.ParseFile(token.NewFileSet(), path, src, parser.SkipObjectResolution)
-			assert.NoError(t, err, b.name)
-		}
 	}
-	assert.ElementsMatch(t, names, slices.Collect(maps.Keys(markers)), "list A has the bugs, and list B the markers")
+	require.ElementsMatch(t, names, slices.Collect(maps.Keys(markers)), "list A has the bugs, and list B the markers")
+
+	files, err := seed(bugs, markers)
+	require.NoError(t, err)
+	for path, src := range files {
+		_, err := parser.ParseFile(token.NewFileSet(), path, src, parser.SkipObjectResolution)
+		assert.NoError(t, err)
+	}
 }
 
-func inFunc(body string) []byte {
-	return []byte("package p\nfunc f() {\n" + strings.ReplaceAll(body, "@", markerPrefix) + "\n}\n")
+// A renamed test fails here, and not in some later commit whose sample takes its bug.
+func TestEveryBugNamesATest(t *testing.T) {
+	for _, b := range bugs {
+		paths, err := filepath.Glob(filepath.Join("../..", b.pkg, "*_test.go"))
+		require.NoError(t, err)
+		prefix, _, _ := strings.Cut(b.run, "/")
+		assert.True(t, slices.ContainsFunc(paths, func(path string) bool {
+			src, err := os.ReadFile(path)
+			require.NoError(t, err)
+			return bytes.Contains(src, []byte("\nfunc "+prefix))
+		}), "%s: no test in %s begins with %s", b.name, b.pkg, prefix)
+	}
+}
+
+// inFunc returns a file with a function's body, in which @ begins a marker.
+func inFunc(body string) string {
+	return "package p\nfunc f() {\n" + strings.ReplaceAll(body, "@", markerPrefix) + "\n}\n"
+}
+
+// seedFunc seeds body with bugs named x and y, and writes X and Y for their switches.
+func seedFunc(body string, mutations ...mutation) (string, error) {
+	markers := map[string]marker{}
+	if err := addMarkers(markers, "p.go", []byte(inFunc(body))); err != nil {
+		return "", err
+	}
+	var bugs []bug
+	for i, m := range mutations {
+		bugs = append(bugs, bug{name: "xy"[i : i+1], mutate: m})
+	}
+	files, err := seed(bugs, markers)
+	return strings.NewReplacer(`(seededBug == "x")`, "X", `(seededBug == "y")`, "Y").Replace(string(files["p.go"])), err
 }
 
 func TestMutations(t *testing.T) {
 	for _, tc := range []struct {
-		mutate     mutation
+		mutations  []mutation
 		body, want string
 	}{
-		{drop, "if err := g(); err != nil { @x\nreturn\n}", "if false { if err := g(); err != nil { @x\nreturn\n} }"},
-		{never, "if a := g(); a || b { @x\n}", "if a := g(); false && (a || b) { @x\n}"},
-		{never, "if a {\n} else if b { @x\n}", "if a {\n} else if false && (b) { @x\n}"},
-		{never, "for a { @x\n}", "for false && (a) { @x\n}"},
-		{always, "switch {\ncase a: @x\ng()\n}", "switch {\ncase true || (a): @x\ng()\n}"},
-		{instead("h()"), "g()\ng() @x", "g()\nh() @x"},
-		{before("h()"), "go func() { g() }() @x", "h(); go func() { g() }() @x"},
+		{[]mutation{drop}, "if g() { @x\nreturn\n}", "if X {  } else { if g() { @x\nreturn\n} }"},
+		{[]mutation{never}, "if a := g(); a || b { @x\n}", "if a := g(); X && (false) || !X && (a || b) { @x\n}"},
+		{[]mutation{never}, "if a {\n} else if b { @x\n}", "if a {\n} else if X && (false) || !X && (b) { @x\n}"},
+		{[]mutation{when("b")}, "for a { @x\n}", "for X && (b) || !X && (a) { @x\n}"},
+		{[]mutation{always}, "switch {\ncase a: @x\n}", "switch {\ncase X && (true) || !X && (a): @x\n}"},
+		{[]mutation{instead("h()")}, "g()\ng() @x", "g()\nif X { h() } else { g() } @x"},
+		{[]mutation{before("h()")}, "go func() { g() }() @x", "if X { h() }; go func() { g() }() @x"},
+		{[]mutation{drop, drop}, "for { @y\ng() @x\n}", "if Y {  } else { for { @y\nif X {  } else { g() } @x\n} }"},
 	} {
-		markers := map[string]marker{}
-		require.NoError(t, addMarkers(markers, "p.go", inFunc(tc.body)))
-		_, got, err := bug{name: "x", mutate: tc.mutate}.seed(markers)
+		got, err := seedFunc(tc.body, tc.mutations...)
 		require.NoError(t, err)
-		assert.Equal(t, string(inFunc(tc.want)), string(got))
+		assert.Equal(t, inFunc(tc.want), got)
 	}
 }
 
@@ -60,11 +93,7 @@ func TestMisplacedMarkersAreNamed(t *testing.T) {
 		"g() @x":         "p.go:3:5: the marked statement does not have one condition",
 		`g("@x")`:        `no line ends with "` + markerPrefix + `x"`,
 	} {
-		markers := map[string]marker{}
-		err := addMarkers(markers, "p.go", inFunc(body))
-		if err == nil {
-			_, _, err = bug{name: "x", mutate: never}.seed(markers)
-		}
+		_, err := seedFunc(body, never)
 		assert.EqualError(t, err, want)
 	}
 }

@@ -16,12 +16,17 @@ const markerPrefix = "// safeguard: "
 
 // A marker is a comment that names the statement or case which begins on its line.
 type marker struct {
-	name string
 	pos  token.Position
 	stmt ast.Stmt
 
-	src  []byte // of the whole file
-	file *token.File
+	file *source
+}
+
+// A source is a file that has markers.
+type source struct {
+	*token.File
+	pkg  string // the name of its package
+	text []byte
 }
 
 // findMarkers returns the markers in all Go files under root, by name.
@@ -60,6 +65,7 @@ func addMarkers(markers map[string]marker, path string, src []byte) error {
 			}
 		}
 	}
+	whole := &source{fset.File(file.Pos()), file.Name.Name, src}
 	for _, group := range file.Comments {
 		for _, c := range group.List {
 			name, ok := strings.CutPrefix(c.Text, markerPrefix)
@@ -73,18 +79,8 @@ func addMarkers(markers map[string]marker, path string, src []byte) error {
 			if outermost[pos.Line] == nil {
 				return fmt.Errorf("%s: no statement or case begins on the line of safeguard %q", pos, name)
 			}
-			markers[name] = marker{name, pos, outermost[pos.Line], src, fset.File(c.Pos())}
+			markers[name] = marker{pos, outermost[pos.Line], whole}
 		}
 	}
 	return nil
-}
-
-// rewrite returns m's file with other code on either side of a node, which is left
-// out unless keep is set.
-func (m marker) rewrite(n ast.Node, left string, keep bool, right string) []byte {
-	start, end := m.file.Offset(n.Pos()), m.file.Offset(n.End())
-	if keep {
-		left += string(m.src[start:end])
-	}
-	return fmt.Appendf(nil, "%s%s%s%s", m.src[:start], left, right, m.src[end:])
 }

@@ -8,88 +8,98 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"time"
 )
 
-// A bug disables the safeguard whose marker has its name.
-type bug struct {
-	promise  string // what it breaks
-	name     string
-	mutate   mutation
-	pkg, run string // the tests that must catch it
-}
-
-// seed returns the path of the file that has b's marker, and its source with b in it.
-func (b bug) seed(markers map[string]marker) (path string, src []byte, err error) {
-	m, ok := markers[b.name]
-	if !ok {
-		return "", nil, fmt.Errorf("no line ends with %q", markerPrefix+b.name)
-	}
-	if src, err = b.mutate(m); err != nil {
-		return "", nil, fmt.Errorf("%s: %w", m.pos, err)
-	}
-	return m.pos.Filename, src, nil
-}
-
-// A trial runs tests against seeded copies of source files.
+// A trial runs tests against a seeded copy of the source.
 type trial struct {
-	markers map[string]marker
-	dir     string          // for the copies
-	passing map[string]bool // the sets of tests that are known to pass without a bug
+	dir      string                   // for the copy and the binaries
+	overlay  string                   // the go command's flag that selects the copy
+	binaries map[string]string        // of the tests, by package
+	passedIn map[string]time.Duration // what each set of tests took without a bug
 }
 
-// failed matches a test that failed, or that was running at the timeout.
-var failed = regexp.MustCompile(`(?m)^(?:--- FAIL: |\t\t)(Test\w+)`)
-
-// try returns the tests that fail with b seeded.
-func (t *trial) try(b bug) ([]string, error) {
-	overlay, err := t.writeOverlay(b)
+// newTrial seeds every bug, and not only those to be tried. So a change that leaves
+// one unable to compile fails at once, and not in a later commit's sample.
+func newTrial(dir string) (*trial, error) {
+	markers, err := findMarkers(".")
 	if err != nil {
 		return nil, err
 	}
-	out, err := b.test(overlay)
-	if err == nil {
-		return nil, nil
+	files, err := seed(bugs, markers)
+	if err != nil {
+		return nil, err
 	}
-	var tests []string
-	for _, m := range failed.FindAllSubmatch(out, -1) {
-		tests = append(tests, string(m[1]))
+	copies := map[string]string{}
+	var packages []string
+	for path, src := range files {
+		copies[path] = filepath.Join(dir, fmt.Sprint(len(copies), ".go"))
+		if err := os.WriteFile(copies[path], src, 0o600); err != nil {
+			return nil, err
+		}
+		packages = append(packages, "./"+filepath.Dir(path))
 	}
-	if len(tests) == 0 {
-		return nil, fmt.Errorf("go test failed without naming a test: %w\n%s", err, out)
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": copies})
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(dir, "overlay.json")
+	if err := os.WriteFile(path, overlay, 0o600); err != nil {
+		return nil, err
+	}
+	t := &trial{dir, "-overlay=" + path, map[string]string{}, map[string]time.Duration{}}
+	return t, t.compile("build", packages...)
+}
+
+func (t *trial) compile(verb string, args ...string) error {
+	if out, err := exec.Command("go", slices.Concat([]string{verb, t.overlay}, args)...).CombinedOutput(); err != nil {
+		return fmt.Errorf("the seeded source does not compile: %w\n%s", err, out)
+	}
+	return nil
+}
+
+var (
+	// failed matches a test that failed, was running at the timeout, or is in the stack of a panic.
+	failed   = regexp.MustCompile(`(?m)^(?:--- FAIL: |\t\t|\S+\.)(Test\w+)`)
+	timedOut = regexp.MustCompile(`(?m)^panic: test timed out`)
+)
+
+// try returns the first test that fails with b switched on, or "" if none does.
+func (t *trial) try(b bug) (string, error) {
+	if t.binaries[b.pkg] == "" {
+		binary := filepath.Join(t.dir, fmt.Sprint(len(t.binaries), ".test"))
+		if err := t.compile("test", "-c", "-vet=off", "-o", binary, b.pkg); err != nil {
+			return "", err
+		}
+		t.binaries[b.pkg] = binary
 	}
 	// A failure, and above all a timeout, says nothing unless the bug caused it.
-	if target := b.pkg + " " + b.run; !t.passing[target] {
-		if out, err := b.test(""); err != nil {
-			return nil, fmt.Errorf("its tests fail without it: %w\n%s", err, out)
+	target := b.pkg + " " + b.run
+	if t.passedIn[target] == 0 {
+		began := time.Now()
+		if out, err := t.test(b, "", 5*time.Minute); err != nil {
+			return "", fmt.Errorf("its tests fail without it: %w\n%s", err, out)
 		}
-		t.passing[target] = true
+		t.passedIn[target] = time.Since(began)
 	}
-	slices.Sort(tests)
-	if tests = slices.Compact(tests); timedOut.Match(out) {
-		tests[len(tests)-1] += " (hangs)"
+	out, err := t.test(b, b.name, 5*time.Second+5*t.passedIn[target])
+	if err == nil {
+		return "", nil
 	}
-	return tests, nil
+	m := failed.FindSubmatch(out)
+	if m == nil {
+		return "", fmt.Errorf("its tests failed, and named none: %w\n%s", err, out)
+	}
+	if timedOut.Match(out) {
+		return string(m[1]) + " (hangs)", nil
+	}
+	return string(m[1]), nil
 }
 
-var timedOut = regexp.MustCompile(`(?m)^panic: test timed out`)
-
-// writeOverlay returns a file for go test's -overlay flag that seeds b.
-func (t *trial) writeOverlay(b bug) (string, error) {
-	path, src, err := b.seed(t.markers)
-	if err != nil {
-		return "", err
-	}
-	seeded, overlay := filepath.Join(t.dir, "seeded.go"), filepath.Join(t.dir, "overlay.json")
-	replace, err := json.Marshal(map[string]map[string]string{"Replace": {path: seeded}})
-	if err != nil {
-		return "", err
-	}
-	if err := os.WriteFile(seeded, src, 0o600); err != nil {
-		return "", err
-	}
-	return overlay, os.WriteFile(overlay, replace, 0o600)
-}
-
-func (b bug) test(overlay string) ([]byte, error) {
-	return exec.Command("go", "test", "-overlay="+overlay, "-vet=off", "-count=1", "-failfast", "-timeout=40s", "-run", b.run, b.pkg).CombinedOutput()
+// test runs b's tests with the named bug switched on.
+func (t *trial) test(b bug, on string, timeout time.Duration) ([]byte, error) {
+	cmd := exec.Command(t.binaries[b.pkg], "-test.failfast", "-test.timeout="+timeout.String(), "-test.run", b.run)
+	cmd.Dir = b.pkg
+	cmd.Env = append(cmd.Environ(), bugVariable+"="+on)
+	return cmd.CombinedOutput()
 }

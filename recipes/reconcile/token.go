@@ -68,7 +68,7 @@ func (t *tokens) read(ctx context.Context) (s standing, err error) {
 // from. blank says that there are no resources.
 func (t *tokens) verify(s standing, blank bool) error {
 	if s.saved == nil {
-		if blank {
+		if blank { // safeguard: lost-token-stops-removals
 			return nil
 		}
 		return unverified("there are local resources, but no local token to say which store they are from")
@@ -87,7 +87,7 @@ func (t *tokens) verify(s standing, blank bool) error {
 	switch {
 	case err != nil:
 		return unverified("its token at %q is unreadable: %v", t.wholeKey(), err)
-	case stored.Nonce == saved.Nonce, stored.Previous == saved.Nonce: // safeguard: token-matches-the-store
+	case stored.Nonce == saved.Nonce, stored.Previous == saved.Nonce:
 		return nil
 	case stored.Serial < saved.Serial:
 		return unverified("its token at %q is number %d, and this server has written number %d: the store is an older backup, or another server has this name",

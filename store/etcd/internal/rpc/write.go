@@ -81,6 +81,6 @@ func (w *write) transmitted(err error) {
 		if w.mayBeApplied = true; w.ctx.Err() == nil {
 			w.cause = err
 		}
-		w.attempt.endCall()
+		w.attempt.endCall() // safeguard: write-is-sent-once
 	}
 }

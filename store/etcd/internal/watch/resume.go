@@ -126,7 +126,7 @@ func (w *watcher) reconnect(refusedSize int) (err error) {
 
 // finishReplay is called once the stream has sent everything up to w.rev.
 func (w *watcher) finishReplay() error {
-	if err := w.replay.missing(); err != nil {
+	if err := w.replay.missing(); err != nil { // safeguard: replay-has-every-event
 		return err
 	}
 	if !w.replay.proves {
