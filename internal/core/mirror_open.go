@@ -70,7 +70,7 @@ func (o *Opening[T]) Finish(read Point) (*Mirror[T], error) {
 	var newer []event
 	s.mu.Lock()
 	for _, ev := range o.setAside {
-		if ev.Modified > read.Revision {
+		if ev.Modified > read.Revision { // safeguard: opening-keeps-newer-events
 			newer = append(newer, event{Event: ev})
 		}
 	}
