@@ -64,6 +64,7 @@ var suites = []struct {
 }{
 	{"hits-small", func(b *bench) { b.hits(b.small, 1.2) }},
 	{"hits-large", func(b *bench) { b.hits(b.large, 1.1) }},
+	{"bytes", (*bench).getBytes},
 	{"sync", (*bench).syncThenGet},
 	{"misses", (*bench).misses},
 	{"put", (*bench).serialPut},
@@ -72,6 +73,8 @@ var suites = []struct {
 	{"delay", (*bench).changeDelay},
 	{"mirror", (*bench).mirrorLoad},
 	{"backlog", (*bench).applyBacklog},
+	{"checkpoint-medium", func(b *bench) { b.restartFromCheckpoint(b.medium) }},
+	{"checkpoint-large", func(b *bench) { b.restartFromCheckpoint(b.large) }},
 	{"ratio", (*bench).hitRatio},
 	{"fleet", (*bench).manyCaches},
 	{"growth", (*bench).growth},
