@@ -9,9 +9,9 @@ type brokenSet = keySet[error]
 // replaceBroken takes account of a key's entry changing from old to cur. Either may be nil.
 func replaceBroken[T any](b *brokenSet, old, cur *Entry[T]) {
 	if cur.broken() {
-		b.own().Set(cur.Key, cur.Err)
+		_, _ = b.own().Set(cur.Key, cur.Err) // which returns the key's old error
 	} else if old.broken() {
-		b.own().Delete(old.Key)
+		_, _ = b.own().Delete(old.Key)
 	}
 }
 
