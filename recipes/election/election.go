@@ -74,6 +74,9 @@ func Open(ctx context.Context, c *cache.Cache, prefix string, opts ...Option) (*
 	if err != nil {
 		return nil, err
 	}
+	if _, err := e.queue.candidates.Len(); errors.Is(err, cache.ErrStale) && c.Stats().Offline {
+		return e, nil // PeekLeader answers from the checkpoint, and a campaign waits for the store
+	}
 	if err := c.Sync(ctx); err != nil { // the queue may have been open already
 		_ = e.Close() // it has no term to fail on
 		return nil, fmt.Errorf("election: %w", err)
