@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -29,6 +30,7 @@ type broker struct {
 	log     *slog.Logger
 	client  *clientv3.Client
 	cache   *cache.Cache
+	offline atomic.Bool // it started without etcd, and has not joined the cluster yet
 
 	databases  *cache.Mirror[struct{}] // databases/<db>
 	tables     *cache.Mirror[table]    // tables/<db>/<table>
@@ -47,21 +49,22 @@ type broker struct {
 	commands   *cmdlog.Log[streams, command, effect]
 }
 
-func openBroker(ctx context.Context, cfg config, url string, log *slog.Logger) (*broker, error) {
+func openBroker(ctx context.Context, cfg config, url string, log *slog.Logger, opts ...cache.Option) (*broker, error) {
 	b := &broker{config: cfg, url: url, started: time.Now(), log: log}
 	var err error
 	if b.client, err = etcd.Dial(clientv3.Config{Endpoints: cfg.endpoints}); err != nil {
 		return nil, err
 	}
-	if b.cache, err = cache.Open(ctx, etcd.New(b.client, etcd.WithLogger(log)), cfg.prefix, cache.WithLogger(log)); err != nil {
+	opts = append(opts, cache.WithLogger(log), cache.WithCheckpoint(filepath.Join(cfg.dir, "metadata")))
+	if b.cache, err = cache.Open(ctx, etcd.New(b.client, etcd.WithLogger(log)), cfg.prefix, opts...); err != nil {
 		b.client.Close()
 		return nil, err
 	}
 	if err = b.openCollections(ctx); err == nil {
-		err = b.register(ctx)
+		err = b.openData()
 	}
-	if err == nil {
-		err = b.openData(ctx)
+	if b.offline.Store(b.cache.Stats().Offline); err == nil && !b.offline.Load() { // or else run joins, once etcd answers
+		err = b.join(ctx)
 	}
 	if err != nil {
 		b.close()
@@ -92,23 +95,30 @@ func (b *broker) openRegistry(ctx context.Context, prefix, sessionFile string) (
 		ownership.WithTTL(b.ttl), ownership.WithSessionFile(filepath.Join(b.dir, sessionFile)))
 }
 
-// openData brings the data directory in step with the partitions.
-func (b *broker) openData(ctx context.Context) (err error) {
+func (b *broker) openData() (err error) {
 	if b.dirs, err = reconcile.OpenDirs(filepath.Join(b.dir, "partitions")); err != nil {
 		return err
 	}
 	b.reconciler, err = reconcile.New(b.cache, b.partitions, b.dirs, reconcile.Config{
 		Prefix: "reconcile/", Server: b.id, AllowMassRemoval: b.allowMassRemoval, Logger: b.log,
 	})
-	if err != nil {
-		return err
+	return err
+}
+
+// join registers the broker, and brings its data directory in step with the partitions.
+// It may be called again after a failure.
+func (b *broker) join(ctx context.Context) error {
+	if b.registration == nil {
+		if err := b.register(ctx); err != nil {
+			return err
+		}
 	}
 	if b.acceptStore {
 		if err := b.reconciler.Accept(ctx); err != nil {
 			return err
 		}
 	}
-	if _, err = b.reconciler.Reconcile(ctx); errors.Is(err, reconcile.ErrUnverified) {
+	if _, err := b.reconciler.Reconcile(ctx); errors.Is(err, reconcile.ErrUnverified) {
 		return fmt.Errorf("%w; if this store is the right one, start once with -accept-store", err)
 	} else if err != nil { // no leftover stops a start, and Run tries again
 		b.log.Warn("the data directory is not in step yet", "cause", err)
@@ -134,13 +144,34 @@ func (b *broker) close() {
 // run serves until ctx ends or something fails for good.
 func (b *broker) run(ctx context.Context, serveHTTP func(context.Context) error) error {
 	group, running := errgroup.WithContext(ctx)
-	for _, job := range []func(context.Context) error{serveHTTP, b.reconciler.Run, b.stayRegistered, b.ownPartitions, b.campaign} {
-		group.Go(func() error { return job(running) })
-	}
+	group.Go(func() error { return serveHTTP(running) })
+	group.Go(func() error {
+		if b.offline.Load() {
+			if err := b.joinLate(running); err != nil {
+				return err
+			}
+			b.offline.Store(false)
+		}
+		for _, job := range []func(context.Context) error{b.reconciler.Run, b.stayRegistered, b.ownPartitions, b.campaign} {
+			group.Go(func() error { return job(running) })
+		}
+		return nil
+	})
 	if err := group.Wait(); ctx.Err() == nil {
 		return err
 	}
 	return nil
+}
+
+// joinLate is join after an offline start. It gives up only for what would have stopped
+// a start with etcd up.
+func (b *broker) joinLate(ctx context.Context) error {
+	for {
+		err := b.join(ctx)
+		if err == nil || errors.Is(err, errDuplicateID) || errors.Is(err, reconcile.ErrUnverified) || !b.retry(ctx, "not joined", err) {
+			return err
+		}
+	}
 }
 
 // campaign leads whenever it can.

@@ -39,7 +39,7 @@ func newCluster(t *testing.T, flags ...string) *cluster {
 func TestTheWalkThrough(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, run(t.Context(), nil, &out, io.Discard), out.String())
-	require.Regexp(t, `(?s)F1 .*F2 .*F3 .*F4 .*F5 .*\nOK`, out.String())
+	require.Regexp(t, `(?s)F1 .*F2 .*F3 .*F4 .*F5 .*stale: true.*stale: false.*\nOK`, out.String())
 }
 
 func TestHTTP(t *testing.T) {

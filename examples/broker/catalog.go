@@ -42,7 +42,7 @@ func names(keys []string, err error) ([]string, error) {
 }
 
 func (b *broker) listDatabases(*request, none) ([]string, error) {
-	return names(b.databases.Children(""))
+	return names(b.databases.At(b.cache.Snapshot()).Children(""))
 }
 
 func (b *broker) createDatabase(r *request, _ none) (none, error) {
@@ -67,10 +67,11 @@ func dropPartitions(tx *cache.Tx, parent string) (err error) {
 }
 
 func (b *broker) listTables(r *request, _ none) ([]string, error) {
-	if _, err := b.databases.Get(r.ctx, r.key("db")); err != nil {
+	s := b.cache.Snapshot()
+	if _, err := b.databases.At(s).Get(r.key("db")); err != nil {
 		return nil, named("database", r.PathValue("db"), err)
 	}
-	return names(b.tables.Children(r.key("db")))
+	return names(b.tables.At(s).Children(r.key("db")))
 }
 
 func (b *broker) createTable(r *request, t table) (tableInfo, error) {
@@ -93,7 +94,7 @@ func (b *broker) createTable(r *request, t table) (tableInfo, error) {
 }
 
 func (b *broker) getTable(r *request, _ none) (tableInfo, error) {
-	return describeTable(r)(b.tables.Get(r.ctx, r.key("db", "table")))
+	return describeTable(r)(b.tables.Peek(r.key("db", "table")))
 }
 
 func describeTable(r *request) func(*cache.Entry[table], error) (tableInfo, error) {

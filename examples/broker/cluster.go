@@ -16,14 +16,18 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/metacache/metacache/internal/testutil/proxy"
 	"github.com/metacache/metacache/store/etcd/embedded"
 )
 
 // A cluster is an etcd in this process and three brokers, each a child process
 // that runs this same program.
 type cluster struct {
-	dir   string
-	etcd  *embedded.Server
+	dir     string
+	etcd    *embedded.Server
+	etcdDir string
+	// The brokers reach etcd through link, since it gets a new port each time it starts.
+	link  *proxy.Proxy
 	nodes [3]*node
 }
 
@@ -38,15 +42,20 @@ type node struct {
 const childEnv = "METACACHE_BROKER_CHILD"
 
 func startCluster(ctx context.Context, dir string, flags ...string) (*cluster, error) {
-	server, err := embedded.Start(ctx, embedded.WithoutFsync())
+	etcdDir, err := os.MkdirTemp("", "metacache-etcd-")
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster{dir: dir, etcd: server}
+	c := &cluster{dir: dir, etcdDir: etcdDir}
+	if err := c.startEtcd(ctx); err != nil {
+		c.close()
+		return nil, err
+	}
 	for i := range c.nodes {
 		n := &node{id: fmt.Sprint("broker-", i+1)}
 		n.dir = filepath.Join(dir, n.id)
-		n.args = append([]string{"serve", "-id", n.id, "-dir", n.dir, "-topics", c.topic(""), "-ttl", "2s", "-endpoints", server.Endpoints()[0]}, flags...)
+		n.args = append([]string{"serve", "-id", n.id, "-dir", n.dir, "-topics", c.topic(""), "-ttl", "2s",
+			"-endpoints", c.link.Addr(), "-offline-after", "1m"}, flags...)
 		c.nodes[i] = n
 		if err := n.start(); err != nil {
 			c.close()
@@ -54,6 +63,25 @@ func startCluster(ctx context.Context, dir string, flags ...string) (*cluster, e
 		}
 	}
 	return c, nil
+}
+
+// startEtcd starts etcd, with the data that it had if it has run before.
+func (c *cluster) startEtcd(ctx context.Context) (err error) {
+	if c.etcd, err = embedded.Start(ctx, embedded.WithDir(c.etcdDir), embedded.WithoutFsync()); err != nil {
+		return err
+	}
+	if c.link == nil {
+		c.link, err = proxy.New(c.etcd.Endpoints()[0])
+		return err
+	}
+	c.link.Switch(c.etcd.Endpoints()[0])
+	c.link.Heal()
+	return nil
+}
+
+func (c *cluster) stopEtcd() error {
+	c.link.Cut() // another program may get its port
+	return c.etcd.Close()
 }
 
 func (c *cluster) topic(name string) string { return filepath.Join(c.dir, "topics", name) }
@@ -64,7 +92,13 @@ func (c *cluster) close() {
 			n.kill()
 		}
 	}
-	c.etcd.Close()
+	if c.link != nil {
+		c.link.Close()
+	}
+	if c.etcd != nil {
+		c.etcd.Close()
+	}
+	os.RemoveAll(c.etcdDir)
 }
 
 // spawn starts the process. ready waits until it serves.
@@ -128,27 +162,33 @@ type httpError struct {
 func (e *httpError) Error() string { return fmt.Sprint(e.code, " ", e.message) }
 
 // call sends a request, such as "GET /status", to a node.
-func call[Out any](ctx context.Context, n *node, line, body string) (out Out, err error) {
+func call[Out any](ctx context.Context, n *node, line, body string) (Out, error) {
+	out, _, err := callMarked[Out](ctx, n, line, body)
+	return out, err
+}
+
+// callMarked is call that also says whether the reply is marked as stale.
+func callMarked[Out any](ctx context.Context, n *node, line, body string) (out Out, stale bool, err error) {
 	method, path, _ := strings.Cut(line, " ")
 	req, err := http.NewRequestWithContext(ctx, method, *n.url.Load()+path, strings.NewReader(body))
 	if err != nil {
-		return out, err
+		return out, false, err
 	}
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
-		return out, err
+		return out, false, err
 	}
 	defer resp.Body.Close()
 	data, err := io.ReadAll(resp.Body)
 	if err != nil {
-		return out, err
+		return out, false, err
 	}
 	if resp.StatusCode != http.StatusOK {
 		f := failure{string(data)}
 		_ = json.Unmarshal(data, &f) // the router's own replies are plain text
-		return out, &httpError{resp.StatusCode, f.Error}
+		return out, false, &httpError{resp.StatusCode, f.Error}
 	}
-	return out, json.Unmarshal(data, &out)
+	return out, resp.Header.Get(staleHeader) != "", json.Unmarshal(data, &out)
 }
 
 // statusCode returns the HTTP status of a call, or zero if it got no reply.

@@ -33,25 +33,26 @@ const (
 func (b *broker) routes() http.Handler {
 	mux := http.NewServeMux()
 	const db, table = "/databases/{db}", "/databases/{db}/tables/{table}"
-	mux.Handle("GET /status", handle(b, b.status))
+	mux.Handle("GET /status", metadata(b, b.status))
 	mux.Handle("GET /readyz", cachehttp.Ready(b.cache))
 	mux.Handle("GET /debug/metacache", cachehttp.Status(b.cache))
 	mux.Handle("POST /debug/metacache/audit", handle(b, b.audit))
+	mux.Handle("POST /debug/metacache/checkpoint", handle(b, b.checkpoint))
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(cacheprom.NewCollector("broker", b.cache))
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	mux.Handle("GET /databases", handle(b, b.listDatabases))
+	mux.Handle("GET /databases", metadata(b, b.listDatabases))
 	mux.Handle("PUT "+db, handle(b, b.createDatabase))
 	mux.Handle("DELETE "+db, handle(b, b.dropDatabase))
-	mux.Handle("GET "+db+"/tables", handle(b, b.listTables))
+	mux.Handle("GET "+db+"/tables", metadata(b, b.listTables))
 	mux.Handle("PUT "+table, handle(b, b.createTable))
-	mux.Handle("GET "+table, handle(b, b.getTable))
+	mux.Handle("GET "+table, metadata(b, b.getTable))
 	mux.Handle("DELETE "+table, handle(b, b.dropTable))
 	mux.Handle("PUT "+table+"/config", handle(b, b.configureTable))
 	mux.Handle("POST "+table+"/partitions", handle(b, b.addPartition))
 	mux.Handle("POST "+table+"/partitions/{partition}/records", handle(b, b.appendRecords))
 	mux.Handle("GET "+table+"/partitions/{partition}/records", handle(b, b.readRecords))
-	mux.Handle("GET "+table+"/partitions/{partition}/owner", handle(b, b.getOwner))
+	mux.Handle("GET "+table+"/partitions/{partition}/owner", metadata(b, b.getOwner))
 	mux.Handle("POST /writers/{writer}", handle(b, b.registerWriter))
 	mux.Handle("POST /commands", handle(b, b.appendCommand))
 	mux.Handle("GET /streams", handle(b, b.listStreams))
@@ -74,7 +75,8 @@ type none struct{}
 // A request is an HTTP request whose path and query have been checked.
 type request struct {
 	*http.Request
-	ctx context.Context
+	ctx         context.Context
+	replyHeader http.Header
 	// incarnation, if not zero, is the table that the caller means.
 	incarnation              cache.Revision
 	partition, offset, limit int64
@@ -108,7 +110,7 @@ func handle[In, Out any](b *broker, fn func(*request, In) (Out, error)) http.Han
 	return http.HandlerFunc(func(w http.ResponseWriter, hr *http.Request) {
 		ctx, cancel := context.WithTimeout(hr.Context(), requestTimeout)
 		defer cancel()
-		r := &request{Request: hr, ctx: ctx}
+		r := &request{Request: hr, ctx: ctx, replyHeader: w.Header()}
 		var in In
 		var out Out
 		err := errors.Join(r.parse(), readBody(w, hr, &in))
@@ -123,6 +125,22 @@ func handle[In, Out any](b *broker, fn func(*request, In) (Out, error)) http.Han
 			return
 		}
 		reply(w, http.StatusOK, out)
+	})
+}
+
+// staleHeader marks a reply that etcd has not confirmed.
+const staleHeader = "Metacache-Stale"
+
+// metadata is handle for a request that only peeks at mirrors. While the cache is stale
+// it is answered, and marked, if the broker is offline or the caller allows that.
+func metadata[Out any](b *broker, fn func(*request, none) (Out, error)) http.Handler {
+	return handle(b, func(r *request, in none) (out Out, err error) {
+		if _, err = b.databases.Len(); errors.Is(err, cache.ErrStale) && (r.URL.Query().Has("stale") || b.offline.Load()) {
+			r.replyHeader.Set(staleHeader, "true")
+		} else if err != nil {
+			return out, err
+		}
+		return fn(r, in)
 	})
 }
 

@@ -23,6 +23,8 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+
+	"github.com/metacache/metacache/cache"
 )
 
 func main() {
@@ -58,7 +60,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 type config struct {
 	id, dir, topics, listen, prefix string
 	endpoints                       []string
-	ttl                             time.Duration
+	ttl, offlineAfter               time.Duration
 	allowMassRemoval, acceptStore   bool
 }
 
@@ -72,6 +74,7 @@ func parseFlags(args []string, stderr io.Writer) (cfg config, err error) {
 	fs.StringVar(&cfg.prefix, "prefix", "/broker/", "the cluster's key `prefix`")
 	endpoints := fs.String("endpoints", "127.0.0.1:2379", "etcd's `addresses`, separated by commas")
 	fs.DurationVar(&cfg.ttl, "ttl", 5*time.Second, "how long a silent broker stays registered, owner or leader")
+	fs.DurationVar(&cfg.offlineAfter, "offline-after", 3*time.Second, "how long to wait for etcd before starting from the checkpoint alone")
 	fs.BoolVar(&cfg.allowMassRemoval, "allow-mass-removal", false, "remove dropped partitions even if there are over 100 at once")
 	fs.BoolVar(&cfg.acceptStore, "accept-store", false, "trust the store even if it is not the one that this broker last used")
 	if err := fs.Parse(args); err != nil {
@@ -105,7 +108,11 @@ func serve(ctx context.Context, cfg config, stdout io.Writer, log *slog.Logger) 
 	}
 	defer listener.Close()
 	url := "http://" + listener.Addr().String()
-	b, err := openBroker(ctx, cfg, url, log)
+	b, err := openBroker(ctx, cfg, url, log, cache.WithOfflineStart(cfg.offlineAfter))
+	if errors.Is(err, cache.ErrStale) {
+		log.Warn("there is no checkpoint to serve, so the broker waits for etcd")
+		b, err = openBroker(ctx, cfg, url, log)
+	}
 	if err != nil {
 		return err
 	}

@@ -112,10 +112,10 @@ func (b *broker) getOwner(r *request, _ none) (ownerInfo, error) {
 	if _, err := b.getTable(r, none{}); err != nil {
 		return ownerInfo{}, err
 	}
-	if _, err := b.partitions.Get(r.ctx, r.partitionKey()); err != nil {
+	if _, err := b.partitions.Peek(r.partitionKey()); err != nil {
 		return ownerInfo{}, r.noPartition(err)
 	}
-	e, err := b.owners.Owners().Get(r.ctx, r.partitionKey())
+	e, err := b.owners.Owners().Peek(r.partitionKey())
 	if errors.Is(err, cache.ErrNotFound) {
 		return ownerInfo{}, nil
 	} else if err != nil {

@@ -1,6 +1,10 @@
 package main
 
-import "github.com/metacache/metacache/cache"
+import (
+	"errors"
+
+	"github.com/metacache/metacache/cache"
+)
 
 type status struct {
 	ID             string            `json:"id"`
@@ -12,18 +16,24 @@ type status struct {
 
 func (b *broker) status(*request, none) (status, error) {
 	s := status{ID: b.id, Brokers: map[string]string{}, Revision: b.cache.Revision()}
-	if leader, err := b.election.Leader(); err == nil {
+	if leader, err := b.election.PeekLeader(); err == nil {
 		s.Leader = leader.Name
 	}
-	for e, err := range b.members.Owners().All() {
+	for e, err := range b.members.Owners().At(b.cache.Snapshot()).All() {
 		if err != nil {
 			return s, err
 		}
 		s.Brokers[unescape(e.Key())] = e.Value()
 	}
 	var err error
-	s.PendingEffects, err = b.commands.Pending()
+	if s.PendingEffects, err = b.commands.Pending(); errors.Is(err, cache.ErrStale) {
+		err = nil // the count is the last one known
+	}
 	return s, err
+}
+
+func (b *broker) checkpoint(r *request, _ none) (none, error) {
+	return none{}, b.cache.Checkpoint(r.ctx)
 }
 
 func (b *broker) audit(r *request, _ none) (audit, error) {

@@ -8,7 +8,7 @@ import (
 	"os"
 )
 
-// A walker acts out the five failures against a cluster. Its first error sticks,
+// A walker acts out the five failures, and a restart without etcd, against a cluster. Its first error sticks,
 // and turns the steps that follow into no-ops.
 type walker struct {
 	*cluster
@@ -34,7 +34,7 @@ func walk(ctx context.Context, out io.Writer) error {
 		w.say("%s is process %d, at %s", n.id, n.cmd.Process.Pid, *n.url.Load())
 	}
 	ask[none](w, c.nodes[0], "PUT /databases/shop", "")
-	for _, step := range []func(){w.slowLoad, w.droppedTable, w.emptyBatch, w.leftovers, w.replay} {
+	for _, step := range []func(){w.slowLoad, w.droppedTable, w.emptyBatch, w.leftovers, w.replay, w.offlineStart} {
 		if w.err == nil {
 			step()
 		}

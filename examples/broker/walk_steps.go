@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 
@@ -160,4 +161,38 @@ func (w *walker) replay() {
 	show(w, "topic foo came back", exists("foo"), false)
 	show(w, "the user's topic bar survived", exists("bar"), true)
 	show(w, "topic baz exists", exists("baz"), true)
+}
+
+func (w *walker) offlineStart() {
+	w.say("\nAnd a restart without etcd: broker-3 is killed, orders gets b=3, etcd stops, and")
+	w.say("    broker-3 starts again from its checkpoint.")
+	n := w.nodes[2]
+	describe := func(wantB string, wantStale bool) {
+		var t tableInfo
+		var stale bool
+		w.do(func() (err error) { t, stale, err = callMarked[tableInfo](w.ctx, n, "GET"+orders, ""); return err })
+		show(w, "broker-3 has b", t.Config["b"], wantB)
+		show(w, "marked as stale", stale, wantStale)
+	}
+	ask[none](w, n, "POST /debug/metacache/checkpoint", "") // or it would write one within seconds
+	n.kill()
+	ask[tableInfo](w, w.nodes[0], "PUT"+orders+"/config", `{"b":"3"}`)
+	w.do(w.stopEtcd)
+	w.do(func() error { return n.start("-offline-after", "100ms") })
+	describe("2", true)
+	_, err := call[fetched](w.ctx, n, "GET"+orders+"/partitions/0/records", "")
+	show(w, "the status of a request for records", statusCode(err), http.StatusServiceUnavailable)
+
+	w.say("    etcd starts again.")
+	w.do(func() error { return w.startEtcd(w.ctx) })
+	w.do(func() error {
+		return until(w.ctx, func() error {
+			s, stale, err := callMarked[status](w.ctx, n, "GET /status", "")
+			if err == nil && (stale || s.Brokers[n.id] != *n.url.Load()) {
+				err = errors.New("broker-3 has not registered")
+			}
+			return err
+		})
+	})
+	describe("3", false)
 }

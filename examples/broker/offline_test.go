@@ -1,0 +1,39 @@
+package main
+
+import (
+	"net/http"
+	"os"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestABrokerThatWasShutDownStartsOffline(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("a process cannot be sent an interrupt")
+	}
+	const table = " /databases/d/tables/t"
+	ctx, c := t.Context(), newCluster(t)
+	n, fresh := c.nodes[0], c.nodes[1]
+	must(call[none](ctx, n, "PUT /databases/d", ""))
+	must(call[none](ctx, n, "PUT"+table, `{"partitions":2}`))
+	require.NoError(t, n.cmd.Process.Signal(os.Interrupt))
+	require.NoError(t, n.cmd.Wait())
+	fresh.kill()
+	require.NoError(t, c.stopEtcd())
+
+	waiting := must(fresh.spawn("-offline-after", "0s", "-dir", t.TempDir(), "-id", "new"))
+	require.NoError(t, n.start("-offline-after", "0s"))
+	for _, line := range []string{"GET /status", "GET /databases", "GET /databases/d/tables", "GET" + table, "GET" + table + "/partitions/1/owner"} {
+		_, stale, err := callMarked[any](ctx, n, line, "")
+		require.NoError(t, err, line)
+		require.True(t, stale, line)
+	}
+	require.Equal(t, http.StatusServiceUnavailable, statusCode(errOf(call[none](ctx, n, "GET /readyz", ""))))
+
+	require.NoError(t, c.startEtcd(ctx))
+	require.NoError(t, waiting(), "a broker with no checkpoint waits for etcd")
+	fresh.kill()
+	require.NoError(t, until(ctx, func() error { return errOf(call[none](ctx, n, "PUT"+table+"/config", "{}")) }))
+}
