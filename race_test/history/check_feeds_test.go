@@ -28,6 +28,9 @@ func (c *checker) checkFeed(f feed) {
 			c.foldMap(f, sum, d)
 		}
 	}
+	if f.ended {
+		delete(c.folds, f.name) // the next subscriber of that name starts from nothing
+	}
 }
 
 func (c *checker) foldMirror(f feed, sum *fold, d delivery) {

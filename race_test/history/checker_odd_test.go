@@ -66,7 +66,7 @@ func oddSample(t *testing.T) (*checker, *record) {
 			commit(4, part{key: "x", value: "2", session: id, recreates: true}, part{key: "y", value: "2", session: id, recreates: true}),
 		},
 		tenures: []tenure{{id: id, alive: 4, closed: 5}},
-		feeds:   []feed{{"mirror", []string{"x"}, true, events()}, {"map", []string{"x"}, false, events()}},
+		feeds:   []feed{{"mirror", []string{"x"}, true, events(), false}, {"map", []string{"x"}, false, events(), false}},
 	}
 }
 

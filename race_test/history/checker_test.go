@@ -39,7 +39,7 @@ func sample(t *testing.T) (*checker, *record) {
 			commit(5, part{key: "x", value: "3"}),
 		},
 		reads: []read{{span: second(2), before: 2, after: 2, saw: []sighting{{"x", x2, ""}}, bounded: true}},
-		feeds: []feed{{"mirror", []string{"x", "y"}, true, events()}, {"map", []string{"x", "y"}, false, events()}},
+		feeds: []feed{{"mirror", []string{"x", "y"}, true, events(), false}, {"map", []string{"x", "y"}, false, events(), false}},
 	}
 }
 

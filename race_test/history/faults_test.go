@@ -45,6 +45,8 @@ var faults = []fault{
 		r.outside.compact(&r.checker.truth)
 		return func() {}
 	}},
+	{"restart", false, restart(false)},
+	{"offline restart", false, restart(true)},
 	{"compaction while cut off", false, func(r *run, w *worker) func() {
 		heal := disturb(r.nodes[w.rand.IntN(len(r.nodes))].links[:], (*proxy.Proxy).Cut)
 		return func() {

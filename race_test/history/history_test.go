@@ -102,7 +102,7 @@ func runLong(t *testing.T, seed uint64) {
 	require.Positive(t, f.outcomes["unknown"])
 	require.Positive(t, f.sessions["lost"])
 	for _, n := range r.nodes {
-		require.Positive(t, n.cache.Stats().Reloads)
+		require.Positive(t, n.reloads+n.cache.Stats().Reloads)
 	}
 	before, after := quarter(f.goroutines, 1), quarter(f.goroutines, 3)
 	t.Logf("median goroutines: %d in the second quarter, %d in the last", before, after)
@@ -137,6 +137,6 @@ func (r *run) requireAnswers(kinds ...string) {
 	require.Positive(r.t, r.figures.outcomes["applied"])
 	require.Positive(r.t, r.figures.events[cache.Updated])
 	for _, n := range r.nodes {
-		require.Positive(r.t, n.cache.Stats().Evictions)
+		require.Positive(r.t, n.evictions+n.cache.Stats().Evictions)
 	}
 }

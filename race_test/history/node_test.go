@@ -16,6 +16,7 @@ import (
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/proxy"
+	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
 )
 
@@ -53,13 +54,19 @@ func (m *mark) raise(to revision) {
 // A node is a cache with a client of its own, a map of all keys, and an indexed
 // mirror of each half of them.
 type node struct {
+	id          int
+	dir         string // of its checkpoint
+	store       store.Store
 	links       [members]*proxy.Proxy
 	cache       *cache.Cache
 	all         *cache.Map[string]
 	mirrors     [2]*cache.Mirror[string]
 	indexes     [2]*cache.Index[string]
 	subscribers []*subscriber
+	subscribed  sync.WaitGroup
 	claimant    *claimant
+
+	evictions, reloads uint64 // of its earlier caches
 
 	// One worker at a time uses these. A session may last for several rounds.
 	session *cache.Session
@@ -69,7 +76,7 @@ type node struct {
 }
 
 func startNode(t *testing.T, s servers, id int, opts ...etcd.Option) *node {
-	n := &node{}
+	n := &node{id: id, dir: t.TempDir()}
 	var endpoints []string
 	for i := range n.links {
 		p, err := proxy.New(s.endpoint(i))
@@ -83,30 +90,44 @@ func startNode(t *testing.T, s servers, id int, opts ...etcd.Option) *node {
 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	st := etcd.New(client, opts...)
-	n.claimant = startClaimant(ctx, t, st)
-	n.cache, err = cache.Open(ctx, st, prefix,
-		cache.WithMaxBytes(budget), cache.WithMaxStaleness(staleness), cache.WithSubscriberBuffer(32<<10))
+	n.store = etcd.New(client, opts...)
+	n.claimant = startClaimant(ctx, t, n.store)
+	t.Cleanup(n.close)
+	n.open(t)
+	return n
+}
+
+// open starts the node's cache, from its checkpoint if it has one.
+func (n *node) open(t *testing.T, opts ...cache.Option) {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	var err error
+	n.cache, err = cache.Open(ctx, n.store, prefix, append(opts, cache.WithCheckpoint(n.dir),
+		cache.WithMaxBytes(budget), cache.WithMaxStaleness(staleness), cache.WithSubscriberBuffer(32<<10))...)
 	require.NoError(t, err)
-	var subscribed sync.WaitGroup
-	t.Cleanup(func() { n.cache.Close(); subscribed.Wait() })
 	subscribe := func(f feed, events iter.Seq2[cache.Event[string], error]) {
 		sub := &subscriber{feed: f}
 		n.subscribers = append(n.subscribers, sub)
-		subscribed.Go(func() { sub.follow(n.cache, events) })
+		n.subscribed.Go(func() { sub.follow(n.cache, events) })
 	}
 
 	n.all, err = cache.NewMap(n.cache, "", cache.String())
 	require.NoError(t, err)
-	subscribe(feed{name: fmt.Sprintf("cache %d's map", id), keys: keys}, n.all.Watch(t.Context()))
+	subscribe(feed{name: fmt.Sprintf("cache %d's map", n.id), keys: keys}, n.all.Watch(t.Context()))
 	for i, half := range halves {
 		n.mirrors[i], err = cache.NewMirror(ctx, n.cache, "", cache.String(),
 			cache.WithKeyFilter(func(key string) bool { return slices.Contains(half, key) }))
 		require.NoError(t, err)
 		n.indexes[i] = cache.NewIndex(n.mirrors[i], func(e *cache.Entry[string]) []string { return versionOf(e).terms() })
-		subscribe(feed{name: fmt.Sprintf("cache %d's mirror %d", id, i), keys: half, mirror: true}, n.mirrors[i].Watch(t.Context()))
+		subscribe(feed{name: fmt.Sprintf("cache %d's mirror %d", n.id, i), keys: half, mirror: true}, n.mirrors[i].Watch(t.Context()))
 	}
-	return n
+}
+
+func (n *node) close() {
+	if n.cache != nil {
+		n.cache.Close()
+	}
+	n.subscribed.Wait()
 }
 
 func (n *node) mirrorOf(key string) *cache.Mirror[string] { return n.mirrors[key[0]-'a'] }

@@ -182,6 +182,7 @@ type feed struct {
 	keys       []string
 	mirror     bool
 	deliveries []delivery
+	ended      bool // its cache was closed
 }
 
 // A record is all that clients saw in one round.

@@ -20,17 +20,19 @@ const patience = 2 * time.Minute
 
 // A run is a cluster and its caches, which live through all rounds.
 type run struct {
-	t       *testing.T
-	seed    uint64
-	burst   int // how many reads from memory a worker makes between rests
-	began   time.Time
-	servers servers
-	outside *outside
-	nodes   []*node
-	checker *checker
-	figures *figures
-	known   mark      // the highest revision that any writer has been told of
-	workers []*worker // of this round
+	t        *testing.T
+	seed     uint64
+	burst    int // how many reads from memory a worker makes between rests
+	began    time.Time
+	servers  servers
+	outside  *outside
+	nodes    []*node
+	checker  *checker
+	figures  *figures
+	known    mark      // the highest revision that any writer has been told of
+	workers  []*worker // of this round
+	stopWork func()
+	retired  []feed // of the caches that were closed in this round
 }
 
 func startRun(t *testing.T, seed uint64, burst int, opts ...etcd.Option) *run {
@@ -61,7 +63,8 @@ func (r *run) round(f fault, hold time.Duration) {
 		r.rehearse(director)
 	}
 	func() {
-		defer r.startWork()()
+		r.stopWork = r.startWork()
+		defer func() { r.stopWork() }()
 		time.Sleep(20 * time.Millisecond)
 		heal := f.inject(r, director)
 		time.Sleep(hold)
@@ -170,7 +173,8 @@ func (r *run) timeSyncs() {
 func (r *run) collect(settled revision) *record {
 	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
 	defer cancel()
-	rec := &record{}
+	rec := &record{feeds: r.retired}
+	r.retired = nil
 	for _, n := range r.nodes {
 		for _, s := range n.subscribers {
 			for s.reached.get() < settled && ctx.Err() == nil {

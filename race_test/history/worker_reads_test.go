@@ -87,13 +87,7 @@ func (w *worker) readMemory(ctx context.Context) {
 		key, half, term := w.key(), w.rand.IntN(2), indexTerms[w.rand.IntN(len(indexTerms))]
 		switch p := w.rand.IntN(20); {
 		case p == 0:
-			w.observe(read{kind: "snapshot"}, func(rd *read) error {
-				s := n.cache.Snapshot()
-				rd.before, rd.after = s.Revision(), s.Revision()
-				return errors.Join(
-					rd.noteScan(halves[0], n.mirrors[0].At(s).All()), rd.noteScan(halves[1], n.mirrors[1].At(s).All()),
-					rd.noteFind(halves[half], term, n.indexes[half].At(s).Find))
-			})
+			w.readSnapshot(half, term)
 		case p == 1:
 			w.observe(read{kind: "Mirror.All", bounded: true}, func(rd *read) error { return rd.noteScan(halves[half], n.mirrors[half].All()) })
 		case p == 2:
@@ -106,6 +100,18 @@ func (w *worker) readMemory(ctx context.Context) {
 			w.observe(read{kind: "Mirror.Get", bounded: true}, func(rd *read) error { return rd.note(key)(n.mirrorOf(key).Get(ctx, key)) })
 		}
 	}
+}
+
+// readSnapshot reads both mirrors, and one index, in a snapshot.
+func (w *worker) readSnapshot(half int, term string) {
+	n := w.node
+	w.observe(read{kind: "snapshot"}, func(rd *read) error {
+		s := n.cache.Snapshot()
+		rd.before, rd.after = s.Revision(), s.Revision()
+		return errors.Join(
+			rd.noteScan(halves[0], n.mirrors[0].At(s).All()), rd.noteScan(halves[1], n.mirrors[1].At(s).All()),
+			rd.noteFind(halves[half], term, n.indexes[half].At(s).Find))
+	})
 }
 
 // readMap makes a burst of reads that may load.
