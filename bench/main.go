@@ -70,6 +70,7 @@ var suites = []struct {
 	{"put", (*bench).serialPut},
 	{"puts", (*bench).concurrentPuts},
 	{"update", (*bench).contendedUpdate},
+	{"bulk", (*bench).bulkWork},
 	{"delay", (*bench).changeDelay},
 	{"mirror", (*bench).mirrorLoad},
 	{"backlog", (*bench).applyBacklog},

@@ -71,8 +71,27 @@ type encodeError struct{ error }
 
 func (e encodeError) Unwrap() error { return e.error }
 
+// Replace makes an edit store exactly what the codec makes of the new value, taking
+// nothing over from the stored bytes. So it drops the fields that T does not know, and
+// it rewrites a value that decoding has upgraded, even if the caller changed nothing.
+// The key keeps its session, and the write is guarded as it would be otherwise. What
+// the value itself holds is stored, as are the unknown fields inside a protobuf message.
+//
+// Given to a transaction or to [Bulk], it applies to every edit in it.
+func Replace() WriteOption { return replaceOption{} }
+
+type replaceOption struct{}
+
+func (replaceOption) applyWrite(cfg *writeConfig) error {
+	cfg.replace = true
+	return nil
+}
+
 // encode returns the version that writing v would make.
 func (w *write[T]) encode(v T, from basis) (*version[T], error) {
+	if w.cfg.replace {
+		from.bytes = nil
+	}
 	draft, err := w.col.decoder.Draft(w.key, v, from.bytes)
 	if err != nil {
 		return nil, encodeError{err}

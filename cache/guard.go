@@ -110,6 +110,7 @@ func (g Guard) outdated() bool { return g.state != nil && g.state.Head().Epoch !
 type GuardError struct {
 	// Guard is the first of the write's guards that failed.
 	Guard  Guard
+	failed []Guard
 	causes []error
 }
 
@@ -119,7 +120,7 @@ func newGuardError(failed []Guard, causes ...error) *GuardError {
 			causes = append(causes, *g.cause)
 		}
 	}
-	return &GuardError{Guard: failed[0], causes: causes}
+	return &GuardError{Guard: failed[0], failed: failed, causes: causes}
 }
 
 func (e *GuardError) Error() string {

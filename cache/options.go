@@ -159,6 +159,7 @@ type writeConfig struct {
 	guards   []Guard
 	session  *Session   // to bind keys to
 	sessions []*Session // all that were named
+	replace  bool
 }
 
 // and returns cfg with other's guards too, for a transaction that gains them.
@@ -172,7 +173,8 @@ func (cfg writeConfig) and(other writeConfig) writeConfig {
 	return cfg
 }
 
-// A WriteOption qualifies a write. Every [Guard] is one, as is [WithSession].
+// A WriteOption qualifies a write. Every [Guard] is one, as are [WithSession]
+// and [Replace].
 type WriteOption interface{ applyWrite(*writeConfig) error }
 
 func newWriteConfig(opts []WriteOption) (writeConfig, error) {

@@ -33,15 +33,7 @@ func (c *Cache) Txn(ctx context.Context, fn func(*Tx) error, opts ...WriteOption
 		err = errNilFunc
 	}
 	if err == nil {
-		held := txTurns{c: c}
-		defer func() { held.end(err == nil) }()
-		err = c.retry(ctx, func(epoch core.Epoch) (err error) {
-			for err = errWaited; errors.Is(err, errWaited); {
-				tx := &Tx{c: c, ctx: ctx, epoch: epoch, cfg: cfg, keys: map[string]*txKey{}}
-				rev, err = tx.run(fn, &held)
-			}
-			return err
-		})
+		rev, err = c.transact(ctx, fn, cfg)
 	}
 	if own, ok := err.(callerError); ok { //nolint:errorlint // it is never wrapped
 		return 0, own.error
@@ -51,8 +43,24 @@ func (c *Cache) Txn(ctx context.Context, fn func(*Tx) error, opts ...WriteOption
 	return rev, nil
 }
 
-// Limits returns how much one transaction may hold, so that bulk work can be cut
-// to size.
+// transact is Txn for checked input. It returns fn's error in a callerError.
+func (c *Cache) transact(ctx context.Context, fn func(*Tx) error, cfg writeConfig) (rev store.Revision, err error) {
+	held := txTurns{c: c}
+	defer func() { held.end(err == nil) }()
+	err = c.retry(ctx, func(epoch core.Epoch) (err error) {
+		for err = errWaited; errors.Is(err, errWaited); {
+			rev, err = c.newTx(ctx, epoch, cfg).run(fn, &held)
+		}
+		return err
+	})
+	return rev, err
+}
+
+func (c *Cache) newTx(ctx context.Context, epoch core.Epoch, cfg writeConfig) *Tx {
+	return &Tx{c: c, ctx: ctx, epoch: epoch, cfg: cfg, keys: map[string]*txKey{}}
+}
+
+// Limits returns how much one transaction may hold. [Bulk] cuts work to that size.
 func (c *Cache) Limits() store.Limits { return c.st.Limits() }
 
 // A Tx is one run of a transaction's function, and is valid only within it. It is
@@ -71,6 +79,12 @@ type Tx struct {
 	prefixes []string          // to delete
 	releases []func()
 	err      error
+
+	// For an item of bulk work: the keys of the earlier items in its batch, if it is to
+	// see them, and whether it has used any.
+	inBulk    bool
+	earlier   map[string]*txKey
+	inherited bool
 }
 
 // A txKey is what a transaction has learned of a key, and done to it.
@@ -88,6 +102,32 @@ type txKey struct {
 	readLease store.LeaseID
 	dirty     bool
 	dropped   bool // it may have existed, and is deleted
+	preceded  bool // an earlier item of bulk work has left it present
+}
+
+// appendWrite adds to txn what has been done to key, if anything.
+func (k *txKey) appendWrite(txn *store.Txn, key string) {
+	switch {
+	case k == nil || !k.dirty:
+	case k.present:
+		txn.Puts = append(txn.Puts, store.Put{Key: key, Value: k.written.Value, Lease: k.written.Lease})
+	default:
+		txn.Deletes = append(txn.Deletes, store.Range{Key: key})
+	}
+}
+
+// find returns the record of a key that is about to be read, or nil if there is none.
+// An earlier item's record is copied, so that this item can still be left out.
+func (tx *Tx) find(key string) *txKey {
+	if k := tx.keys[key]; k != nil || tx.earlier[key] == nil || tx.drops(key) {
+		return k
+	}
+	k := *tx.earlier[key]
+	if k.read, k.preceded = true, k.present; k.cached == nil {
+		k.readLease = k.written.Lease
+	}
+	tx.keys[key], tx.inherited = &k, true
+	return &k
 }
 
 var errTxOver = errors.New("cache: the transaction's function has returned")
@@ -118,8 +158,17 @@ func (tx *Tx) DeletePrefix(prefix string) error {
 }
 
 // drops reports whether a deleted prefix covers key.
-func (tx *Tx) drops(key string) bool {
-	return slices.ContainsFunc(tx.prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+func (tx *Tx) drops(key string) bool { return covers(tx.prefixes, key) }
+
+func covers(prefixes []string, key string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+}
+
+func appendPrefixes(deletes []store.Range, prefixes []string) []store.Range {
+	for _, prefix := range prefixes {
+		deletes = append(deletes, store.Range{Key: prefix, Prefix: true})
+	}
+	return deletes
 }
 
 func (tx *Tx) fail(err error) error {
@@ -145,18 +194,12 @@ func (tx *Tx) run(fn func(*Tx) error, held *txTurns) (store.Revision, error) {
 				edited = append(edited, key)
 			}
 		}
-		switch {
-		case !k.dirty || verdict != nil:
-		case k.present:
-			txn.Puts = append(txn.Puts, store.Put{Key: key, Value: k.written.Value, Lease: k.written.Lease})
-		default:
-			txn.Deletes = append(txn.Deletes, store.Range{Key: key})
+		if verdict == nil {
+			k.appendWrite(&txn, key)
 		}
 	}
 	if verdict == nil {
-		for _, prefix := range tx.prefixes {
-			txn.Deletes = append(txn.Deletes, store.Range{Key: prefix, Prefix: true})
-		}
+		txn.Deletes = appendPrefixes(txn.Deletes, tx.prefixes)
 	} else {
 		verdict = callerError{verdict}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/metacache/metacache/internal/core"
@@ -34,6 +35,48 @@ func (t TxCollection[T]) Get(key string) (*Entry[T], error) {
 		return err
 	})
 	return found, err
+}
+
+// GetMany is Get for several keys, and loads those that are not in memory together.
+// It returns their entries in order, with nil for an absent key. A key whose value is
+// broken gets nil too, and the error then joins a [*DecodeError] for each such key.
+func (t TxCollection[T]) GetMany(keys ...string) ([]*Entry[T], error) {
+	var unread []string
+	for _, key := range keys {
+		err := t.do("get", key, nil, func(w *write[T]) error {
+			if t.tx.find(w.storeKey) == nil && !t.tx.drops(w.storeKey) {
+				unread = append(unread, key)
+			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	if len(unread) > 0 {
+		for _, key := range unread {
+			t.aboutToRead(key)
+		}
+		found, err := t.col.source.currentMany(t.tx.ctx, unread)
+		if err != nil {
+			return nil, t.tx.fail(fmt.Errorf("get %d keys: %w", len(keys), err))
+		}
+		for i, e := range found {
+			t.record(t.col.decoder.Prefix()+unread[i], e)
+		}
+	}
+	entries := make([]*Entry[T], len(keys))
+	var broken []error
+	for i, key := range keys {
+		var err error
+		switch entries[i], err = t.Get(key); {
+		case t.tx.err != nil:
+			return nil, t.tx.err
+		case err != nil && !errors.Is(err, ErrNotFound):
+			broken = append(broken, err)
+		}
+	}
+	return entries, errors.Join(broken...)
 }
 
 // Create writes v if key is absent, and otherwise returns [ErrExists].
@@ -135,7 +178,7 @@ func (t TxCollection[T]) Delete(key string, opts ...WriteOption) error {
 		}
 		k := t.touch(w)
 		existed := k.guard.Condition != store.Absent
-		*k = txKey{guard: k.guard, dirty: existed, dropped: existed}
+		*k = txKey{guard: k.guard, dirty: existed, dropped: existed || k.preceded}
 		return nil
 	})
 }
@@ -159,6 +202,7 @@ func (t TxCollection[T]) do(op, key string, opts []WriteOption, fn func(*write[T
 		return t.fail(op, key, err)
 	}
 	tx.cfg = tx.cfg.and(cfg)
+	cfg.replace = cfg.replace || tx.cfg.replace
 	w := t.col.newWrite(key, cfg)
 	w.epoch = tx.epoch
 	return fn(w)
@@ -186,14 +230,14 @@ func (t TxCollection[T]) read(w *write[T], needBytes bool) (*core.Entry[T], erro
 // are needed.
 func (t TxCollection[T]) lookUp(w *write[T], needBytes bool) (*core.Entry[T], error) {
 	tx, decoder := t.tx, t.col.decoder
-	k := tx.keys[w.storeKey]
+	k := tx.find(w.storeKey)
 	if k == nil && !tx.drops(w.storeKey) {
+		t.aboutToRead(w.key)
 		e, err := t.col.source.current(tx.ctx, w.key)
 		if err != nil {
 			return nil, t.fail("get", w.key, err)
 		}
-		k = &txKey{guard: unchanged(w.storeKey, e), present: !e.Absent(), read: true, readLease: e.Lease, cached: &cachedEntry[T]{t.col, e}}
-		tx.keys[w.storeKey] = k
+		k = t.record(w.storeKey, e)
 	}
 	if k == nil || !k.present {
 		return decoder.Absence(tx.epoch, w.key), nil
@@ -215,6 +259,20 @@ func (t TxCollection[T]) lookUp(w *write[T], needBytes bool) (*core.Entry[T], er
 		}
 	}
 	return own.entry, nil
+}
+
+// aboutToRead keeps key in memory while an item of bulk work may have to run again.
+func (t TxCollection[T]) aboutToRead(key string) {
+	if t.tx.inBulk {
+		t.tx.releases = append(t.tx.releases, t.col.source.expect(key))
+	}
+}
+
+// record makes the transaction depend on an entry that it has read from the collection.
+func (t TxCollection[T]) record(storeKey string, e *core.Entry[T]) *txKey {
+	k := &txKey{guard: unchanged(storeKey, e), present: !e.Absent(), read: true, readLease: e.Lease, cached: &cachedEntry[T]{t.col, e}}
+	t.tx.keys[storeKey] = k
+	return k
 }
 
 // A cachedEntry is the entry that a transaction has read from a collection.
@@ -259,9 +317,16 @@ func (t TxCollection[T]) put(w *write[T], next *version[T]) error {
 // touch returns the record of a key that is about to be written.
 func (t TxCollection[T]) touch(w *write[T]) *txKey {
 	tx := t.tx
-	if tx.keys[w.storeKey] == nil {
-		tx.keys[w.storeKey] = &txKey{}
+	k := tx.keys[w.storeKey]
+	if k == nil {
+		if k = tx.find(w.storeKey); k == nil {
+			k = &txKey{}
+			tx.keys[w.storeKey] = k
+		}
+		k.read = false
 	}
-	tx.releases = append(tx.releases, t.col.source.expect(w.key))
-	return tx.keys[w.storeKey]
+	if !tx.inBulk { // whose writes would push the keys in use out of a map
+		tx.releases = append(tx.releases, t.col.source.expect(w.key))
+	}
+	return k
 }

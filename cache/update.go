@@ -22,7 +22,8 @@ var errNilFunc = errors.New("the function is nil")
 // Each holds up the next for at most 50 ms. A cache that rewrites a key back to back
 // pauses twice a second, for 50 ms or three round trips, to let other caches in.
 //
-// The key keeps its session, and stored fields that T does not know survive.
+// The key keeps its session, and stored fields that T does not know survive, unless
+// [Replace] is given.
 func (col *collection[T]) Update(ctx context.Context, key string, fn func(T) (T, error), opts ...WriteOption) (*Entry[T], error) {
 	return col.modify(ctx, "update", key, mustExist(fn), opts)
 }

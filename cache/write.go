@@ -34,7 +34,7 @@ func (col *collection[T]) Create(ctx context.Context, key string, v T, opts ...W
 //
 // With a guard on key's own version or incarnation, such as [IfUnchanged], Put
 // edits the key as Update does: the key keeps its session, and stored fields that
-// T does not know survive.
+// T does not know survive, unless [Replace] is given.
 func (col *collection[T]) Put(ctx context.Context, key string, v T, opts ...WriteOption) (*Entry[T], error) {
 	return col.write(ctx, "put", key, opts, func(w *write[T]) (*core.Entry[T], error) {
 		var from basis

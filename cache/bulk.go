@@ -1,0 +1,112 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// Bulk runs fn for each item, and commits what it wrote in as few transactions as
+// [Cache.Limits] allow, several at a time. It returns nil once every item is committed
+// and readable. The work as a whole is not atomic: see [BulkError].
+//
+// Each item is like one [Cache.Txn]: its writes are atomic, its reads become guards,
+// and fn may run again, so it must have no other effect. fn runs for several items at
+// once, on other goroutines, and so their misses share reads of the store. Items that
+// touch the same key take effect in their order, and each sees the writes of those
+// before it; if they share a transaction, those entries have no version yet. Other
+// items take effect in any order. Maps do not keep the keys that are only written.
+//
+// An item fails alone if fn returns an error or panics, if a guard that fn gave to one
+// of its calls fails, or if it is too large for a transaction. opts apply to every
+// transaction. The work stops if a guard or session among them fails, if ctx ends, or
+// if the store fails. A transaction whose outcome is unknown is never sent again.
+func Bulk[I any](ctx context.Context, c *Cache, items []I, fn func(tx *Tx, item I) error, opts ...WriteOption) error {
+	progress, opts, err := takeProgress(opts)
+	var cfg writeConfig
+	switch {
+	case err != nil:
+	case c == nil:
+		err = errors.New("the cache is nil")
+	case fn == nil:
+		err = errNilFunc
+	default:
+		cfg, err = newWriteConfig(opts)
+	}
+	if err != nil {
+		return fmt.Errorf("cache: bulk: %w", err)
+	}
+	b := newBulk(ctx, c, cfg, len(items), func(tx *Tx, i int) error { return fn(tx, items[i]) }, progress)
+	outcomes := b.run()
+	if slices.ContainsFunc(outcomes, func(err error) bool { return err != nil }) {
+		return &BulkError{Items: outcomes}
+	}
+	return nil
+}
+
+// WithProgress makes [Bulk] call report, on the caller's goroutine, each time that more
+// items are committed, with their number so far. Other writes refuse it.
+func WithProgress(report func(committed int)) WriteOption { return progressOption(report) }
+
+type progressOption func(committed int)
+
+func (progressOption) applyWrite(*writeConfig) error { return errors.New("WithProgress is for Bulk") }
+
+// takeProgress separates the options from WithProgress from the rest.
+func takeProgress(opts []WriteOption) (reports []progressOption, rest []WriteOption, _ error) {
+	for _, opt := range opts {
+		switch report, ok := opt.(progressOption); {
+		case !ok:
+			rest = append(rest, opt)
+		case report == nil:
+			return nil, nil, errors.New("WithProgress: the function is nil")
+		default:
+			reports = append(reports, report)
+		}
+	}
+	return reports, rest, nil
+}
+
+// A BulkError says what became of each item of a [Bulk] that did not commit them all.
+// It matches the errors of its items, but unlike those of other writes it does not
+// mean that nothing was written. After any other error from Bulk, nothing was.
+type BulkError struct {
+	// Items has an element for each item, in order. It is nil if the item was
+	// committed, and matches [ErrUnknownOutcome] if it may have been, or may be yet.
+	// After any other error nothing of the item was written. An error that the
+	// function returned is here as it is.
+	Items []error
+}
+
+func (e *BulkError) Error() string {
+	var committed, unknown int
+	named := -1 // the first item that failed, if possible for a reason of its own
+	for i, err := range e.Items {
+		switch {
+		case err == nil:
+			committed++
+			continue
+		case errors.Is(err, ErrUnknownOutcome):
+			unknown++
+		}
+		if named < 0 || errors.Is(e.Items[named], errStopped) && !errors.Is(err, errStopped) {
+			named = i
+		}
+	}
+	msg := fmt.Sprintf("cache: bulk: of %d items, %d are committed, %d are not, and %d are unknown",
+		len(e.Items), committed, len(e.Items)-committed-unknown, unknown)
+	if named >= 0 {
+		msg += fmt.Sprintf(": item %d: %v", named, e.Items[named])
+	}
+	return msg
+}
+
+// Unwrap returns the items' errors. If an outcome is unknown, it leaves out those that
+// match [ErrUnavailable], which would invite a second write.
+func (e *BulkError) Unwrap() []error {
+	unknown := slices.ContainsFunc(e.Items, func(err error) bool { return errors.Is(err, ErrUnknownOutcome) })
+	return slices.DeleteFunc(slices.Clone(e.Items), func(err error) bool {
+		return err == nil || unknown && errors.Is(err, ErrUnavailable)
+	})
+}
