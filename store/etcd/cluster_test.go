@@ -35,7 +35,7 @@ func dialAll(t *testing.T, c member.Cluster) (*clientv3.Client, map[uint64]*prox
 	var endpoints []string
 	for _, m := range c {
 		p := link(t, m)
-		links[uint64(m.Server().MemberID())], endpoints = p, append(endpoints, p.Addr())
+		links[uint64(memberID(m))], endpoints = p, append(endpoints, p.Addr())
 	}
 	client := dial(t, endpoints...)
 	for seen := map[uint64]bool{}; len(seen) < len(c); {

@@ -90,6 +90,45 @@ func TestE3_AnEndpointBeginsToLeadToAnotherCluster(t *testing.T) {
 	}
 }
 
+func TestE3_AnEndpointThatFailsAReadIsNamedThoughAnotherAnswersFirst(t *testing.T) {
+	t.Parallel()
+	var switched atomic.Bool
+	homeAnswered, release := context.WithCancel(t.Context())
+	defer release()
+	home := serve(t, onUnary(methodMemberList, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+		if switched.Load() {
+			context.AfterFunc(ctx, release) // once the reply is sent
+		}
+		return handle(ctx, req)
+	}))
+	foreign := serveWith(t, member.Config{
+		Tune: func(cfg *embed.Config) { cfg.InitialClusterToken = "foreign" },
+		ServerOptions: []grpc.ServerOption{onUnary(methodMemberList, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+			<-homeAnswered.Done()
+			return handle(ctx, req)
+		})},
+	})
+	good, bad := link(t, home), link(t, home)
+	var log logBuffer
+	client := dial(t, good.Addr(), bad.Addr())
+	s := etcd.New(client, log.option())
+	rev := put(t, s, "p/a", "")
+
+	switched.Store(true)
+	good.Switch(home.Endpoint())
+	bad.Switch(foreign.Endpoint())
+	awaitMembers(t, client, 2)
+	for last := uint64(0); last != uint64(memberID(home)); { // so that it is the other's turn
+		resp, err := client.Get(t.Context(), "k")
+		require.NoError(t, err)
+		last = resp.Header.MemberId
+	}
+	for _, err := range s.Read(t.Context(), store.ReadRequest{Ranges: []store.Range{prefix}, Revision: rev}) {
+		require.NoError(t, err)
+	}
+	require.Contains(t, log.String(), "endpoint="+bad.Addr())
+}
+
 func TestE3_ANewClusterIsAdoptedOnlyOnceEveryEndpointLeadsToIt(t *testing.T) {
 	t.Parallel()
 	home, foreign := serve(t), serveForeign(t, 10)
@@ -203,7 +242,7 @@ func TestE12_OneOldMemberIsRefusedHoweverBusyTheClientIs(t *testing.T) {
 		}
 		return resp, err
 	}))
-	old.Store(uint64(c[1].Server().MemberID()))
+	old.Store(uint64(memberID(c[1])))
 	client, _ := dialAll(t, c)
 	busy, stop := context.WithCancel(t.Context())
 	var others sync.WaitGroup

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/client/pkg/v3/types"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
@@ -47,6 +48,16 @@ func serveWith(t testing.TB, cfg member.Config) *member.Member {
 func serve(t testing.TB, opts ...grpc.ServerOption) *member.Member {
 	t.Helper()
 	return serveWith(t, member.Config{ServerOptions: opts})
+}
+
+// memberID avoids the server's own method, whose name changed in 3.6.
+func memberID(m *member.Member) types.ID {
+	for _, peer := range m.Server().Cluster().Members() {
+		if peer.Name == m.Server().Cfg.Name {
+			return peer.ID
+		}
+	}
+	panic("the member is not in its own cluster")
 }
 
 func dialWith(t testing.TB, cfg clientv3.Config) *clientv3.Client {
@@ -190,6 +201,7 @@ func (l *logBuffer) String() string {
 // Before 3.7, etcd has no constants for the names of its methods.
 const (
 	methodAuthenticate   = "/etcdserverpb.Auth/Authenticate"
+	methodMemberList     = "/etcdserverpb.Cluster/MemberList"
 	methodPut            = "/etcdserverpb.KV/Put"
 	methodRange          = "/etcdserverpb.KV/Range"
 	methodRangeStream    = "/etcdserverpb.KV/RangeStream"

@@ -110,7 +110,7 @@ func (c *call[T]) retry(a *Attempt, prefer *Conn) {
 	)
 	for ; c.ctx.Err() == nil && !s.Closed(); a = new(Attempt) {
 		if s.needsFirstContact() {
-			c.identify()
+			c.identify(nil)
 			continue
 		}
 		*a = Attempt{client: s, route: &c.route, endCall: c.end, prefer: prefer, selective: declines < maxDeclines, trust: trust}
@@ -129,7 +129,7 @@ func (c *call[T]) retry(a *Attempt, prefer *Conn) {
 				continue
 			}
 			if unsure {
-				c.identify()
+				c.identify(nil)
 				if unsure = false; !identified {
 					declines, identified = 0, true
 					continue
@@ -146,7 +146,7 @@ func (c *call[T]) retry(a *Attempt, prefer *Conn) {
 			// An error has no header. Another cluster would say that our revision is in
 			// its future, or that our lease is unknown, so ask again where that cannot be.
 			s.Avoid(a.Conn)
-			c.identify()
+			c.identify(a.Conn)
 			trust = onlyIfKnown
 			continue
 		default:
@@ -195,8 +195,8 @@ func (c *call[T]) attempt(a *Attempt) (none T, _ error) {
 }
 
 // identify asks the connections for their clusters, and ends the call if it is refused.
-func (c *call[T]) identify() {
-	switch err := c.client.identify(c.ctx); {
+func (c *call[T]) identify(suspect *Conn) {
+	switch err := c.client.identify(c.ctx, suspect); {
 	case err == nil:
 	case c.ctx.Err() != nil, c.client.Transient(err):
 		c.note(err)

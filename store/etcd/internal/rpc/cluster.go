@@ -72,8 +72,10 @@ func (s *Client) noteCluster(c *Conn, id uint64) {
 }
 
 // identify asks the connections which cluster each leads to. If another call is
-// doing so already, it waits for that instead.
-func (s *Client) identify(ctx context.Context) error {
+// doing so already, it waits for that instead. suspect, if set, is a connection
+// whose answer is waited for: it is about to be avoided, so nothing else would
+// find out and log that it leads to another cluster.
+func (s *Client) identify(ctx context.Context, suspect *Conn) error {
 	cl := &s.cluster
 	cl.mu.Lock()
 	running := cl.running
@@ -84,6 +86,9 @@ func (s *Client) identify(ctx context.Context) error {
 	if running != nil {
 		select {
 		case <-running:
+			if suspect != nil && suspect.cluster.Load() == 0 {
+				return s.identify(ctx, suspect)
+			}
 		case <-ctx.Done():
 		}
 		return nil
@@ -95,7 +100,7 @@ func (s *Client) identify(ctx context.Context) error {
 		cl.running = nil
 	}()
 
-	answers, err := s.surveyClusters(ctx)
+	answers, err := s.surveyClusters(ctx, suspect)
 	if len(answers) == 0 || ctx.Err() != nil {
 		return err
 	}
@@ -121,7 +126,7 @@ func (s *Client) identify(ctx context.Context) error {
 
 // surveyClusters returns the cluster IDs of the connections that give one. If
 // there are none, it returns the last failure, if any.
-func (s *Client) surveyClusters(ctx context.Context) ([]answer[uint64], error) {
+func (s *Client) surveyClusters(ctx context.Context, suspect *Conn) ([]answer[uint64], error) {
 	known, n := s.Cluster(), s.endpoints()
 	answers, failure := survey(ctx, s, func(ctx context.Context, a *Attempt) (uint64, error) {
 		// Any user may list the members, and a member answers by itself.
@@ -131,6 +136,10 @@ func (s *Client) surveyClusters(ctx context.Context) ([]answer[uint64], error) {
 		if known == 0 {
 			_, votes := commonest(answers)
 			return 2*votes > n
+		}
+		if suspect != nil {
+			return slices.ContainsFunc(answers, func(a answer[uint64]) bool { return a.conn == suspect }) &&
+				slices.ContainsFunc(answers, func(a answer[uint64]) bool { return a.err == nil && a.reply == known })
 		}
 		last := answers[len(answers)-1] // one more usable connection is all that the caller needs
 		return last.err == nil && last.reply == known && last.conn.cluster.Load() != known
@@ -146,7 +155,7 @@ func (s *Client) surveyClusters(ctx context.Context) ([]answer[uint64], error) {
 // sameAgain reports whether a second survey meets the same connections. They
 // were then all open at once, and are not one endpoint's old and new ones.
 func (s *Client) sameAgain(ctx context.Context, first []answer[uint64]) bool {
-	second, _ := s.surveyClusters(ctx)
+	second, _ := s.surveyClusters(ctx, nil)
 	return !slices.ContainsFunc(first, func(a answer[uint64]) bool { return !slices.Contains(second, a) })
 }
 
