@@ -3,10 +3,10 @@ module github.com/metacache/metacache
 go 1.26.0
 
 require (
-	github.com/dgraph-io/ristretto/v2 v2.4.2
+	github.com/dgraph-io/ristretto/v2 v2.2.0
 	github.com/prometheus/client_golang v1.11.1
 	github.com/stretchr/testify v1.11.1
-	github.com/tidwall/btree v1.8.2
+	github.com/tidwall/btree v1.7.0
 	go.etcd.io/etcd/api/v3 v3.5.36
 	go.etcd.io/etcd/client/pkg/v3 v3.5.36
 	go.etcd.io/etcd/client/v3 v3.5.36
@@ -17,7 +17,7 @@ require (
 	golang.org/x/text v0.43.0
 	google.golang.org/grpc v1.83.2
 	google.golang.org/protobuf v1.36.12
-	pgregory.net/rapid v1.3.0
+	pgregory.net/rapid v1.1.0
 )
 
 require (

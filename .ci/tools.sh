@@ -1,5 +1,13 @@
 readonly tools=${XDG_CACHE_HOME:-${HOME:-${TMPDIR:-/tmp}}/.cache}/metacache
 
+# etcd is slow to compile, and Go compiles it again for each set of flags. So the
+# workspace is always built with the first of these, and older etcds with the second.
+readonly flags_with_race="-gcflags=all=-dwarf=false -ldflags=-w $(go env GOFLAGS) -race"
+readonly flags_without_race="$flags_with_race=false"
+
+# Compilers and linters are much faster if they seldom collect. Tests run as usual.
+roomy() { GOGC=600 GOMEMLIMIT=3GiB "$@"; }
+
 # tool PACKAGE VERSION prints the path of a Go command, which it installs once.
 tool() {
 	local name=${1##*/}

@@ -18,7 +18,9 @@ require (
 require (
 	github.com/dgraph-io/ristretto/v2 v2.4.2 // indirect
 	github.com/gofrs/flock v0.12.1 // indirect
+	github.com/inconshreveable/mousetrap v1.1.0 // indirect
 	github.com/prometheus/client_golang v1.23.2 // indirect
+	github.com/spf13/cobra v1.10.2 // indirect
 	github.com/tidwall/btree v1.8.2 // indirect
 	go.etcd.io/etcd/client/pkg/v3 v3.7.4 // indirect
 	golang.org/x/sync v0.24.0 // indirect
@@ -82,3 +84,5 @@ require (
 )
 
 replace github.com/metacache/metacache => ../
+
+tool go.etcd.io/etcd/server/v3

@@ -22,14 +22,17 @@ func backend(client *clientv3.Client) storetest.Backend {
 	}
 }
 
-// TestConformance runs on the binary that METACACHE_ETCD names, if it is set.
+// chosenServer starts the binary that METACACHE_ETCD names, or else a server in
+// this process, and returns its endpoint.
+func chosenServer(t *testing.T) string {
+	if binary := etcdbin.Path(); binary != "" {
+		return etcdbin.StartCluster(t, binary, 1)[0].Endpoint()
+	}
+	return serve(t).Endpoint()
+}
+
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	var endpoint string
-	if binary := etcdbin.Path(); binary != "" {
-		endpoint = etcdbin.StartCluster(t, binary, 1)[0].Endpoint()
-	} else {
-		endpoint = serve(t).Endpoint()
-	}
+	endpoint := chosenServer(t)
 	storetest.Run(t, func(t *testing.T) storetest.Backend { return backend(dial(t, endpoint)) })
 }

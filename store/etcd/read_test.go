@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/version"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -23,8 +24,9 @@ var withoutRangeStream = onStream(methodRangeStream, func(grpc.ServerStream, fun
 	return status.Error(codes.Unimplemented, "unknown method")
 })
 
-// serverStreams says whether the server in this process has RangeStream.
-var serverStreams = !slices.Contains([]string{"3.5", "3.6"}, version.Cluster(version.Version))
+func hasRangeStream(server string) bool {
+	return !slices.Contains([]string{"3.5", "3.6"}, version.Cluster(server))
+}
 
 func singles(keys []string) (ranges []store.Range) {
 	for _, key := range keys {
@@ -84,8 +86,44 @@ func TestScanKeepsItsRevision(t *testing.T) {
 		}
 		require.Equal(t, want, got)
 	}
-	if serverStreams {
+	if hasRangeStream(version.Version) {
 		require.EqualValues(t, 2, streams.Load())
+	}
+}
+
+// This runs on the binary that METACACHE_ETCD names, if it is set, so that a client
+// that has no RangeStream can meet a server that has.
+func TestScanStreamsIfTheServerCan(t *testing.T) {
+	t.Parallel()
+	var pages, streams atomic.Int32
+	client := dialWith(t, clientv3.Config{Endpoints: []string{chosenServer(t)}, DialOptions: []grpc.DialOption{
+		grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			err := invoke(ctx, method, req, reply, conn, opts...)
+			if page, ok := reply.(*pb.RangeResponse); ok && len(page.Kvs) > 0 {
+				pages.Add(1)
+			}
+			return err
+		}),
+		grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+			if method == methodRangeStream {
+				streams.Add(1)
+			}
+			return open(ctx, desc, conn, method, opts...)
+		}),
+	}})
+	s := etcd.New(client)
+	want := fill(t, s, 1500, 10)
+	got, err := readKeys(t.Context(), s, prefix)
+	require.NoError(t, err)
+	require.Equal(t, want, got)
+	require.Positive(t, streams.Load())
+
+	server, err := client.Status(t.Context(), client.Endpoints()[0])
+	require.NoError(t, err)
+	if hasRangeStream(server.Version) {
+		require.EqualValues(t, 1, pages.Load(), "all but the first page is streamed")
+	} else {
+		require.Greater(t, pages.Load(), int32(1))
 	}
 }
 

@@ -3,6 +3,11 @@
 //
 // The server is a cluster of one. It serves etcd's gRPC API, without TLS, on a
 // free loopback port, and logs nothing.
+//
+// etcd's server builds only with a client of the same minor version, and this
+// module asks for 3.5. If your client is newer, ask for the same server:
+//
+//	go get go.etcd.io/etcd/server/v3@$(go list -m -f '{{.Version}}' go.etcd.io/etcd/client/v3)
 package embedded
 
 import (
