@@ -126,16 +126,11 @@ func (b *broker) join(ctx context.Context) error {
 	return nil
 }
 
-// close goes from the recipes to the cache to its client. Closing the cache ends any
-// claim or term that is left.
+// close leaves it to the cache to end the claims and the term. Their mirrors thus stay
+// open to the last, and the final checkpoint has them all at one revision.
 func (b *broker) close() {
 	if b.commands != nil {
 		b.commands.Close()
-	}
-	for _, r := range []*ownership.Registry[string]{b.owners, b.members} {
-		if r != nil {
-			r.Close()
-		}
 	}
 	b.cache.Close()
 	b.client.Close()
