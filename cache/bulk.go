@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/metacache/metacache/internal/observe"
 )
 
 // Bulk runs fn for each item, and commits what it wrote in as few transactions as
@@ -37,12 +39,14 @@ func Bulk[I any](ctx context.Context, c *Cache, items []I, fn func(tx *Tx, item 
 	if err != nil {
 		return fmt.Errorf("cache: bulk: %w", err)
 	}
+	ctx, call := c.recorder.Begin(ctx, observe.Bulk, "bulk", "")
 	b := newBulk(ctx, c, cfg, len(items), func(tx *Tx, i int) error { return fn(tx, items[i]) }, progress)
 	outcomes := b.run()
 	if slices.ContainsFunc(outcomes, func(err error) bool { return err != nil }) {
-		return &BulkError{Items: outcomes}
+		err = &BulkError{Items: outcomes}
 	}
-	return nil
+	call.End(err)
+	return err
 }
 
 // WithProgress makes [Bulk] call report, on the caller's goroutine, each time that more

@@ -15,6 +15,7 @@ import (
 	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/internal/load"
 	"github.com/metacache/metacache/internal/logqueue"
+	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/internal/restart"
 	"github.com/metacache/metacache/store"
 )
@@ -36,6 +37,8 @@ type Cache struct {
 	turns     turns
 	sessions  sessions
 	conflicts atomic.Uint64
+	commits   commitCounts
+	recorder  observe.Recorder
 
 	closeOnce sync.Once
 	closeErr  error
@@ -69,7 +72,7 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 		Store: c.st, Prefix: prefix, MaxStaleness: cfg.maxStaleness, SubscriberBuffer: cfg.subscriberBuffer,
 		Log: c.log.Logger, Sessions: &c.sessions,
 	})
-	c.loader, c.life = load.NewLoader(c.state, c.follower), c.follower.Life()
+	c.loader, c.life = load.NewLoader(c.state, c.follower, &c.recorder), c.follower.Life()
 	if err := c.start(ctx); err != nil {
 		c.Close()
 		return nil, err

@@ -125,7 +125,7 @@ func (col *collection[T]) read(ctx context.Context, op, key string) (*Entry[T], 
 func (col *collection[T]) Refresh(ctx context.Context, key string) (*Entry[T], error) {
 	err := col.check(key)
 	if err == nil {
-		err = col.c.follower.Sync(ctx)
+		err = col.c.sync(ctx)
 	}
 	if err != nil {
 		return nil, keyError("refresh", key, err)

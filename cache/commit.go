@@ -10,6 +10,7 @@ import (
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/store"
 )
 
@@ -129,7 +130,10 @@ func (c *Cache) send(ctx context.Context, txn store.Txn) (store.Result, error) {
 	bound, cancel := c.follower.Bind(ctx)
 	defer cancel()
 	done := c.sessions.writing(txn)
+	bound, call := c.recorder.Begin(bound, observe.Commit, "commit", "")
 	res, err := c.st.Commit(bound, txn)
+	call.End(err)
+	c.commits.count(err)
 	done(res, err)
 	unknown := errors.Is(err, ErrUnknownOutcome) // safeguard: unknown-outcome-is-not-retried
 	switch {

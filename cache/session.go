@@ -126,6 +126,7 @@ func (s *Session) run(granted time.Time) error {
 	defer stop()
 	s.keepAlive(granted)
 	if err := s.Err(); errors.Is(err, ErrSessionLost) {
+		s.c.sessions.lost.Add(1)
 		s.c.log.Warn("session is lost", slog.String("prefix", s.c.prefix), slog.Int64("session", int64(s.id)), slog.Any("cause", err))
 		s.awaitOwner()
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/metacache/metacache/internal/core"
 )
@@ -11,6 +12,7 @@ import (
 // sessions has a cache's sessions whose leases may still exist, and their keys.
 type sessions struct {
 	running sync.WaitGroup // their goroutines
+	lost    atomic.Uint64
 
 	mu     sync.Mutex
 	byID   map[SessionID]*Session

@@ -38,6 +38,14 @@ type Stats struct {
 	Reloads      uint64 // times that the history broke and all state was replaced
 	Restores     uint64 // restores of the store that the cache could prove
 
+	// Each transaction given to the store counts in Conflicts or in one of these.
+	Commits        uint64 // those that succeeded, also if they only checked guards
+	CommitErrors   uint64 // those that failed, and wrote nothing
+	UnknownCommits uint64 // those whose outcome is unknown
+
+	Sessions     int    // that have not ended
+	SessionsLost uint64 // sessions that ended without being closed
+
 	Subscribers int // loops over a Watch
 	// SubscriberLag counts the revisions since the oldest change that a
 	// subscriber has not taken yet.
@@ -74,6 +82,8 @@ func (c *Cache) Stats() Stats {
 		Hits: s.Hits, Misses: s.Misses, Loads: s.Loads, LoadErrors: c.loader.Failed(),
 		Evictions: s.Evictions, DecodeErrors: s.DecodeErrors, Conflicts: c.conflicts.Load(),
 		Reloads: s.Head.Reloads - 1, Restores: uint64(s.Head.Epoch),
+		Commits: c.commits.succeeded.Load(), CommitErrors: c.commits.failed.Load(), UnknownCommits: c.commits.unknown.Load(),
+		Sessions: c.sessions.live(), SessionsLost: c.sessions.lost.Load(),
 		Subscribers: s.Subscribers, SubscriberLag: int64(s.Lag),
 	}
 	if stats.Offline = s.Head.Offline; c.keeper != nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/store"
 )
 
@@ -13,10 +14,17 @@ import (
 // call. Concurrent calls share one small read of the store. It works while the
 // cache is stale, and makes it fresh.
 func (c *Cache) Sync(ctx context.Context) error {
-	if err := c.follower.Sync(ctx); err != nil {
+	if err := c.sync(ctx); err != nil {
 		return fmt.Errorf("cache: sync: %w", err)
 	}
 	return nil
+}
+
+func (c *Cache) sync(ctx context.Context) error {
+	ctx, call := c.recorder.Begin(ctx, observe.Sync, "sync", "")
+	err := c.follower.Sync(ctx)
+	call.End(err)
+	return err
 }
 
 // WaitFor returns once reads see every write up to rev, which may come from

@@ -1,6 +1,8 @@
 package cache
 
 import (
+	"context"
+	"iter"
 	"time"
 
 	"github.com/metacache/metacache/store"
@@ -31,4 +33,34 @@ type Transition struct {
 	Time     time.Time
 	Revision store.Revision // the cache's, at that time
 	Cause    error          // for TransitionRecovered, that of the first trouble
+}
+
+// Transitions yields each change in the cache's state. If the cache is in trouble when
+// the iteration begins, it starts with the changes that led there. An error is always
+// the end: it is ctx's, or [ErrClosed].
+//
+// The loop's body may call anything, and a slow one delays nobody. If it falls more than
+// 16 changes behind, it misses the oldest.
+func (c *Cache) Transitions(ctx context.Context) iter.Seq2[Transition, error] {
+	return func(yield func(Transition, error) bool) {
+		for seen := -1; ctx.Err() == nil; {
+			closed := c.life.Err() != nil
+			news, total, next := c.follower.TransitionsAfter(seen)
+			for _, t := range news {
+				if !yield(Transition{TransitionKind(t.Kind), t.Time, t.Revision, t.Cause}, nil) {
+					return
+				}
+			}
+			if seen = total; closed {
+				yield(Transition{}, ErrClosed)
+				return
+			}
+			select {
+			case <-next:
+			case <-ctx.Done():
+			case <-c.life.Done():
+			}
+		}
+		yield(Transition{}, ctx.Err())
+	}
 }

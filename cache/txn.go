@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/store"
 )
 
@@ -45,6 +46,8 @@ func (c *Cache) Txn(ctx context.Context, fn func(*Tx) error, opts ...WriteOption
 
 // transact is Txn for checked input. It returns fn's error in a callerError.
 func (c *Cache) transact(ctx context.Context, fn func(*Tx) error, cfg writeConfig) (rev store.Revision, err error) {
+	ctx, call := c.recorder.Begin(ctx, observe.Write, "txn", "")
+	defer func() { call.End(err) }()
 	held := txTurns{c: c}
 	defer func() { held.end(err == nil) }()
 	err = c.retry(ctx, func(epoch core.Epoch) (err error) {

@@ -45,7 +45,7 @@ func (col *collection[T]) modify(ctx context.Context, op, key string, fn editFun
 			turn.end(wrote)
 		}
 	}()
-	return col.write(ctx, op, key, opts, func(w *write[T]) (e *core.Entry[T], err error) {
+	return col.write(ctx, op, key, opts, func(ctx context.Context, w *write[T]) (e *core.Entry[T], err error) {
 		if turn == nil {
 			if turn, err = col.c.turns.take(ctx, col.c.life, w.storeKey); err != nil {
 				return nil, err

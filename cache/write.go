@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/store"
 )
 
@@ -17,7 +18,7 @@ import (
 // If it fails with [ErrUnknownOutcome] it may have been applied, or may be yet;
 // after any other error, nothing was written.
 func (col *collection[T]) Create(ctx context.Context, key string, v T, opts ...WriteOption) (*Entry[T], error) {
-	return col.write(ctx, "create", key, opts, func(w *write[T]) (*core.Entry[T], error) {
+	return col.write(ctx, "create", key, opts, func(ctx context.Context, w *write[T]) (*core.Entry[T], error) {
 		next, err := w.encode(v, basis{})
 		if err != nil {
 			return nil, err
@@ -36,7 +37,7 @@ func (col *collection[T]) Create(ctx context.Context, key string, v T, opts ...W
 // edits the key as Update does: the key keeps its session, and stored fields that
 // T does not know survive, unless [Replace] is given.
 func (col *collection[T]) Put(ctx context.Context, key string, v T, opts ...WriteOption) (*Entry[T], error) {
-	return col.write(ctx, "put", key, opts, func(w *write[T]) (*core.Entry[T], error) {
+	return col.write(ctx, "put", key, opts, func(ctx context.Context, w *write[T]) (*core.Entry[T], error) {
 		var from basis
 		var own []store.Guard
 		if slices.ContainsFunc(w.cfg.guards, w.pins) {
@@ -58,7 +59,7 @@ func (col *collection[T]) Put(ctx context.Context, key string, v T, opts ...Writ
 // [ErrNotFound] if the key is absent.
 func (col *collection[T]) Delete(ctx context.Context, key string, opts ...WriteOption) (store.Revision, error) {
 	var rev store.Revision
-	_, err := col.write(ctx, "delete", key, opts, func(w *write[T]) (*core.Entry[T], error) {
+	_, err := col.write(ctx, "delete", key, opts, func(ctx context.Context, w *write[T]) (*core.Entry[T], error) {
 		res, _, err := col.c.commit(ctx, w.epoch, store.Txn{
 			Guards:  []store.Guard{{Key: w.storeKey, Condition: store.Present}},
 			Deletes: []store.Range{{Key: w.storeKey}},
@@ -106,7 +107,7 @@ func (col *collection[T]) newWrite(key string, cfg writeConfig) *write[T] {
 }
 
 // write runs attempt until nothing overtakes it.
-func (col *collection[T]) write(ctx context.Context, op, key string, opts []WriteOption, attempt func(*write[T]) (*core.Entry[T], error)) (*Entry[T], error) {
+func (col *collection[T]) write(ctx context.Context, op, key string, opts []WriteOption, attempt func(context.Context, *write[T]) (*core.Entry[T], error)) (*Entry[T], error) {
 	if err := col.check(key); err != nil {
 		return nil, keyError(op, key, err)
 	}
@@ -117,9 +118,11 @@ func (col *collection[T]) write(ctx context.Context, op, key string, opts []Writ
 	w := col.newWrite(key, cfg)
 	defer col.source.expect(w.key)() // safeguard: write-holds-its-key
 	var e *core.Entry[T]
+	ctx, call := col.c.recorder.Begin(ctx, observe.Write, op, w.storeKey)
+	defer func() { call.End(err) }()
 	err = col.c.retry(ctx, func(epoch core.Epoch) (err error) {
 		w.epoch = epoch
-		e, err = attempt(w)
+		e, err = attempt(ctx, w)
 		return err
 	})
 	if own, ok := err.(callerError); ok { //nolint:errorlint // it is never wrapped

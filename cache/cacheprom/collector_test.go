@@ -41,10 +41,13 @@ func gather(t *testing.T, registry *prometheus.Registry, name string) map[string
 		short, ok := strings.CutPrefix(family.GetName(), "metacache_")
 		require.True(t, ok, family.GetName())
 		for _, m := range family.GetMetric() {
-			require.Len(t, m.GetLabel(), 1)
+			series := short
+			for _, label := range m.GetLabel()[1:] {
+				series += ":" + label.GetValue()
+			}
 			require.Equal(t, "cache", m.GetLabel()[0].GetName())
 			if m.GetLabel()[0].GetValue() == name {
-				samples[short] = m.GetCounter().GetValue() + m.GetGauge().GetValue()
+				samples[series] = float64(m.GetHistogram().GetSampleCount()) + m.GetCounter().GetValue() + m.GetGauge().GetValue()
 			}
 		}
 	}
@@ -82,6 +85,8 @@ func TestMetricsFollowTheirOwnCache(t *testing.T) {
 			_, _ = mirror.Create(ctx, key, "value")
 		}
 		require.NoError(t, busy.Sync(ctx))
+		must(busy.NewSession(ctx, time.Hour))
+		must(busy.NewSession(ctx, time.Second))
 		b.Cut()
 		time.Sleep(time.Minute) // of the bubble's clock
 
@@ -92,6 +97,10 @@ func TestMetricsFollowTheirOwnCache(t *testing.T) {
 			"mirror_bytes": 12, "mirror_entries": 2, "broken_entries": 1, "unreadable_collections": 1,
 			"revision": 5, "confirmation_age_seconds": 60, "stale": 1, "reloading": 0,
 			"subscribers": 1, "subscriber_lag_revisions": 2,
+			"commits_total:succeeded": 2, "commits_total:conflict": 3, "commits_total:failed": 0, "commits_total:unknown": 0,
+			"operation_duration_seconds:miss": 4, "operation_duration_seconds:sync": 1, "operation_duration_seconds:write": 5,
+			"operation_duration_seconds:commit": 5, "operation_duration_seconds:bulk": 0, "sessions": 1, "sessions_lost_total": 1,
+			"offline": 0, "checkpoint_age_seconds": 0, "checkpoint_read_error": 0, "checkpoint_write_error": 0, "checkpoint_failures_total": 0,
 		}, gather(t, registry, "busy"))
 		require.Zero(t, gather(t, registry, "idle")["hits_total"])
 		require.Zero(t, gather(t, registry, "idle")["stale"])

@@ -69,9 +69,11 @@ type status struct {
 	phase   Phase
 	stopped bool
 	freshness
-	saved   Saved // if it started offline
-	recent  []Transition
-	trouble error // the first cause since the cache was last live and fresh
+	saved    Saved // if it started offline
+	recent   []Transition
+	recorded int           // how many transitions there have been
+	next     chan struct{} // closed at the next one; nil if nobody waits
+	trouble  error         // the first cause since the cache was last live and fresh
 }
 
 func (s *status) init(state *core.State, config Config) { s.state, s.config = state, config }
@@ -127,6 +129,7 @@ func (s *status) recordLocked(kind string, level slog.Level, message string, cau
 		s.trouble = cause
 	}
 	s.recent = append(s.recent[max(len(s.recent)+1-keptTransitions, 0):], Transition{kind, time.Now(), h.Revision, cause})
+	s.announceLocked()
 	s.config.Log.LogAttrs(context.Background(), level, message,
 		slog.String("transition", kind), slog.String("prefix", s.config.Prefix),
 		slog.Int64("revision", int64(h.Revision)), slog.Any("cause", cause))

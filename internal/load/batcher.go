@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/store"
 )
 
@@ -46,8 +47,9 @@ type Batcher[T any] struct {
 }
 
 type batch[T any] struct {
-	name string
-	run  func() (any, error) // singleflight's type
+	name  string
+	run   func() (any, error) // singleflight's type
+	trace observe.Read
 
 	// Guarded by Batcher.mu while the batch is open.
 	items   []T
@@ -67,8 +69,9 @@ func (b *Batcher[T]) Do(ctx context.Context) error {
 		b.mu.Unlock()
 		return store.ErrClosed
 	}
-	_, result := b.addLocked(nil)
+	joined, result := b.addLocked(nil)
 	b.mu.Unlock()
+	joined.trace.Join(ctx)
 	select {
 	case r := <-result:
 		return r.Err
@@ -90,6 +93,7 @@ func (b *Batcher[T]) addLocked(items []T) (*batch[T], <-chan singleflight.Result
 	if b.open == nil || len(b.open.items) >= fullBatch {
 		b.batches++
 		next := &batch[T]{name: strconv.FormatUint(b.batches, 36)}
+		next.trace.Began = time.Now()
 		next.run = func() (any, error) { return nil, b.run(next) }
 		b.open = next
 		b.running.Add(1)
@@ -105,8 +109,9 @@ func (b *Batcher[T]) resultLocked(of *batch[T]) <-chan singleflight.Result {
 	return b.flights.DoChan(of.name, of.run)
 }
 
-func (b *Batcher[T]) run(own *batch[T]) error {
+func (b *Batcher[T]) run(own *batch[T]) (err error) {
 	defer b.running.Done()
+	defer func() { own.trace.End(err) }()
 	growStack(0)
 	hasLane := b.takeLane()
 	readDone := func() {

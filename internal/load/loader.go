@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/store"
 )
 
@@ -31,9 +32,10 @@ type Source interface {
 
 // A Loader loads keys for all of a state's maps.
 type Loader struct {
-	state   *core.State
-	source  Source
-	batcher *Batcher[core.Load]
+	state    *core.State
+	source   Source
+	recorder *observe.Recorder
+	batcher  *Batcher[core.Load]
 	// batchOf has the loads whose batches have not ended. It is guarded by the
 	// batcher's lock, which is taken before the state's.
 	batchOf map[core.Load]*batch[core.Load]
@@ -41,8 +43,8 @@ type Loader struct {
 }
 
 // NewLoader returns a loader that must be closed after state is shut.
-func NewLoader(state *core.State, source Source) *Loader {
-	l := &Loader{state: state, source: source, batchOf: map[core.Load]*batch[core.Load]{}}
+func NewLoader(state *core.State, source Source, recorder *observe.Recorder) *Loader {
+	l := &Loader{state: state, source: source, recorder: recorder, batchOf: map[core.Load]*batch[core.Load]{}}
 	l.batcher = NewBatcher(l.send)
 	return l
 }
@@ -56,19 +58,28 @@ func (l *Loader) Failed() uint64 { return l.failed.Load() }
 // Entries returns the entries of keys, all as of one revision, and loads those that
 // m lacks. It waits for the first key that has no entry, until an event fills that or
 // its read ends, and then looks again.
-func Entries[T any](ctx context.Context, l *Loader, m *core.Map[T], keys ...string) ([]*core.Entry[T], error) {
+func Entries[T any](ctx context.Context, l *Loader, m *core.Map[T], keys ...string) (_ []*core.Entry[T], failure error) {
+	var miss observe.Call // begins only if there is a load to wait for
+	defer func() { miss.End(failure) }()
+	var few [2]*batch[core.Load]
 	hold := m.Acquire(keys...)
 	defer hold.Release()
 	for n := window; ; {
 		if ctx.Err() != nil {
 			n = 0
 		}
-		p, result, err := poll(l, hold, n)
+		p, joined, result, err := poll(l, hold, n, few[:0])
 		if p.Entries != nil || err != nil {
 			return p.Entries, err
 		}
 		if n == 0 {
 			return nil, ctx.Err()
+		}
+		if !miss.Begun() {
+			ctx, miss = l.recorder.Begin(ctx, observe.Miss, "miss", p.Awaited.StoreKey())
+		}
+		for _, b := range joined {
+			b.trace.Join(ctx)
 		}
 		select {
 		case <-p.Awaited.Over():
@@ -83,17 +94,18 @@ func Entries[T any](ctx context.Context, l *Loader, m *core.Map[T], keys ...stri
 }
 
 // poll polls hold, sends the loads that this starts, and returns a channel for the
-// result of the batch that has the awaited one.
-func poll[T any](l *Loader, hold *core.Hold[T], window int) (p core.Poll[T], result <-chan singleflight.Result, err error) {
+// result of the batch that has the awaited one. It appends those batches to batches.
+func poll[T any](l *Loader, hold *core.Hold[T], window int, batches []*batch[core.Load]) (p core.Poll[T], _ []*batch[core.Load], result <-chan singleflight.Result, err error) {
 	b := l.batcher
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// The state is shut before the batcher is closed, and then this fails.
 	if p, err = hold.Poll(window); p.Awaited == nil {
-		return p, nil, err
+		return p, nil, nil, err
 	}
 	for loads := range slices.Chunk(p.Started, maxRead) {
 		joined, r := b.addLocked(loads)
+		batches = append(batches, joined)
 		for _, load := range loads {
 			l.batchOf[load] = joined
 		}
@@ -104,8 +116,9 @@ func poll[T any](l *Loader, hold *core.Hold[T], window int) (p core.Poll[T], res
 	if result == nil {
 		// Its batch has not ended, since that completes it and then needs our lock.
 		result = b.resultLocked(l.batchOf[p.Awaited])
+		batches = append(batches, l.batchOf[p.Awaited])
 	}
-	return p, result, nil
+	return p, batches, result, nil
 }
 
 func isOver(load core.Load) bool {

@@ -46,7 +46,7 @@ type section struct {
 	// mirrorID names a mirror of this process that has all that the section has, and whose
 	// image is to replace it. It is zero if there is none.
 	mirrorID uint64
-	gone       bool // the file no longer has it
+	gone     bool // the file no longer has it
 }
 
 // A Status describes a keeper at one moment.

@@ -1,0 +1,137 @@
+package cacheotel_test
+
+import (
+	"context"
+	"log"
+	"os/exec"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
+	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/cache/cacheotel"
+	"github.com/metacache/metacache/store/memory"
+	"github.com/metacache/metacache/store/storetest"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func ExampleInstrument() {
+	c := must(cache.Open(context.Background(), memory.New(), "/broker/"))
+	defer c.Close()
+	stop, err := cacheotel.Instrument("metadata", c, otel.GetTracerProvider(), otel.GetMeterProvider())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer stop()
+	// Output:
+}
+
+func TestSpansAndMetrics(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st, spans, reader := storetest.Wrap(memory.New()), tracetest.NewSpanRecorder(), sdkmetric.NewManualReader()
+		traces := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
+		c := must(cache.Open(t.Context(), st, "/b/"))
+		defer c.Close()
+		stop := must(cacheotel.Instrument("c", c, traces, sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
+		m := must(cache.NewMap(c, "", cache.String()))
+		ctx, root := traces.Tracer("").Start(t.Context(), "one")
+		other, otherRoot := traces.Tracer("").Start(t.Context(), "two")
+		seen := 0
+		ended := func() map[string][]sdktrace.ReadOnlySpan {
+			synctest.Wait()
+			byName := map[string][]sdktrace.ReadOnlySpan{}
+			for _, s := range spans.Ended()[seen:] {
+				byName[s.Name()] = append(byName[s.Name()], s)
+				seen++
+			}
+			return byName
+		}
+
+		gate := st.Hold(storetest.BeforeRead, nil)
+		for _, ctx := range []context.Context{t.Context(), ctx, other} { // the first is in no trace
+			go func() { _, _ = m.Get(ctx, "k\xff") }()
+			synctest.Wait()
+		}
+		gate.Release()
+		got := ended()
+		require.Len(t, got["metacache.read"], 1)
+		var parents []string
+		for _, miss := range got["metacache.miss"] {
+			parents = append(parents, miss.Parent().SpanID().String())
+			require.Len(t, miss.Links(), 1)
+			require.Equal(t, got["metacache.read"][0].SpanContext(), miss.Links()[0].SpanContext)
+			require.Contains(t, miss.Attributes(), attribute.String("metacache.key", "/b/k\uFFFD"))
+		}
+		require.ElementsMatch(t, []string{root.SpanContext().SpanID().String(), otherRoot.SpanContext().SpanID().String()}, parents)
+
+		require.Zero(t, testing.AllocsPerRun(10, func() { _, _ = m.Get(ctx, "k\xff") }))
+		must(m.GetMany(ctx, "k\xff"))
+		require.Empty(t, ended(), "hits")
+
+		require.NoError(t, c.Sync(ctx))
+		got = ended()
+		require.Equal(t, got["metacache.read"][0].SpanContext(), got["metacache.sync"][0].Links()[0].SpanContext)
+
+		must(m.Put(ctx, "a", ""))
+		got = ended()
+		require.Equal(t, got["metacache.put"][0].SpanContext(), got["metacache.commit"][0].Parent())
+		st.Drop(storetest.AfterCommit, nil)
+		require.Error(t, cache.Bulk(ctx, c, []string{"b"}, func(tx *cache.Tx, key string) error { return m.In(tx).Put(key, "") }))
+		require.Equal(t, sdktrace.Status{Code: codes.Error, Description: "unknown_outcome"}, ended()["metacache.bulk"][0].Status())
+
+		var data metricdata.ResourceMetrics
+		require.NoError(t, reader.Collect(ctx, &data))
+		values := map[string]float64{}
+		for _, m := range data.ScopeMetrics[0].Metrics {
+			switch d := m.Data.(type) {
+			case metricdata.Sum[float64]:
+				for _, p := range d.DataPoints {
+					outcome, _ := p.Attributes.Value("outcome")
+					values[m.Name+":"+outcome.AsString()] = p.Value
+				}
+			case metricdata.Histogram[float64]:
+				for _, p := range d.DataPoints {
+					op, _ := p.Attributes.Value("operation")
+					values[op.AsString()] = float64(p.Count)
+				}
+			}
+		}
+		require.Subset(t, values, map[string]float64{
+			"metacache.misses:": 3, "metacache.commits:succeeded": 1, "metacache.commits:unknown": 1, "metacache.commits:failed": 0,
+			"miss": 3, "sync": 1, "write": 1, "commit": 2, "bulk": 1,
+		})
+
+		for _, bad := range []struct {
+			name, want string
+			c          *cache.Cache
+		}{{"c", "already", c}, {"", "empty", c}, {"c", "nil", nil}} {
+			_, err := cacheotel.Instrument(bad.name, bad.c, traces, nil)
+			require.ErrorContains(t, err, bad.want)
+		}
+		require.NoError(t, stop())
+		require.NoError(t, c.Sync(ctx))
+		require.Empty(t, ended())
+	})
+}
+
+func TestOnlyThisPackageLinksOpenTelemetry(t *testing.T) {
+	deps := func(packages ...string) string {
+		return string(must(exec.Command("go", append([]string{"list", "-deps"}, packages...)...).Output()))
+	}
+	require.Contains(t, deps("."), "go.opentelemetry.io")
+	require.NotContains(t, deps("..", "../cacheprom", "../cachehttp", "../../store/etcd", "../../recipes/..."), "go.opentelemetry.io")
+}

@@ -1,0 +1,95 @@
+package cacheotel
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/observe"
+)
+
+// maxKey is how many bytes of a key a span has.
+const maxKey = 256
+
+func (e *exporter) Start(ctx context.Context, name, key string) (context.Context, observe.Span) {
+	if e.tracer == nil || !trace.SpanContextFromContext(ctx).IsValid() {
+		return ctx, nil
+	}
+	attrs := []attribute.KeyValue{e.name}
+	if key != "" { // OTLP refuses a whole batch for one string that is not UTF-8
+		attrs = append(attrs, attribute.String("metacache.key", strings.ToValidUTF8(key[:min(len(key), maxKey)], "\uFFFD")))
+	}
+	traced, s := e.tracer.Start(ctx, "metacache."+name, trace.WithAttributes(attrs...))
+	if !s.IsRecording() {
+		s.End()
+		return ctx, nil
+	}
+	return traced, &span{of: e, span: s}
+}
+
+type span struct {
+	of     *exporter
+	span   trace.Span
+	linked map[*span]bool // used only by the call's goroutine
+}
+
+func (s *span) StartRead(began time.Time) observe.Span {
+	_, read := s.of.tracer.Start(trace.ContextWithSpan(context.Background(), s.span), "metacache.read",
+		trace.WithTimestamp(began), trace.WithAttributes(s.of.name))
+	return &span{of: s.of, span: read}
+}
+
+func (s *span) Link(to observe.Span) {
+	read, ok := to.(*span)
+	if !ok || s.linked[read] {
+		return
+	}
+	if s.linked == nil {
+		s.linked = map[*span]bool{}
+	}
+	s.linked[read] = true
+	s.span.AddLink(trace.Link{SpanContext: read.span.SpanContext()})
+}
+
+// End records the class of err, but not its text, which may quote a value.
+func (s *span) End(err error) {
+	if err != nil {
+		class, fault := classify(err)
+		if s.span.SetAttributes(attribute.String("error.type", class)); fault {
+			s.span.SetStatus(codes.Error, class)
+		}
+	}
+	s.span.End()
+}
+
+// classify names an error, and says whether it is a fault rather than an answer about a key.
+func classify(err error) (class string, fault bool) {
+	for _, known := range []struct {
+		err   error
+		class string
+		fault bool
+	}{
+		{cache.ErrUnknownOutcome, "unknown_outcome", true},
+		{cache.ErrUnavailable, "unavailable", true},
+		{cache.ErrStale, "stale", true},
+		{cache.ErrSessionLost, "session_lost", true},
+		{cache.ErrTooLarge, "too_large", true},
+		{cache.ErrClosed, "closed", true},
+		{context.DeadlineExceeded, "deadline_exceeded", true},
+		{context.Canceled, "canceled", true},
+		{cache.ErrConflict, "conflict", false},
+		{cache.ErrExists, "exists", false},
+		{cache.ErrNotFound, "not_found", false},
+	} {
+		if errors.Is(err, known.err) {
+			return known.class, known.fault
+		}
+	}
+	return "other", true
+}
