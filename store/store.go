@@ -1,9 +1,9 @@
 // Package store is the contract between a cache and the system that holds the
 // truth: an ordered key space whose every change is numbered by a [Revision].
 //
-// Programs rarely call a [Store] themselves. They build one with package etcd
-// or memory and hand it to package cache. To write another, implement [Store]
-// and check it with package storetest.
+// Programs rarely call a [Store] themselves. They build one with package etcd,
+// zookeeper or memory and hand it to package cache. To write another, implement
+// [Store] and check it with package storetest.
 //
 // The interfaces here never gain methods. The structs may gain fields whose
 // zero values keep today's meaning, so write their literals with field names.
@@ -55,7 +55,8 @@ type Store interface {
 	// with ErrLeaseNotFound if the lease has expired or was revoked.
 	Lease(ctx context.Context, req LeaseRequest) (Lease, error)
 
-	// Limits says how much one Commit may hold. It does no I/O.
+	// Limits says how much one Commit may hold, and what the store cannot do. It
+	// does no I/O.
 	Limits() Limits
 }
 

@@ -115,6 +115,29 @@ type Limits struct {
 	// net effect of all commits since the batch before. A put's Modified, and perhaps
 	// its Created, lie between the two, and a deletion bears the batch's revision.
 	MergesCommits bool
+
+	// MaxDeleteBytes, if not zero, says that the store deletes a prefix key by key,
+	// in one request of at most this size. A commit whose deleted keys do not fit in
+	// it, with the rest of the commit and some framing, fails with [ErrTooLarge].
+	MaxDeleteBytes int
+
+	// PathsUnder, if not empty, says that keys are paths in a tree, and is the prefix
+	// that they all have. It ends in a slash. The store refuses:
+	//
+	//   - any key or prefix that lacks it, except the empty prefix;
+	//   - a commit that names a key that is no path, such as one with a segment that
+	//     is empty, "." or "..", or has a character that the store forbids. To a
+	//     read, such a key is absent;
+	//   - to delete a key and leave keys below it, or to create one above other keys;
+	//   - with SessionLeases, to create a key below one that has a lease.
+	PathsUnder string
+
+	// SessionLeases says that a lease is a session with the server, which only the
+	// Store that granted it can renew, revoke or create keys on. A key keeps the lease
+	// that it was created with, or none, and a put that names another is refused. So
+	// is a commit that creates keys on two leases, and a time to live that is longer
+	// than the server allows.
+	SessionLeases bool
 }
 
 // opOverhead is what Size allows for the framing of one operation.

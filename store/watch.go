@@ -48,7 +48,8 @@ type Watcher interface {
 
 // A Batch says that every change up to Revision has now been yielded. Its
 // events are all that the commit at Revision did under the prefix, at most one
-// for each key. With no events it is a progress mark.
+// for each key. With no events it is a progress mark. If the store declares
+// [Limits.MergesCommits], they are the net effect of all commits since the last batch.
 type Batch struct {
 	Revision Revision
 	Events   []Event

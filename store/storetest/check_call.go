@@ -103,6 +103,6 @@ func callSlices(s *suite) {
 	next := s.put("a", "other")
 	w2.expect(next, s.kv("a", "other", rev, next))
 	s.holds(s.kv("a", "other", rev, next), b)
-	s.batchIs(batch, rev, a, b)
+	s.batchIs(batch, batch.Revision, a, b)
 	s.same("an earlier read", kvs, a, b)
 }

@@ -38,6 +38,11 @@ func commitGuards(s *suite) {
 	dropped := s.put("gone", "1")
 	s.delete(s.key("gone"))
 	created, modified := s.put("a", "1"), s.put("a", "")
+	parent := "" // the prefix of keys that exist
+	if s.paths() {
+		parent = "dir"
+		s.put("dir/key", "")
+	}
 	for g, holds := range map[store.Guard]bool{
 		s.guard("a", store.Absent, 0):              false,
 		s.guard("a", store.Present, 0):             true,
@@ -46,7 +51,7 @@ func commitGuards(s *suite) {
 		s.guard("a", store.ModifiedAt, modified):   true,
 		s.guard("a", store.ModifiedAt, created):    false,
 		s.guard("a", store.ModifiedAt, modified+1): false,
-		s.guard("", store.Absent, 0):               true,
+		s.guard(parent, store.Absent, 0):           true,
 		s.guard("gone", store.Absent, 0):           true,
 		s.guard("gone", store.Present, 0):          false,
 		s.guard("gone", store.CreatedAt, dropped):  false,
@@ -79,7 +84,11 @@ func commitConflict(s *suite) {
 }
 
 func commitDeletes(s *suite) {
-	r1 := s.commit(store.Txn{Puts: s.puts("v", "t1", "t1/a", "t1/b/c", "t1/\xff", "t10", "u", "uu")}).Revision
+	last := "t1/\xff"
+	if s.paths() {
+		last = "t1/\uffef"
+	}
+	r1 := s.commit(store.Txn{Puts: s.puts("v", "t1", "t1/a", "t1/b/c", last, "t10", "u", "uu")}).Revision
 	res := s.commit(store.Txn{
 		Deletes: []store.Range{s.key("t1/a"), s.prefix("t1/"), s.prefix("t1/b/"), s.key("u"), s.key("u"), s.key("none")},
 		Puts:    s.puts("w", "v"),

@@ -58,7 +58,7 @@ func (s *suite) leaseIsGone(id store.LeaseID) {
 
 func leaseRevoke(s *suite) {
 	w := s.watch(s.prefix(""))
-	l, other := s.grant(time.Hour+time.Millisecond), s.grant(time.Hour)
+	l, other := s.grant(s.longTTL()+time.Millisecond), s.grant(s.longTTL())
 	a, b, c := s.bind("a", l.ID), s.bind("b", l.ID), s.bind("c", other.ID)
 	s.holds(a, b, c)
 	for _, kv := range []store.KeyValue{a, b, c} {
@@ -85,11 +85,20 @@ func (s *suite) expectExpiry(w *feed, names ...string) {
 }
 
 func leaseRebind(s *suite) {
-	l, other := s.grant(time.Hour), s.grant(time.Hour)
+	l, other := s.grant(s.longTTL()), s.grant(s.longTTL())
 	freed, moved := s.bind("freed", l.ID), s.bind("moved", l.ID)
 	s.bind("recreated", l.ID)
-	freed.Modified, freed.Lease = s.put("freed", ""), 0
-	moved.Modified, moved.Lease = s.bind("moved", other.ID).Modified, other.ID
+	if s.limits.SessionLeases {
+		durable := s.bind("durable", 0)
+		for key, lease := range map[string]store.LeaseID{freed.Key: 0, moved.Key: other.ID, durable.Key: l.ID} {
+			s.commitUnless(true, store.Txn{Puts: []store.Put{{Key: key, Lease: lease}}}, key)
+		}
+		s.delete(s.key("freed"), s.key("moved"), s.key("durable"))
+		freed, moved = s.bind("freed", 0), s.bind("moved", other.ID)
+	} else {
+		freed.Modified, freed.Lease = s.put("freed", ""), 0
+		moved.Modified, moved.Lease = s.bind("moved", other.ID).Modified, other.ID
+	}
 	s.delete(s.key("recreated"))
 	recreated := s.bind("recreated", 0)
 

@@ -17,6 +17,9 @@ var modelChecks = []check{
 // modelNames are few, so that operations collide, and are prefixes of each other.
 var modelNames = []string{"a", "a/", "a/1", "a/1/x", "a/2", "a0", "b", "b/1"}
 
+// modelPaths are for a store whose keys are paths. Only a prefix may end in a slash.
+var modelPaths = []string{"a", "a/1", "a/1/x", "a/1/x/y", "a/2", "a0", "b", "b/1"}
+
 // A state is what the store should hold at a revision.
 type state struct {
 	rev store.Revision
@@ -55,10 +58,38 @@ func compareWithModel(s *suite, seed uint64) {
 
 func (m *model) now() state { return m.states[len(m.states)-1] }
 
-func (m *model) randomKey() string { return m.root + modelNames[m.rand.IntN(len(modelNames))] }
+func (m *model) randomKey() string {
+	names := modelNames
+	if m.paths() {
+		names = modelPaths
+	}
+	return m.root + names[m.rand.IntN(len(names))]
+}
 
 func (m *model) randomRange() store.Range {
-	return store.Range{Key: m.randomKey(), Prefix: m.rand.IntN(3) == 0}
+	r := store.Range{Key: m.randomKey(), Prefix: m.rand.IntN(3) == 0}
+	if m.paths() && r.Prefix && m.rand.IntN(2) == 0 {
+		r.Key += "/"
+	}
+	return r
+}
+
+// breaksTree reports whether txn would delete or create a key above one that it leaves.
+func (m *model) breaksTree(txn store.Txn) bool {
+	left := state{kvs: maps.Clone(m.now().kvs)}
+	var changed []string
+	for _, r := range txn.Deletes {
+		for _, kv := range left.in(r) {
+			delete(left.kvs, kv.Key)
+			changed = append(changed, kv.Key)
+		}
+	}
+	for _, p := range txn.Puts {
+		if _, exists := left.kvs[p.Key]; !exists {
+			changed = append(changed, p.Key)
+		}
+	}
+	return slices.ContainsFunc(changed, func(key string) bool { return len(left.in(store.Range{Key: key + "/", Prefix: true})) > 0 })
 }
 
 func (m *model) randomTxn(value string) store.Txn {
@@ -95,6 +126,10 @@ func (m *model) stepCommit(txn store.Txn) {
 	}
 	if failed != nil {
 		m.conflicts(txn, failed...)
+		return
+	}
+	if m.paths() && m.breaksTree(txn) {
+		m.commitUnless(true, txn, "")
 		return
 	}
 

@@ -46,6 +46,9 @@ func readVersions(s *suite) {
 
 func readOpaqueKeys(s *suite) {
 	names := []string{"", "\x00", "../a", "A", "a", "a\x00", "a/", "a//b", "a0", "a\xff", "a\xff\xff", "b", "é", "\xff"}
+	if s.paths() { // Limits/Keys checks that the others are refused
+		names = []string{" ", "%2F", "...", ".a", "A", "a", "a b", "a.", "a/b", "a/b/c", "a0", "a\uffef", "b", "é"}
+	}
 	rev := s.commit(store.Txn{Puts: s.puts("\x00\xff", names...)}).Revision
 	var all []store.KeyValue
 	for _, name := range names {

@@ -1,7 +1,9 @@
 package storetest
 
 import (
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -21,6 +23,54 @@ var watchChecks = []check{
 	{"Watch/Close", watchClose},
 	{"Watch/Verifies", watchVerifies},
 	{"Watch/Cluster", watchCluster},
+	{"Watch/BatchesCanBeRead", watchBatchesCanBeRead},
+}
+
+// Whether or not commits are merged, the batches add up to what a read at each one's
+// revision gives, and a key that is created again has a new Created.
+func watchBatchesCanBeRead(s *suite) {
+	w := s.watch(s.prefix(""))
+	var failure error
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() {
+		for i := 0; i < 60 && failure == nil; i++ {
+			txn := store.Txn{Puts: s.puts(strconv.Itoa(i), "a", "b")}
+			if i%3 == 1 {
+				txn = store.Txn{Deletes: []store.Range{s.key("a")}}
+			}
+			_, failure = s.st.Commit(s.ctx, txn)
+		}
+		if failure == nil {
+			_, failure = s.st.Commit(s.ctx, store.Txn{Puts: s.puts("", "end")})
+		}
+	})
+	held := map[string]store.KeyValue{}
+	for before := w.last; held[s.root+"end"].Created == 0; before = w.last {
+		b := w.next()
+		for _, ev := range b.Events {
+			earliest := b.Revision
+			if s.limits.MergesCommits && !ev.Deleted {
+				earliest = before + 1
+			}
+			s.between("event", ev.Modified, earliest, b.Revision)
+			if ev.Deleted {
+				delete(held, ev.Key)
+				continue
+			} else if ev.Created != held[ev.Key].Created {
+				s.between("creation", ev.Created, earliest, ev.Modified)
+			}
+			held[ev.Key] = ev.KeyValue
+		}
+		var got []store.KeyValue
+		for page, err := range s.observer().Read(s.ctx, store.ReadRequest{Ranges: []store.Range{s.prefix("")}, Revision: b.Revision}) {
+			s.ok("Read at a batch's revision", err)
+			got = append(got, page.KVs...)
+		}
+		s.same("read at a batch's revision", got, byKey(slices.Collect(maps.Values(held)))...)
+	}
+	wg.Wait()
+	s.ok("Commit", failure)
 }
 
 // An offer to verify changes nothing about the events, whether or not it is taken up.
@@ -45,6 +95,7 @@ func watchCluster(s *suite) {
 }
 
 func watchWholeRevisions(s *suite) {
+	s.put("t1", "0") // first, for a store whose keys are paths
 	r0 := s.put("t1/old", "0")
 	w := s.watch(s.prefix("t1/"))
 	r1 := s.commit(store.Txn{Puts: s.puts("1", "t1/b", "t1/old", "t1", "t10", "t1/a")}).Revision
@@ -76,6 +127,9 @@ func watchEmptyPrefix(s *suite) {
 	for b.Revision < rev {
 		b = w.next()
 	}
+	if s.limits.MergesCommits {
+		b.Revision = rev // it may be any later one
+	}
 	s.batchIs(b, rev, s.kv("a", "1", rev, rev))
 }
 
@@ -98,8 +152,9 @@ func watchStartsAmidWrites(s *suite) {
 	wg.Wait()
 	s.ok("Commit", failure)
 	for _, w := range feeds {
+		start := w.last
 		for i, rev := range revs {
-			if rev > w.last {
+			if rev > start {
 				w.expect(rev, s.kv("a", strconv.Itoa(i), created, rev))
 			}
 		}
@@ -184,6 +239,11 @@ func watchCompactionAhead(s *suite) {
 	s.compact(r3)
 	r4 := s.put("b", "1")
 	for _, want := range []store.KeyValue{s.kv("a", "1", r1, r1), s.kv("a", "2", r1, r2), s.gone("a", r3), s.kv("b", "1", r4, r4)} {
+		if want.Modified <= w.last { // it is merged into the last batch
+			w.expect(want.Modified, want)
+			continue
+		}
+		w.settle()
 		b, err := w.reach(want.Modified)
 		if err != nil {
 			s.fails("Next", err, store.ErrCompacted)
@@ -191,7 +251,7 @@ func watchCompactionAhead(s *suite) {
 			s.fails("Next after its error", err, store.ErrCompacted)
 			return
 		}
-		s.batchIs(b, want.Modified, want)
+		w.check(b, want.Modified, want)
 	}
 }
 

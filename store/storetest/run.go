@@ -11,6 +11,10 @@ import (
 // A Backend is a store under test.
 type Backend struct {
 	Store store.Store
+	// Observer, if not nil, is another connection to the same data, on which the suite
+	// watches while it writes and reads through Store. Compact must act on both. Run
+	// the suite both ways if a store learns of its own writes sooner than of others'.
+	Observer store.Store
 	// Compact discards the history before a revision, so that when it returns,
 	// reads at lower revisions fail and reads at that one still work.
 	Compact func(context.Context, store.Revision) error
@@ -25,11 +29,15 @@ type Backend struct {
 // limits must allow 16 operations and 64 KiB. Run takes a few seconds, since it
 // waits for leases to expire.
 //
+// Run skips nothing. Where the store's [store.Limits] declare a restriction, it checks
+// the stated behaviour or refusal in place of the full contract. If they set PathsUnder,
+// "storetest/" is inside that, and with SessionLeases a lease of 31 s must be granted.
+//
 // A Backend cannot be made to fail, so test these yourself: outages, lost
 // replies, restores, refused permissions, and deleting the empty prefix.
 func Run(t *testing.T, open func(t *testing.T) Backend) {
 	t.Helper()
-	for _, checks := range [][]check{readChecks, commitChecks, callChecks, watchChecks, leaseChecks, modelChecks} {
+	for _, checks := range [][]check{readChecks, commitChecks, callChecks, watchChecks, leaseChecks, limitChecks, modelChecks} {
 		for _, c := range checks {
 			t.Run(c.name, func(t *testing.T) {
 				b := open(t)
@@ -38,7 +46,12 @@ func Run(t *testing.T, open func(t *testing.T) Backend) {
 				}
 				ctx, cancel := context.WithTimeout(t.Context(), patience)
 				defer cancel()
-				c.run(&suite{T: t, ctx: ctx, st: b.Store, backend: b, root: "storetest/" + rand.Text() + "/"})
+				limits := b.Store.Limits()
+				s := &suite{T: t, ctx: ctx, st: b.Store, limits: limits, backend: b, root: limits.PathsUnder + "storetest/" + rand.Text() + "/"}
+				c.run(s)
+				for _, f := range s.feeds {
+					f.settle()
+				}
 			})
 		}
 	}

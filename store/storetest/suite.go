@@ -21,7 +21,9 @@ type suite struct {
 	*testing.T
 	ctx     context.Context
 	st      store.Store
+	limits  store.Limits
 	backend Backend
+	feeds   []*feed
 	root    string
 }
 

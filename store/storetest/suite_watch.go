@@ -2,6 +2,7 @@ package storetest
 
 import (
 	"context"
+	"math"
 	"slices"
 	"strings"
 
@@ -15,6 +16,7 @@ type feed struct {
 	verifies bool // whether the request offered to
 	last     store.Revision
 	cluster  string // as the first batch named it
+	merge    *merge // a batch that is not yet checked, on a store that merges commits
 }
 
 // watch opens a watcher on r's prefix and takes its first batch. The context
@@ -24,17 +26,26 @@ func (s *suite) watch(r store.Range) *feed {
 	return s.watchWith(store.WatchRequest{Prefix: r.Key})
 }
 
+// observer returns the store to watch on.
+func (s *suite) observer() store.Store {
+	if s.backend.Observer != nil {
+		return s.backend.Observer
+	}
+	return s.st
+}
+
 func (s *suite) watchWith(req store.WatchRequest) *feed {
 	s.Helper()
 	before := s.revision()
 	ctx, cancel := context.WithCancel(s.ctx)
-	w, err := s.st.Watch(ctx, req)
+	w, err := s.observer().Watch(ctx, req)
 	cancel()
 	s.ok("Watch", err)
 	s.Cleanup(w.Close)
 	context.AfterFunc(s.ctx, w.Close)
 
 	f := &feed{Watcher: w, s: s, verifies: req.Verifies}
+	s.feeds = append(s.feeds, f)
 	first := f.next()
 	f.cluster = first.Cluster
 	equal(s, "events in the first batch", len(first.Events), 0)
@@ -87,10 +98,27 @@ func (f *feed) reach(rev store.Revision) (store.Batch, error) {
 // no progress mark passed rev before them.
 func (f *feed) expect(rev store.Revision, want ...store.KeyValue) store.Batch {
 	f.s.Helper()
+	if f.merge != nil && rev <= f.merge.batch.Revision {
+		f.merge.add(rev, want)
+		return f.merge.batch
+	}
+	f.settle()
 	b, err := f.reach(rev)
 	f.s.ok("Next", err)
-	f.s.batchIs(b, rev, want...)
+	f.check(b, rev, want...)
 	return b
+}
+
+// check takes the batch that reach returned for the commit at rev.
+func (f *feed) check(b store.Batch, rev store.Revision, want ...store.KeyValue) {
+	f.s.Helper()
+	if !f.s.limits.MergesCommits {
+		f.s.batchIs(b, rev, want...)
+		return
+	}
+	f.s.between("batch", b.Revision, rev, math.MaxInt64)
+	f.merge = newMerge(b)
+	f.merge.add(rev, want)
 }
 
 // quietUntil checks that the watcher reaches rev with no event.
