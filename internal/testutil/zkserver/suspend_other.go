@@ -1,0 +1,13 @@
+//go:build !unix
+
+package zkserver
+
+import (
+	"errors"
+	"fmt"
+	"os"
+)
+
+func suspend(*os.Process, bool) error {
+	return fmt.Errorf("suspending a process: %w", errors.ErrUnsupported)
+}

@@ -1,0 +1,124 @@
+package wire
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"os"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func frame(e encoder) []byte { return encoder(nil).bytes(e) }
+
+func reply(xid int32, zxid int64) encoder { return encoder(nil).int32(xid).int64(zxid).int32(0) }
+
+var (
+	greeting = frame(encoder(nil).int32(0).int32(4000).int64(7).bytes(make([]byte, 16)))
+	event    = frame(reply(xidEvent, -1).int32(int32(Changed)).int32(3).string("/a"))
+	stat     = encoder(nil).int64(1).int64(2).int64(0).int64(0).int32(3).int32(0).int32(0).int64(4).int32(0).int32(5).int64(0)
+	// results has one with null data, one with empty data, a listing and an error.
+	results = frame(bytes.Join([][]byte{
+		reply(1, 9),
+		encoder(nil).multiHeader(opGetData, false).bytes(nil), stat,
+		encoder(nil).multiHeader(opGetData, false).bytes([]byte{}), stat,
+		encoder(nil).multiHeader(opGetChildren, false).int32(2).string("x").string("y"),
+		encoder(nil).multiHeader(opError, false).int32(int32(NoNode)).multiHeader(opError, true),
+	}, nil))
+)
+
+// exchange reads four nodes from a server that answers with stream, and then hangs up.
+func exchange(stream []byte, onEvent func(Event), onReply func(Reply)) (Reply, error) {
+	client, server := net.Pipe()
+	done := make(chan struct{})
+	defer func() { <-done }()
+	go func() {
+		defer close(done)
+		defer server.Close()
+		// If the client hangs up, the rest fails at once.
+		_, _ = readFrame(server, nil, 1024)
+		_, _ = server.Write(greeting)
+		_, _ = readFrame(server, nil, 1024)
+		_, _ = server.Write(stream)
+	}()
+	c, err := Open(context.Background(), client, Session{Timeout: time.Second}, time.Minute, onEvent)
+	if err != nil {
+		return Reply{}, err
+	}
+	defer c.Close()
+	return c.Do(context.Background(), GetData([]string{"/a", "/b", "/c", "/d"}), onReply)
+}
+
+func TestEventsAndRepliesKeepTheirOrder(t *testing.T) {
+	var seen []any
+	r, err := exchange(append(bytes.Clone(event), results...), func(ev Event) { seen = append(seen, ev) }, func(r Reply) { seen = append(seen, r.Zxid) })
+	require.NoError(t, err)
+	require.Equal(t, []any{Event{Changed, "/a"}, int64(9)}, seen)
+	want := Stat{Czxid: 1, Mzxid: 2, Version: 3, Owner: 4, Children: 5}
+	require.Equal(t, []Result{{Stat: want}, {Data: []byte{}, Stat: want}, {Children: []string{"x", "y"}}, {Code: NoNode}}, r.Results)
+}
+
+func TestBrokenMessages(t *testing.T) {
+	for want, stream := range map[string][]byte{
+		"the limit is 134217728":   encoder(nil).int32(MaxReply + 1),
+		"not the oldest in flight": frame(reply(2, 1)),
+		"0 results for 4":          frame(reply(1, 1).multiHeader(opError, true)),
+		"unknown type 99":          frame(reply(1, 1).multiHeader(99, false)),
+		"a field of -2 bytes":      frame(reply(1, 1).multiHeader(opGetData, false).int32(-2)),
+		"a field of 4 bytes":       frame(reply(1, 1).multiHeader(opGetChildren, false).int32(1 << 30)),
+	} {
+		_, err := exchange(stream, nil, nil)
+		require.ErrorIs(t, err, ErrProtocol)
+		require.ErrorContains(t, err, want)
+		require.NotErrorIs(t, err, ErrNotSent)
+	}
+}
+
+func TestOnlyAServerThatOwesAReplyMustSpeak(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, server := net.Pipe()
+		go func() {
+			_, _ = readFrame(server, nil, 1024) // Open fails if these do
+			_, _ = server.Write(greeting)
+			_, _ = io.Copy(io.Discard, server)
+		}()
+		c, err := Open(t.Context(), client, Session{Timeout: time.Second}, time.Second, nil)
+		require.NoError(t, err)
+		defer c.Close()
+		time.Sleep(time.Hour)
+		require.NoError(t, c.Err())
+
+		began := time.Now()
+		_, err = c.Do(t.Context(), Ping(), nil)
+		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		require.Equal(t, time.Second, time.Since(began))
+		_, err = c.Do(t.Context(), Ping(), nil)
+		require.ErrorIs(t, err, ErrNotSent)
+	})
+}
+
+// Whatever a server sends, the client neither panics nor hangs, and a reply that it
+// accepts has a result for each operation and holds no more than was sent.
+func FuzzServerStream(f *testing.F) {
+	f.Add(results)
+	f.Add(append(bytes.Clone(event), results...))
+	f.Add(greeting)
+	f.Add(frame(reply(1, 1).multiHeader(opCreate2, false).string("/a")))
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		(&decoder{rest: stream}).session()
+		r, err := exchange(stream, func(Event) {}, nil)
+		if err != nil {
+			return
+		}
+		require.Len(t, r.Results, 4)
+		held := 0
+		for _, result := range r.Results {
+			held += len(result.Data) + 4*len(result.Children)
+		}
+		require.Less(t, held, len(stream))
+	})
+}
