@@ -63,6 +63,10 @@ func Open[S, C, E any](ctx context.Context, c *cache.Cache, prefix string, m Mac
 		c: c, prefix: prefix, keys: keys, machine: m, config: cfg, life: life,
 		appending: make(turn, 1), executing: make(turn, 1), sealed: make(chan replica[S], 1),
 	}
+	if err := l.checkLimits(); err != nil {
+		end()
+		return nil, errors.Join(l.wrap("open", err), keys.Close())
+	}
 	_, _, _ = l.catchUp() // State reports a failure
 
 	grace, abort := context.WithCancel(context.Background())

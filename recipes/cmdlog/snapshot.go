@@ -117,7 +117,7 @@ func (l *Log[S, C, E]) compact(tx *cache.Tx, at position) error {
 			return err
 		}
 		due, _ := slices.BinarySearch(names, end)
-		for _, name := range names[:min(due, (l.c.Limits().MaxOps-1)/2)] {
+		for _, name := range l.deletable(view, prefix, names[:min(due, (l.c.Limits().MaxOps-1)/2)]) {
 			if err := tx.DeletePrefix(l.prefix + prefix + name + "/"); err != nil {
 				return err
 			}
