@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/metacache/metacache/cache"
@@ -18,7 +17,6 @@ import (
 	"github.com/metacache/metacache/recipes/ownership"
 	"github.com/metacache/metacache/recipes/reconcile"
 	"github.com/metacache/metacache/recipes/writer"
-	"github.com/metacache/metacache/store/etcd"
 )
 
 // A broker is one process. All brokers serve every request; the leader also
@@ -28,7 +26,7 @@ type broker struct {
 	url     string
 	started time.Time
 	log     *slog.Logger
-	client  *clientv3.Client
+	hangUp  func() error // closes the store
 	cache   *cache.Cache
 	offline atomic.Bool // it started without etcd, and has not joined the cluster yet
 
@@ -51,14 +49,14 @@ type broker struct {
 
 func openBroker(ctx context.Context, cfg config, url string, log *slog.Logger, opts ...cache.Option) (*broker, error) {
 	b := &broker{config: cfg, url: url, started: time.Now(), log: log}
-	var err error
-	if b.client, err = etcd.Dial(clientv3.Config{Endpoints: cfg.endpoints}); err != nil {
+	st, hangUp, err := dialStore(ctx, cfg, log)
+	if err != nil {
 		return nil, err
 	}
+	b.hangUp = hangUp
 	opts = append(opts, cache.WithLogger(log), cache.WithCheckpoint(filepath.Join(cfg.dir, "metadata")))
-	if b.cache, err = cache.Open(ctx, etcd.New(b.client, etcd.WithLogger(log)), cfg.prefix, opts...); err != nil {
-		b.client.Close()
-		return nil, err
+	if b.cache, err = cache.Open(ctx, st, cfg.prefix, opts...); err != nil {
+		return nil, errors.Join(err, hangUp())
 	}
 	if err = b.openCollections(ctx); err == nil {
 		err = b.openData()
@@ -133,7 +131,7 @@ func (b *broker) close() {
 		b.commands.Close()
 	}
 	b.cache.Close()
-	b.client.Close()
+	_ = b.hangUp() // the process is about to end
 }
 
 // run serves until ctx ends or something fails for good.

@@ -20,14 +20,15 @@ import (
 	"github.com/metacache/metacache/store/etcd/embedded"
 )
 
-// A cluster is an etcd in this process and three brokers, each a child process
-// that runs this same program.
+// A cluster is a store and three brokers, each a child process that runs this same program.
 type cluster struct {
 	dir     string
-	etcd    *embedded.Server
+	etcd    *embedded.Server // nil on ZooKeeper
 	etcdDir string
 	// The brokers reach etcd through link, since it gets a new port each time it starts.
 	link  *proxy.Proxy
+	store config // says only how to reach the store, and the prefix
+	top   string // what is before "/broker/" in that prefix
 	nodes [3]*node
 }
 
@@ -51,18 +52,25 @@ func startCluster(ctx context.Context, dir string, flags ...string) (*cluster, e
 		c.close()
 		return nil, err
 	}
-	for i := range c.nodes {
-		n := &node{id: fmt.Sprint("broker-", i+1)}
-		n.dir = filepath.Join(dir, n.id)
-		n.args = append([]string{"serve", "-id", n.id, "-dir", n.dir, "-topics", c.topic(""), "-ttl", "2s",
-			"-endpoints", c.link.Addr(), "-offline-after", "1m"}, flags...)
-		c.nodes[i] = n
-		if err := n.start(); err != nil {
-			c.close()
-			return nil, err
-		}
+	c.store = config{endpoints: []string{c.link.Addr()}, prefix: "/broker/"}
+	if err := c.startNodes(append([]string{"-endpoints", c.link.Addr(), "-offline-after", "1m"}, flags...)...); err != nil {
+		c.close()
+		return nil, err
 	}
 	return c, nil
+}
+
+func (c *cluster) startNodes(flags ...string) error {
+	for i := range c.nodes {
+		n := &node{id: fmt.Sprint("broker-", i+1)}
+		n.dir = filepath.Join(c.dir, n.id)
+		n.args = append([]string{"serve", "-id", n.id, "-dir", n.dir, "-topics", c.topic(""), "-ttl", "2s"}, flags...)
+		c.nodes[i] = n
+		if err := n.start(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // startEtcd starts etcd, with the data that it had if it has run before.

@@ -3,6 +3,7 @@
 //	broker         start etcd and three brokers, and walk through five failures
 //	broker serve   run one broker; see broker serve -h
 //
+// Both take -zookeeper, with the addresses of your ZooKeeper, to use in place of etcd.
 // docs/broker.md describes its HTTP API.
 package main
 
@@ -38,12 +39,15 @@ func main() {
 }
 
 const usage = `usage: broker         start etcd and three brokers, and walk through five failures
-       broker serve   run one broker; see broker serve -h`
+       broker serve   run one broker; see broker serve -h
+Both take -zookeeper host:port,... to use your ZooKeeper in place of etcd.`
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	switch {
 	case len(args) == 0:
 		return walk(ctx, stdout)
+	case strings.HasPrefix(strings.TrimLeft(args[0], "-"), "zookeeper"):
+		return walkOnZooKeeper(ctx, args, stdout, stderr)
 	case args[0] == "serve":
 		cfg, err := parseFlags(args[1:], stderr)
 		if err != nil {
@@ -60,6 +64,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 type config struct {
 	id, dir, topics, listen, prefix string
 	endpoints                       []string
+	zookeeper                       string // servers, to use in place of etcd
 	ttl, offlineAfter               time.Duration
 	allowMassRemoval, acceptStore   bool
 }
@@ -73,6 +78,7 @@ func parseFlags(args []string, stderr io.Writer) (cfg config, err error) {
 	fs.StringVar(&cfg.listen, "listen", "127.0.0.1:0", "the `address` to serve HTTP on, without authentication")
 	fs.StringVar(&cfg.prefix, "prefix", "/broker/", "the cluster's key `prefix`")
 	endpoints := fs.String("endpoints", "127.0.0.1:2379", "etcd's `addresses`, separated by commas")
+	fs.StringVar(&cfg.zookeeper, "zookeeper", "", "ZooKeeper's `addresses`, separated by commas, to use in place of etcd")
 	fs.DurationVar(&cfg.ttl, "ttl", 5*time.Second, "how long a silent broker stays registered, owner or leader")
 	fs.DurationVar(&cfg.offlineAfter, "offline-after", 3*time.Second, "how long to wait for etcd before starting from the checkpoint alone")
 	fs.BoolVar(&cfg.allowMassRemoval, "allow-mass-removal", false, "remove dropped partitions even if there are over 100 at once")
@@ -81,7 +87,11 @@ func parseFlags(args []string, stderr io.Writer) (cfg config, err error) {
 		return cfg, err
 	}
 	cfg.endpoints = strings.Split(*endpoints, ",")
+	onEtcd := false
+	fs.Visit(func(f *flag.Flag) { onEtcd = onEtcd || f.Name == "endpoints" })
 	switch {
+	case onEtcd && cfg.zookeeper != "":
+		return cfg, errors.New("give -endpoints or -zookeeper, not both")
 	case fs.NArg() > 0:
 		return cfg, fmt.Errorf("unexpected argument %q", fs.Arg(0))
 	case cfg.id == "" || cfg.dir == "" || cfg.topics == "":

@@ -28,13 +28,21 @@ func walk(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer c.close()
+	return c.walk(ctx, out, "etcd is at "+c.etcd.Endpoints()[0])
+}
+
+func (c *cluster) walk(ctx context.Context, out io.Writer, where string) error {
 	w := &walker{cluster: c, ctx: ctx, out: out}
-	w.say("etcd is at %s", c.etcd.Endpoints()[0])
+	w.say("%s", where)
 	for _, n := range c.nodes {
 		w.say("%s is process %d, at %s", n.id, n.cmd.Process.Pid, *n.url.Load())
 	}
 	ask[none](w, c.nodes[0], "PUT /databases/shop", "")
-	for _, step := range []func(){w.slowLoad, w.droppedTable, w.emptyBatch, w.leftovers, w.replay, w.offlineStart} {
+	steps := []func(){w.slowLoad, w.droppedTable, w.emptyBatch, w.leftovers, w.replay}
+	if c.etcd != nil { // on ZooKeeper, a broker cannot start without its store
+		steps = append(steps, w.offlineStart)
+	}
+	for _, step := range steps {
 		if w.err == nil {
 			step()
 		}

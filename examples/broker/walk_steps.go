@@ -3,14 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"os"
 	"strings"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/store/etcd"
 	"github.com/metacache/metacache/store/storetest"
 )
 
@@ -24,13 +22,13 @@ func (w *walker) slowLoad() {
 	w.say("\nF1  A load of table orders reads b=1 and is slow. broker-2 sets b=2. Then the load lands.")
 	ask[tableInfo](w, w.nodes[0], "PUT"+orders, `{"partitions":2,"config":{"b":"1"}}`)
 	w.do(func() error {
-		client, err := etcd.Dial(clientv3.Config{Endpoints: w.etcd.Endpoints()})
+		st, hangUp, err := dialStore(w.ctx, w.store, slog.New(slog.DiscardHandler))
 		if err != nil {
 			return err
 		}
-		defer client.Close()
-		link := storetest.Wrap(etcd.New(client))
-		c, err := cache.Open(w.ctx, link, "/broker/")
+		defer hangUp() //nolint:errcheck // this reader has nothing to lose
+		link := storetest.Wrap(st)
+		c, err := cache.Open(w.ctx, link, w.store.prefix)
 		if err != nil {
 			return err
 		}
@@ -102,7 +100,7 @@ func (w *walker) leftovers() {
 	ask[none](w, w.nodes[0], "DELETE"+scratch, "")
 	dirs("while it is down", 3)
 	w.do(func() error {
-		err := n.start("-prefix", "/borker/")
+		err := n.start("-prefix", w.top+"/borker/")
 		if err == nil {
 			return errors.New("broker-3 started on a mistyped prefix")
 		}

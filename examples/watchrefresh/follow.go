@@ -60,6 +60,10 @@ func follow(ctx context.Context, st store.Store, cfg config, out io.Writer) erro
 }
 
 func (f *follower) printInstructions() {
+	if f.zookeeper != "" {
+		f.printZooKeeperInstructions()
+		return
+	}
 	etcdctl := "etcdctl --endpoints=" + shellQuote(strings.Join(f.endpoints, ","))
 	key := shellQuote(f.prefix + topicsPrefix + orders)
 	fmt.Fprintf(f.out, `Following %s until Ctrl-C. In another terminal, try:
@@ -71,7 +75,7 @@ func (f *follower) printInstructions() {
 }
 
 func (f *follower) printGap() {
-	fmt.Fprintln(f.out, "etcd was compacted or restored, so some changes may not be listed; following again")
+	fmt.Fprintln(f.out, f.storeName(), "was compacted or restored, so some changes may not be listed; following again")
 }
 
 // printChanges reads w until it fails or ctx ends, and closes it.
@@ -136,7 +140,7 @@ func (f *follower) retry(ctx context.Context, fn func(context.Context) error) er
 			return err
 		}
 		if first {
-			fmt.Fprintln(f.out, "waiting for etcd:", err)
+			fmt.Fprintf(f.out, "waiting for %s: %v\n", f.storeName(), err)
 		}
 		select {
 		case <-time.After(retryPause):

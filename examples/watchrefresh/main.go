@@ -8,6 +8,7 @@
 //
 // With -endpoints it uses your etcd instead. The comparison then writes under a
 // new, random name below -prefix and removes its keys; -follow writes nothing.
+// With -zookeeper it does the same on your ZooKeeper, where directories remain.
 package main
 
 import (
@@ -77,6 +78,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 
 type config struct {
 	endpoints []string // none for an embedded etcd
+	zookeeper string   // servers, to use in place of etcd
 	prefix    string
 	follow    bool
 	listen    string // for the status page; empty for none
@@ -95,16 +97,19 @@ func parseFlags(args []string, stderr io.Writer) (config, error) {
 		}
 		return nil
 	})
+	flags.StringVar(&cfg.zookeeper, "zookeeper", "", "comma-separated `addresses` of your ZooKeeper, to use in place of etcd")
 	flags.StringVar(&cfg.prefix, "prefix", "/metacache-example/", "touch only the keys under this `prefix`")
 	flags.BoolVar(&cfg.follow, "follow", false, "stay up and print each change, until Ctrl-C")
 	flags.StringVar(&cfg.listen, "listen", "", "with -follow, serve the status page and readiness on this `address`, such as 127.0.0.1:8080")
-	flags.DurationVar(&cfg.timeout, "timeout", 5*time.Second, "how long to wait for etcd at each step")
+	flags.DurationVar(&cfg.timeout, "timeout", 5*time.Second, "how long to wait for the store at each step")
 	err := flags.Parse(args)
 	switch {
 	case err != nil:
 		return cfg, err
 	case flags.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case cfg.zookeeper != "" && cfg.endpoints != nil:
+		err = errors.New("give -endpoints or -zookeeper, not both")
 	case !strings.HasSuffix(cfg.prefix, "/"):
 		err = fmt.Errorf("-prefix %q must end in /", cfg.prefix)
 	case cfg.listen != "" && !cfg.follow:
@@ -120,6 +125,9 @@ func parseFlags(args []string, stderr io.Writer) (config, error) {
 }
 
 func connectAndRun(ctx context.Context, cfg config, out io.Writer) error {
+	if cfg.zookeeper != "" {
+		return runOnZooKeeper(ctx, cfg, out)
+	}
 	note := ""
 	if len(cfg.endpoints) == 0 {
 		server, err := embedded.Start(ctx, embedded.WithoutFsync())

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd"
+	"github.com/metacache/metacache/store/zookeeper"
+)
+
+// dialStore connects to ZooKeeper if cfg names it, and otherwise to etcd. Nothing
+// else in a broker knows which it has.
+func dialStore(ctx context.Context, cfg config, log *slog.Logger) (st store.Store, hangUp func() error, err error) {
+	if cfg.zookeeper != "" {
+		root := "/" + strings.Trim(cfg.prefix, "/")
+		zk, err := zookeeper.Dial(ctx, zookeeper.Config{Servers: strings.Split(cfg.zookeeper, ","), Root: root, Logger: log})
+		if err != nil {
+			return nil, nil, err
+		}
+		return zk, zk.Close, nil
+	}
+	client, err := etcd.Dial(clientv3.Config{Endpoints: cfg.endpoints})
+	if err != nil {
+		return nil, nil, err
+	}
+	return etcd.New(client, etcd.WithLogger(log)), client.Close, nil
+}
