@@ -7,6 +7,7 @@ replace github.com/metacache/metacache => ../
 require (
 	github.com/cilium/statedb v0.9.5
 	github.com/dgraph-io/ristretto/v2 v2.4.2
+	github.com/go-zookeeper/zk v1.0.4
 	github.com/maypok86/otter/v2 v2.4.0
 	github.com/puzpuzpuz/xsync/v4 v4.5.1
 	github.com/metacache/metacache v0.0.0

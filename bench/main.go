@@ -81,6 +81,7 @@ var suites = []struct {
 	{"growth", (*bench).growth},
 	{"continuity", (*bench).continuity},
 	{"restart", (*bench).restartUnderFleet},
+	{"zookeeper", (*bench).zookeeper},
 }
 
 func main() {
