@@ -162,3 +162,32 @@ func TestP9_ReadingAheadIsBoundedInBytes(t *testing.T) {
 		require.Equal(t, b.Revision(), c.Revision())
 	})
 }
+
+// The follower sizes a step by its events, which say nothing of old values or of terms.
+func TestP10_ASubscriberThatKeepsUpGetsEachTransactionOfAHeavyBacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		keys := []string{"0", "1", "2", "3", "4", "5"}
+		for _, key := range keys {
+			b.Put("/b/d/"+key, strings.Repeat("v", 100<<10))
+		}
+		c := open(t, b.Store, cache.WithSubscriberBuffer(1<<20))
+		mirror, lazy := newMirror(t, c, "d/"), newMap(t, c, "d/", cache.String())
+		must(lazy.GetMany(t.Context(), keys...))
+		mirrorEvents, mapEvents := pull(t, mirror.Watch(t.Context())), pull(t, lazy.Watch(t.Context()))
+		mirrorEvents(len(keys) + 1)
+		mapEvents(1)
+		var revisions []cache.Revision
+		pileUp(t, b, c, func() {
+			for _, key := range keys {
+				revisions = append(revisions, b.Put("/b/d/"+key, "small"))
+			}
+		})
+		for _, rev := range revisions {
+			for _, ev := range []cache.Event[string]{mapEvents(1)[0], mirrorEvents(1)[0]} {
+				require.Equal(t, cache.Updated, ev.Kind)
+				require.Equal(t, rev, ev.Revision)
+			}
+		}
+	})
+}

@@ -23,8 +23,8 @@ type Subscription struct {
 	// in it comes the difference between taken and the head.
 	behind  bool
 	taken   *viewSet       // of the last delivery; nil before the first
-	midStep bool           // the last delivery was
-	owed    store.Revision // the oldest not delivered yet; zero if none
+	midStep bool           // the last delivery's midStep
+	owed    store.Revision // the oldest revision not delivered yet; zero if none
 	err     error
 }
 
@@ -187,11 +187,15 @@ func (sub *Subscription) enqueueLocked(n notice, weight int64, step stamp) (firs
 	return first
 }
 
+// finishStepLocked wakes the subscriber once all of a step is queued, and drops its
+// queue if that is over the limit.
 func (sub *Subscription) finishStepLocked() {
-	sub.queue[len(sub.queue)-1].midStep = false
+	last := sub.queue[len(sub.queue)-1]
+	last.midStep = false
 	sub.wakeLocked(sub.queue[0].Revision)
-	// A reader that keeps up can take one revision of any size.
-	if sub.weight > sub.state.config.SubscriberBuffer && len(sub.queue) > 1 { // safeguard: queue-is-bounded
+	// A subscriber with nothing older in its queue has kept up, so it can take one step
+	// of any weight. It has had no chance to read the step's first revisions yet.
+	if sub.weight > sub.state.config.SubscriberBuffer && sub.queue[0].stamp != last.stamp { // safeguard: queue-is-bounded
 		sub.fallBehindLocked(sub.owed)
 	}
 }
