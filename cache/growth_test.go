@@ -246,3 +246,20 @@ func TestBrokenValuesAreChargedForTheirErrors(t *testing.T) {
 	require.ErrorAs(t, errOf(m.Get(t.Context(), "k")), new(*cache.DecodeError))
 	require.Greater(t, c.Stats().Bytes, int64(10_000))
 }
+
+func TestCallersThatWaitForOneRevisionEachGetTheWholeTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		c := open(t, b.Store)
+		stuck := b.Store.Hold(storetest.BeforeBatch, nil)
+		b.Put("/b/k", "")
+		syncing := func() (struct{}, error) { return struct{}{}, c.Sync(t.Context()) }
+		early := testbed.Go(syncing)
+		time.Sleep(9 * time.Second)
+		late := testbed.Go(syncing)
+		time.Sleep(2 * time.Second)
+		stuck.Release()
+		require.ErrorIs(t, errOf(early()), cache.ErrUnavailable)
+		require.NoError(t, errOf(late()))
+	})
+}

@@ -30,7 +30,8 @@ type waiters struct {
 	timeout time.Duration
 
 	mu sync.Mutex
-	// due has the points that the store has reached. Each has a timer, for its timeout.
+	// due has the points that the store has reached. Each has a timer, on
+	// which the watcher is asked for progress again.
 	due *btree.BTreeG[*waitPoint]
 	// future has the others. Only the earliest is asked for, on one timer.
 	future *btree.BTreeG[*waitPoint]
@@ -81,9 +82,19 @@ func (ws *waiters) wait(ctx context.Context, at core.Point, kind WaitKind) error
 	if ask {
 		ws.want(at.Revision)
 	}
+	// Each caller has its own timeout, however long others have waited for the point.
+	var expired <-chan time.Time
+	if kind != ForFuture {
+		timeout := time.NewTimer(ws.timeout)
+		defer timeout.Stop()
+		expired = timeout.C
+	}
 	select {
 	case <-p.done:
 		return p.err
+	case <-expired:
+		ws.leave(tree, p)
+		return fmt.Errorf("%w: the watch did not reach revision %d within %v", store.ErrUnavailable, at.Revision, ws.timeout)
 	case <-ctx.Done():
 		ws.leave(tree, p)
 		return ctx.Err()
@@ -114,13 +125,13 @@ func (ws *waiters) join(tree *btree.BTreeG[*waitPoint], at core.Point, kind Wait
 }
 
 func (ws *waiters) startTimerLocked(p *waitPoint, kind WaitKind) {
-	switch began := time.Now(); {
+	switch {
 	case kind == ForEvent:
-		p.timer = time.AfterFunc(eventGrace, func() { ws.chase(p, began) })
+		p.timer = time.AfterFunc(eventGrace, func() { ws.pollProgress(p) })
 	case kind == ForProgress:
-		p.timer = time.AfterFunc(askEvery, func() { ws.chase(p, began) })
+		p.timer = time.AfterFunc(askEvery, func() { ws.pollProgress(p) })
 	case ws.asking == nil:
-		ws.asking = time.AfterFunc(askEvery, ws.chaseFuture)
+		ws.asking = time.AfterFunc(askEvery, ws.pollFuture)
 	case ws.future.Len() == 1:
 		ws.asking.Reset(askEvery)
 	}
@@ -163,15 +174,11 @@ func (ws *waiters) wake() {
 	}
 }
 
-// chase asks again for a point that is due, or fails it after the timeout.
-func (ws *waiters) chase(p *waitPoint, began time.Time) {
+// pollProgress asks the watcher again about a point that the store has reached.
+func (ws *waiters) pollProgress(p *waitPoint) {
 	ws.mu.Lock()
 	waiting := !p.finished()
-	if waiting && time.Since(began) >= ws.timeout {
-		ws.due.Delete(p)
-		p.finish(fmt.Errorf("%w: the watch did not reach revision %d within %v", store.ErrUnavailable, p.Revision, ws.timeout))
-		waiting = false
-	} else if waiting {
+	if waiting {
 		p.timer.Reset(askEvery)
 	}
 	ws.mu.Unlock()
@@ -180,7 +187,8 @@ func (ws *waiters) chase(p *waitPoint, began time.Time) {
 	}
 }
 
-func (ws *waiters) chaseFuture() {
+// pollFuture asks the watcher again about the earliest future point.
+func (ws *waiters) pollFuture() {
 	ws.mu.Lock()
 	p := earliest(ws.future)
 	if p != nil {
