@@ -1,6 +1,9 @@
 package core
 
-import "strings"
+import (
+	"maps"
+	"strings"
+)
 
 // A slot is a key that somebody is loading, writing or waiting for. While it lasts,
 // every event for the key fills it, whatever the index keeps or evicts. So a slot
@@ -10,10 +13,13 @@ import "strings"
 // Its fields are guarded by State.mu.
 type slot[T any] struct {
 	key     string
-	holders int         // holds, and the load
+	holders int         // how many holds have it, plus one while it has a load
 	entry   *Entry[T]   // current; nil if not known
-	load    *keyLoad[T] // the one that may fill it; nil unless entry is
+	load    *keyLoad[T] // the load that may fill it; nil if there is an entry
 }
+
+// keptSlots is how many slots a map keeps room for when it no longer has them.
+const keptSlots = 1024
 
 func (m *Map[T]) acquireSlotLocked(key string) *slot[T] {
 	s := m.slots[key]
@@ -23,6 +29,7 @@ func (m *Map[T]) acquireSlotLocked(key string) *slot[T] {
 			s.entry = &it.Entry
 		}
 		m.slots[s.key] = s
+		m.peakSlots = max(m.peakSlots, len(m.slots))
 	}
 	s.holders++
 	return s
@@ -33,6 +40,12 @@ func (m *Map[T]) releaseSlotLocked(s *slot[T]) {
 		return
 	}
 	delete(m.slots, s.key)
+	// A Go map never shrinks, so one huge hold would cost memory, outside the budget, for good.
+	if m.peakSlots > keptSlots && len(m.slots) < m.peakSlots/8 {
+		smaller := make(map[string]*slot[T], len(m.slots))
+		maps.Copy(smaller, m.slots)
+		m.slots, m.peakSlots = smaller, len(smaller)
+	}
 }
 
 // fillSlotLocked gives s its current entry. A load that is still in flight can
@@ -52,8 +65,8 @@ type Hold[T any] struct {
 	slots []*slot[T]
 	one   [1]*slot[T] // to back slots
 
-	// The slots before filled have entries, and those before requested have entries
-	// or loads. A reload empties them all, so both count from the last one.
+	// slots[:filled] have entries, and slots[:requested] have entries or loads. A reload
+	// empties every slot, so both start again when Head.Reloads differs from reloads.
 	filled, requested int
 	reloads           uint64
 }
@@ -88,13 +101,13 @@ type Poll[T any] struct {
 	// Started has new loads. The caller must read their keys, linearizably, and
 	// complete them.
 	Started []Load
-	// Awaited is the load, new or not, after which to poll again. It is nil if
-	// there are Entries, and may be if the poll was to start no load.
+	// Awaited is the load of the first key that has no entry. The caller polls again
+	// when it is over. It is nil if there are Entries, and can be nil if window is zero.
 	Awaited Load
 }
 
 // Poll returns the keys' entries, or else starts loads for the first keys that lack
-// them. It looks no further than window keys past the first that does.
+// them. It considers only window keys, from the first one that lacks an entry.
 func (h *Hold[T]) Poll(window int) (p Poll[T], err error) {
 	m := h.m
 	m.state.mu.Lock()

@@ -1,6 +1,8 @@
 package core
 
 import (
+	"runtime"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -39,4 +41,29 @@ func TestAHoldKeepsAnEntryThatTheMapDrops(t *testing.T) {
 			require.Equal(t, "v", p.Entries[0].Value)
 		})
 	}
+}
+
+func TestP9_AHugeHoldLeavesNoMemoryBehind(t *testing.T) {
+	liveHeap := func() int64 {
+		runtime.GC()
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	s := New(Config{MaxBytes: 1})
+	defer s.Release()
+	m, err := NewMap(s, Schema[string]{})
+	require.NoError(t, err)
+	keys := make([]string, 30_000)
+	for i := range keys {
+		keys[i] = strconv.Itoa(i)
+	}
+	other := m.Acquire("7")
+	defer other.Release()
+
+	before := liveHeap()
+	m.Acquire(keys...).Release()
+	require.Less(t, liveHeap()-before, int64(200<<10))
+	require.Equal(t, map[string]*slot[string]{"7": other.slots[0]}, m.slots)
+	runtime.KeepAlive(keys)
 }

@@ -21,6 +21,7 @@ type Map[T any] struct {
 
 	// Guarded by State.mu.
 	slots            map[string]*slot[T]
+	peakSlots        int // the most that slots has had since it was made
 	broken           brokenSet
 	bytes            int64
 	loads, evictions uint64
