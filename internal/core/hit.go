@@ -17,7 +17,7 @@ func (p *hitPath) init() {
 	p.hits = counter.New()
 }
 
-// CountHit counts a key that was answered from memory, other than by hit.
+// CountHit counts a key that was answered from memory, other than through Hit.
 func (p *hitPath) CountHit() { p.hits.Inc() }
 
 // Hit returns key's entry, and counts it, if Get may answer with it at once.

@@ -10,42 +10,43 @@ type mapUpdate[T any] struct {
 }
 
 type mapResult[T any] struct {
-	held    bool
-	heard   bool // a subscriber follows the key
-	decoded bool
-	item    *Item[T]  // nil if the key does not belong to the map
-	old     *Entry[T] // what the map held before the step
+	held     bool // the map has an entry or a slot for the key
+	followed bool // a subscriber follows the key
+	decoded  bool
+	item     *Item[T]  // nil if the key does not belong to the map
+	old      *Entry[T] // what the map held before the step
 }
 
 func (m *Map[T]) updateLocked(st *step, events []event) update {
 	return &mapUpdate[T]{m: m, step: st, events: events, results: make([]mapResult[T], len(events))}
 }
 
-func (u *mapUpdate[T]) needs(i int) bool {
+// needsDecoding reports whether an event has yet to be decoded, for the map or for a subscriber.
+func (u *mapUpdate[T]) needsDecoding(i int) bool {
 	r := &u.results[i]
-	return r.item == nil && (r.held && !u.events[i].replaced || r.heard && !r.decoded)
+	return r.item == nil && (r.held && !u.events[i].replaced || r.followed && !r.decoded)
 }
 
 func (u *mapUpdate[T]) readyLocked() bool {
 	m, ready := u.m, true
-	allHeard := m.followsLocked(Topic{})
+	allFollowed := m.followsLocked(Topic{})
 	for i, ev := range u.events {
 		key := m.keyOf(ev.Key)
 		u.results[i].held = !m.closed.Load() && (m.slots[key] != nil || m.Lookup(key) != nil) // safeguard: events-fill-slots
-		u.results[i].heard = allHeard || m.followsLocked(KeyTopic(key))
-		ready = ready && !u.needs(i)
+		u.results[i].followed = allFollowed || m.followsLocked(KeyTopic(key))
+		ready = ready && !u.needsDecoding(i)
 	}
 	return ready
 }
 
 func (u *mapUpdate[T]) prepare() error {
 	for i, ev := range u.events {
-		if !u.needs(i) {
+		if !u.needsDecoding(i) {
 			continue
 		}
 		r := &u.results[i]
 		var err error
-		belongs := r.held // no other key can be acquired
+		belongs := r.held // a key that the filter refuses cannot be acquired
 		if !belongs {
 			belongs, err = u.m.Contains(u.m.keyOf(ev.Key))
 		}
@@ -85,7 +86,7 @@ func (u *mapUpdate[T]) settleLocked(notices []notice) []notice {
 			r.item.prev.Store(nil)
 			u.m.state.interleave()
 		}
-		if !r.heard {
+		if !r.followed {
 			continue
 		}
 		c := change[T]{old: r.old, cur: &r.item.Entry, revision: u.step.batches[ev.batch].Revision}

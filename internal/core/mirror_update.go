@@ -17,8 +17,8 @@ type mirrorUpdate[T any] struct {
 	step    *step
 	events  []event
 	decoded bool
-	// wantViews says that a subscriber can ask for the view after each revision,
-	// and between has them.
+	// wantViews says that a subscriber can ask for the view after each revision.
+	// Then between has those views, all but the last.
 	wantViews bool
 	between   map[store.Revision]view
 

@@ -18,8 +18,8 @@ type routed interface {
 }
 
 // routes finds the collections that an event is for. It tries only the prefix
-// lengths that are in use, so its cost depends neither on the length of the
-// event's key nor on the number of collections.
+// lengths that are in use, so its cost depends on how many of those there are,
+// and not on the length of the event's key or on the number of collections.
 type routes[C routed] struct {
 	byRange  map[store.Range]map[uint64]C
 	lengths  []int       // of the prefixes among those, ascending

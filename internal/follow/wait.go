@@ -38,7 +38,7 @@ func EpochEnded(err error) bool {
 	return err == store.ErrRestored //nolint:errorlint // a wrapped one is a cause in another error
 }
 
-// AwaitDue implements load.Source.
+// AwaitDue implements load.Source. A point is due if the store has reached it.
 func (f *Follower) AwaitDue(at core.Point, hasEvent bool) error {
 	kind := ForProgress
 	if hasEvent {

@@ -84,7 +84,8 @@ func (f *Follower) apply(w *watch, batches []store.Batch) error {
 }
 
 // stepLimit returns how much of a backlog to apply in one step. Subscribers get a
-// step all at once, so it must then fill only a small part of their buffers.
+// step all at once, so it should then fill only a small part of their buffers. That is
+// an estimate: old values and index terms count too, and are not known yet.
 func (f *Follower) stepLimit() size {
 	limit := size{events: 8192, bytes: readAhead}
 	if f.state.HasSubscribers() {
