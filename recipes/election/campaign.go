@@ -53,7 +53,10 @@ func (e *Election) newTerm(ctx context.Context) (*Term, error) {
 			return nil, err
 		}
 	}
-	t := &Term{e: e, key: rand.Text(), session: session, sent: newFlag(), first: newFlag(), unbound: newFlag(), free: newFlag()}
+	t := &Term{
+		e: e, key: rand.Text(), session: session,
+		sent: newFlag(), first: newFlag(), unbound: newFlag(), free: newFlag(), leaving: make(chan struct{}, 1),
+	}
 	t.ctx, t.end = context.WithCancelCause(session.Context())
 	e.mu.Lock()
 	if err = context.Cause(e.life); err == nil {

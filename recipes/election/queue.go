@@ -26,7 +26,7 @@ type queue struct {
 	// unheard has those of own that no event has mentioned yet. None ever may: a
 	// subscriber that falls behind hears nothing of a key that came and went.
 	unheard map[*Term]struct{}
-	late    map[string]*flag // set when a key whose campaign has given up is written after all
+	late    map[string]func() // called when a key whose campaign has given up is written after all
 }
 
 type queueName struct {
@@ -65,7 +65,7 @@ func acquireQueue(name queueName) (q *queue, isNew bool) {
 	if q = openQueues.byName[name]; q == nil {
 		q = &queue{
 			name: name, opened: make(chan struct{}), stopped: make(chan struct{}),
-			order: newOrder(), own: map[string]*Term{}, unheard: map[*Term]struct{}{}, late: map[string]*flag{},
+			order: newOrder(), own: map[string]*Term{}, unheard: map[*Term]struct{}{}, late: map[string]func(){},
 		}
 		openQueues.byName[name], isNew = q, true
 	}
@@ -136,7 +136,7 @@ func (q *queue) apply(change cache.Change) {
 	for ev := range q.candidates.Events(change) {
 		q.order.apply(ev)
 		if landed := q.late[ev.Key]; landed != nil {
-			landed.set()
+			landed()
 		}
 		if t := q.own[ev.Key]; t != nil {
 			delete(q.unheard, t)

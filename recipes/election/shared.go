@@ -12,6 +12,9 @@ import (
 // to be deleted by itself.
 func (t *Term) leaveShared() error {
 	<-t.sent.done // the term has ended, which cancels the write
+	// One attempt at a time: a second would find the key gone, and wait for it to land.
+	t.leaving <- struct{}{}
+	defer func() { <-t.leaving }()
 	q := t.e.queue
 	switch {
 	case t.free.isSet():
@@ -26,8 +29,7 @@ func (t *Term) leaveShared() error {
 		}
 		if !found {
 			t.forget.Do(func() {
-				q.retain()
-				go q.deleteIfItLands(t.key, t.session)
+				q.deleteIfItLands(t.key, t.session)
 				t.unregister()
 			})
 		}
@@ -49,33 +51,31 @@ func (q *queue) delete(key string) (found bool, _ error) {
 	return err == nil, err
 }
 
-// deleteIfItLands waits for a key whose write had an unknown outcome. The write can
+// deleteIfItLands sees to a key whose write had an unknown outcome. The write can
 // land for as long as the session lasts, and the key would then lead with nobody
-// behind it. It releases the queue when it is done.
+// behind it. Most never do, so the wait keeps the queue open but takes no goroutine.
 func (q *queue) deleteIfItLands(key string, session *cache.Session) {
-	defer q.release()
-	landed := newFlag()
+	q.retain()
+	waiting, landed := context.WithCancel(session.Context()) // closing the cache ends it too
 	q.mu.Lock()
 	q.late[key] = landed
 	q.mu.Unlock()
-	defer func() {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		delete(q.late, key)
-	}()
 	if _, err := q.candidates.Peek(key); err == nil {
-		landed.set()
+		landed()
 	}
-	var retry <-chan time.Time
-	for first := landed.done; ; first, retry = nil, time.After(retryPause) {
-		select {
-		case <-first:
-		case <-retry:
-		case <-session.Context().Done(): // closing the cache ends it too
-			return
+	context.AfterFunc(waiting, func() {
+		defer q.release()
+		q.mu.Lock()
+		delete(q.late, key)
+		q.mu.Unlock()
+		for session.Err() == nil {
+			if _, err := q.delete(key); err == nil {
+				return
+			}
+			select {
+			case <-time.After(retryPause):
+			case <-session.Context().Done():
+			}
 		}
-		if _, err := q.delete(key); err == nil {
-			return
-		}
-	}
+	})
 }

@@ -3,6 +3,7 @@ package election_test
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -67,6 +68,48 @@ func TestACandidateThatLandsLateOnASharedSessionIsDeleted(t *testing.T) {
 		b.Commit(late)
 		_, rival := join(t, b.Direct)
 		require.NoError(t, must(rival.Campaign(ctx, "next")).Resign())
+	})
+}
+
+func TestAPlaceOnASharedSessionIsGivenUpOnceAndLeavesNothingOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, b := t.Context(), testbed.Memory(t)
+		c := must(cache.Open(ctx, b.Store, ""))
+		defer c.Close()
+		shared := election.WithSession(must(c.NewSession(ctx, time.Hour)))
+		b.Store.Delay(storetest.BeforeCommit, time.Millisecond) // so that attempts to leave overlap
+		const locks = 20
+		for i := range locks {
+			prefix := fmt.Sprint("locks/", i, "/")
+			require.NoError(t, must(election.Lock(ctx, c, prefix, shared)).Resign())
+			synctest.Wait()
+			b.Store.Drop(storetest.AfterCommit, nil)
+			require.ErrorIs(t, errOf(election.Lock(ctx, c, prefix, shared)), cache.ErrUnknownOutcome)
+			time.Sleep(time.Second)
+		}
+		require.Empty(t, b.Dump(""))
+		require.Zero(t, len(c.Stats().Collections), "mirrors that wait for a key that was deleted")
+		require.Equal(t, 4*locks, b.Store.Count(storetest.BeforeCommit), "one create and one delete for each campaign")
+	})
+}
+
+func TestCandidatesThatNeverLandOnASharedSessionCostNoGoroutineEach(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, b := t.Context(), testbed.Memory(t)
+		c := must(cache.Open(ctx, b.Store, ""))
+		defer c.Close()
+		s := must(c.NewSession(ctx, time.Hour))
+		const campaigns = 200
+		before := runtime.NumGoroutine()
+		for range campaigns {
+			b.Store.Hold(storetest.BeforeCommit, nil).Fail(store.ErrUnknownOutcome)
+			require.ErrorIs(t, errOf(election.Lock(ctx, c, "e/", election.WithSession(s))), cache.ErrUnknownOutcome)
+			synctest.Wait()
+		}
+		require.Less(t, runtime.NumGoroutine()-before, campaigns/4)
+		require.NoError(t, s.Close())
+		synctest.Wait()
+		require.Empty(t, c.Stats().Collections)
 	})
 }
 

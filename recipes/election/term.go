@@ -36,6 +36,7 @@ type Term struct {
 	unbound *flag // it has lost its session, and so will not go with it
 	free    *flag // it is gone
 	forget  sync.Once
+	leaving chan struct{} // holds a token during leaveShared
 
 	led    atomic.Bool // its campaign was won
 	logged sync.Once
