@@ -59,6 +59,9 @@ func (d *Dir) Path() string { return filepath.Join(d.path, "checkpoint") }
 // Close unlocks the directory.
 func (d *Dir) Close() error { return d.lock.Unlock() }
 
+// Remove deletes the checkpoint.
+func (d *Dir) Remove() error { return os.Remove(d.Path()) }
+
 // ReadIndex checks the checkpoint and returns its index. If there is none, the error
 // matches fs.ErrNotExist.
 func (d *Dir) ReadIndex() (Index, error) {

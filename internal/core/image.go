@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"maps"
+	"slices"
 
 	"github.com/metacache/metacache/store"
 )
@@ -103,11 +104,13 @@ type closedMirror interface {
 	// stopLocked says that events after the head will be missed.
 	stopLocked(h *Head)
 	imageLocked(h *Head) (Image, bool)
+	// rejected reports whether the mirror had only the name of key when it was closed.
+	rejected(key string) bool
 }
 
-// A closedMirrorOf waits for the next checkpoint. Programs close their mirrors one by
-// one before the cache, and a checkpoint can serve offline only those that it has at
-// one revision. So the last view is kept current, by setting its events aside.
+// A closedMirrorOf stays in checkpoints until it is forgotten. Programs close their
+// mirrors one by one before the cache, and a checkpoint can serve offline only those that
+// it has at one revision. So the last view is kept current, by setting its events aside.
 type closedMirrorOf[T any] struct {
 	member
 	m         *Mirror[T]
@@ -117,22 +120,42 @@ type closedMirrorOf[T any] struct {
 	stoppedAt store.Revision // zero while it is current
 }
 
-// keepForCheckpointLocked is called as m is closed.
+// keepForCheckpointLocked is called as m is closed. While the cache is offline, the
+// checkpoint has all of m already.
 func (m *Mirror[T]) keepForCheckpointLocked(h *Head) {
 	s := m.state
-	if v := m.viewIn(h.views); v != nil && s.config.Checkpoints && !h.Restored && s.closedMirrors.count < maxClosedMirrors {
+	if v := m.viewIn(h.views); v != nil && s.config.Checkpoints && !h.Restored && !h.Offline && s.closedMirrors.count < maxClosedMirrors {
 		s.closedMirrors.add(&closedMirrorOf[T]{m: m, view: v, epoch: h.Epoch, later: map[string]*store.Event{}})
 	}
 }
 
-// supersedeLocked forgets the closed mirrors on m's range, if v has all that they have.
-func (m *Mirror[T]) supersedeLocked(v *View[T]) {
-	for _, c := range m.state.closedMirrors.byRange[m.Range()] {
-		if v.rejected.len() == 0 {
-			m.state.closedMirrors.remove(c)
+// closedMirrorsWithin returns the closed mirrors on a range that have nothing to add to
+// a mirror that rejects just the given keys.
+func (s *State) closedMirrorsWithin(r store.Range, rejected *keySet[struct{}]) []closedMirror {
+	s.mu.Lock()
+	closed := slices.Collect(maps.Values(s.closedMirrors.byRange[r]))
+	s.mu.Unlock()
+	return slices.DeleteFunc(closed, func(c closedMirror) bool {
+		for key := range rejected.all {
+			if !c.rejected(key) {
+				return true
+			}
 		}
+		return false
+	})
+}
+
+// StopClosedMirrors leaves them at the head's revision, since the events that follow
+// may be from another history.
+func (s *State) StopClosedMirrors() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.closedMirrors.all() {
+		c.stopLocked(s.Head())
 	}
 }
+
+func (c *closedMirrorOf[T]) rejected(key string) bool { return c.view.rejected.has(key) }
 
 func (c *closedMirrorOf[T]) Range() store.Range { return c.m.Range() }
 

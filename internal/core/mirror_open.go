@@ -64,6 +64,7 @@ func (o *Opening[T]) Finish(read Point) (*Mirror[T], error) {
 	index := m.index.Prepare(o.view.Len(), func(yield func(*table.Node) bool) {
 		o.view.tree.Scan(func(e *Entry[T]) bool { return yield(&e.Node) })
 	})
+	superseded := s.closedMirrorsWithin(m.Range(), &o.view.rejected)
 
 	s.stepping.Lock()
 	defer s.stepping.Unlock()
@@ -79,6 +80,7 @@ func (o *Opening[T]) Finish(read Point) (*Mirror[T], error) {
 	u.step = &step{epoch: o.epoch, from: read.Revision, batches: []store.Batch{{Revision: s.Head().Revision}}}
 	u.decode()
 	u.build()
+	u.failure = m.checkSize(u.view.bytes) // a comparison counts only the values that it reads
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -92,12 +94,15 @@ func (o *Opening[T]) Finish(read Point) (*Mirror[T], error) {
 	}
 	m.opening = nil
 	m.index.Adopt(index)
-	if m.supersedeLocked(u.view); o.differs && !next.Offline {
+	if o.differs && !next.Offline {
 		s.changes++
 	}
 	s.advanceLocked(next, []update{u})
 	if err := m.Err(); err != nil {
 		return nil, err
+	}
+	for _, c := range superseded {
+		s.closedMirrors.remove(c)
 	}
 	return m, nil
 }

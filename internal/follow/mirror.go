@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -95,7 +96,8 @@ func (f *Follower) fill(ctx context.Context, compare func(since store.Revision) 
 	offline := h.Offline && !h.Restored
 	if offline && (seed == nil || seed.Revision != h.Revision) {
 		// The cause is given as text, since it must not pass for a reason to try again.
-		return at, fmt.Errorf("%w: no checkpoint has this mirror at the cache's revision (%w: %s)", store.ErrUnavailable, ErrStale, f.status.staleError().Error())
+		cause := strings.TrimPrefix(f.status.staleError().Error(), ErrStale.Error())
+		return at, fmt.Errorf("%w: no checkpoint has this mirror at the cache's revision (%w%s)", store.ErrUnavailable, ErrStale, cause)
 	}
 	var since store.Revision
 	if seed != nil {

@@ -60,6 +60,11 @@ func (f *Follower) replace(ctx context.Context, at core.Point, trusted bool) err
 				return err
 			}
 		}
+		// Closing the cache cuts comparisons short. To finish would end their mirrors,
+		// and the last checkpoint would move on without them.
+		if f.state.Head().Closed {
+			return store.ErrClosed
+		}
 		if r.Finish() {
 			return f.life.Err()
 		}
@@ -83,6 +88,7 @@ func (f *Follower) verify(epoch core.Epoch) error {
 			break
 		}
 	}
+	f.state.StopClosedMirrors() // which were not compared
 	if err == nil {
 		err = f.config.Sessions.Verify(f.life, f.config.Store, at)
 	}

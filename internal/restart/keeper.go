@@ -27,6 +27,7 @@ type Keeper struct {
 
 	goroutines sync.WaitGroup
 	writing    chan struct{} // holds a token during a write
+	leaving    leaving       // guarded by that token
 
 	mu sync.Mutex
 	// index and sections describe the file, less what has turned out to be useless.
@@ -35,9 +36,11 @@ type Keeper struct {
 	epoch    core.Epoch // whose history they are from
 	written  contents   // what the file was made from
 	edits    uint64     // counts what the file lacks, besides changes to collections
+	opens    uint64     // counts the mirrors that have opened
 	maps     map[*hotMap]struct{}
 	status   Status
 	closed   bool
+	unlocked bool // the file may be another cache's by now
 }
 
 // A section is one of the file's.
@@ -75,6 +78,9 @@ func Open(dir, prefix string, state *core.State, follower *follow.Follower, log 
 	default:
 		k.index = index
 		for _, s := range index.Sections {
+			if s.Used.Equal(index.Written) { // it may have been open, and unchanged, ever since
+				s.Used = time.Now().UTC()
+			}
 			k.sections = append(k.sections, &section{Section: s})
 		}
 	}
@@ -92,12 +98,14 @@ func (k *Keeper) Saved() follow.Saved {
 // begins to write checkpoints.
 func (k *Keeper) Start() {
 	saved, cluster := k.Saved(), k.follower.Cluster()
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	switch h := k.state.Head(); {
 	case h.Epoch != 0: // which currentLocked deals with
 	case saved.Cluster != cluster && saved.Cluster != "" && cluster != "":
-		k.distrust(fmt.Errorf("it is of cluster %s, and the store is cluster %s", saved.Cluster, cluster))
+		k.removeLocked(fmt.Errorf("it is of cluster %s, and the store is cluster %s", saved.Cluster, cluster))
 	case saved.Revision > h.Revision:
-		k.distrust(fmt.Errorf("%w: the checkpoint has revision %d, and the store only %d", store.ErrRestored, saved.Revision, h.Revision))
+		k.removeLocked(fmt.Errorf("%w: the checkpoint has revision %d, and the store only %d", store.ErrRestored, saved.Revision, h.Revision))
 	}
 	k.goroutines.Go(k.keepWriting)
 }
@@ -113,6 +121,9 @@ func (k *Keeper) Close() {
 	if k.state.Head().Reloads > 0 {
 		_ = k.write(context.Background(), false)
 	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.unlocked = true
 	_ = k.dir.Close() // which closes the lock's file even if it fails
 }
 
@@ -130,8 +141,16 @@ func (k *Keeper) Status() Status {
 func (k *Keeper) currentLocked() {
 	if epoch := k.state.Head().Epoch; epoch != k.epoch {
 		if k.epoch = epoch; !k.index.Written.IsZero() {
-			k.distrustLocked(fmt.Errorf("%w, or is another cluster", store.ErrRestored))
+			k.removeLocked(fmt.Errorf("%w, or is another cluster", store.ErrRestored))
 		}
+	}
+}
+
+// removeLocked drops a checkpoint that is not from the store's history, and deletes it.
+// The next write may never come, and an offline start could not tell that it is false.
+func (k *Keeper) removeLocked(cause error) {
+	if k.distrustLocked(cause); !k.unlocked {
+		_ = k.dir.Remove() // if that fails, so will the next write, which is logged
 	}
 }
 

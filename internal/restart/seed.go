@@ -77,7 +77,11 @@ func (k *Keeper) open(s *section) (*os.File, checkpoint.Section, error) {
 func (k *Keeper) refute(s *section, cause error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if !s.gone {
+	switch {
+	case s.gone:
+	case errors.Is(cause, store.ErrRestored):
+		k.removeLocked(cause)
+	default:
 		k.distrustLocked(cause)
 	}
 }
@@ -102,6 +106,7 @@ func (k *Keeper) Seed(r store.Range, belongs func(string) bool) (seed *follow.Se
 	return seed, func(mirrorID uint64) {
 		k.mu.Lock()
 		defer k.mu.Unlock()
+		k.opens++
 		for _, s := range superseded {
 			s.mirrorID = mirrorID
 		}

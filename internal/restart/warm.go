@@ -43,9 +43,10 @@ func (k *Keeper) AddMap(m Map) (closing func()) {
 		return func() {}
 	}
 	k.maps[h] = struct{}{}
+	life, end := context.WithCancel(k.follower.Life())
 	if !h.warm {
 		k.goroutines.Go(func() {
-			if k.warmUp(m, sections[0]) {
+			if k.warmUp(life, m, sections[0]) {
 				k.mu.Lock()
 				defer k.mu.Unlock()
 				h.warm = !h.closed
@@ -53,18 +54,22 @@ func (k *Keeper) AddMap(m Map) (closing func()) {
 		})
 	}
 	return func() {
+		end()
 		keys := m.Keys()
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		if !h.closed {
 			h.closed, h.last = true, keys
 		}
+		if !h.warm || len(h.last) == 0 { // it has nothing for the next checkpoint
+			delete(k.maps, h)
+		}
 	}
 }
 
 // warmUp loads the keys of a section, one read at a time, until the budget is nearly
 // full. It reports false if the map or the cache was closed first.
-func (k *Keeper) warmUp(m Map, s *section) bool {
+func (k *Keeper) warmUp(life context.Context, m Map, s *section) bool {
 	var keys []string
 	for page, err := range k.pages(s) {
 		if err != nil {
@@ -74,7 +79,7 @@ func (k *Keeper) warmUp(m Map, s *section) bool {
 			keys = append(keys, kv.Key[len(m.Prefix):])
 		}
 	}
-	life, retry := k.follower.Life(), backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	retry := backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
 	// The first read is of one key, to learn how much room a key takes.
 	for n := 1; len(keys) > 0 && n > 0; {
 		before := k.state.BudgetLeft()

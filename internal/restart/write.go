@@ -23,11 +23,36 @@ const (
 	// among the maxCarried that were used last.
 	maxUnused  = 7 * 24 * time.Hour
 	maxCarried = 4096
+	// A closed mirror is kept current for at least linger, unless more than maxLingering are.
+	linger       = 30 * time.Second
+	maxLingering = 256
 )
 
 // contents stands for what a checkpoint was made from. While it is the same, there is
 // nothing new to write.
 type contents struct{ changes, edits uint64 }
+
+// leaving stands for the mirrors that had been closed at some time. Were they let go at
+// the next write, the checkpoint could move on without them in the midst of a shutdown.
+type leaving struct {
+	since  time.Time
+	forget func() // nil if there are none
+}
+
+// afterWrite lets go of those that have lingered. The write had n closed mirrors, which
+// forget lets go of.
+func (l *leaving) afterWrite(n int, forget func()) {
+	switch {
+	case n == 0 || n > maxLingering:
+		forget()
+		*l = leaving{}
+	case l.forget == nil:
+		*l = leaving{time.Now(), forget}
+	case time.Since(l.since) >= linger:
+		l.forget()
+		*l = leaving{}
+	}
+}
 
 func (k *Keeper) keepWriting() {
 	life := k.follower.Life()
@@ -88,6 +113,7 @@ type plan struct {
 	index    checkpoint.Index
 	epoch    core.Epoch
 	contents contents
+	opens    uint64 // Keeper.opens, before the images were taken
 	images   []core.Image
 	hotKeys  map[string][]string
 	carried  []*section
@@ -99,15 +125,18 @@ func (k *Keeper) write(ctx context.Context, always bool) error {
 	closedMirrors, forgetMirrors := k.state.MirrorsClosed()
 	hotKeys, forgetMaps := k.hotKeys()
 	confirmed := k.follower.Status().Confirmed // first, so that it holds of the images
+	k.mu.Lock()
+	k.currentLocked()
+	opens := k.opens
+	k.mu.Unlock()
 	h, images, changes := k.state.Images()
 	if h.Offline || h.Restored {
 		return nil
 	}
-	p := &plan{epoch: h.Epoch, contents: contents{changes: changes}, images: images, hotKeys: hotKeys}
+	p := &plan{epoch: h.Epoch, contents: contents{changes: changes}, opens: opens, images: images, hotKeys: hotKeys}
 	p.index = checkpoint.Index{Prefix: []byte(k.prefix), Cluster: k.follower.Cluster(), Revision: h.Revision, Confirmed: confirmed.UTC(), Written: time.Now().UTC()}
 	var err error
-	// Closed mirrors are written, though they may not have changed, to free their memory.
-	needed := k.complete(p, always || closedMirrors > 0 && !h.Closed)
+	needed := k.complete(p, always)
 	if needed {
 		err = k.carryOut(ctx, p)
 	}
@@ -115,7 +144,7 @@ func (k *Keeper) write(ctx context.Context, always bool) error {
 		return ctx.Err()
 	}
 	// After a failure too, since they would otherwise pile up while the disk is full.
-	forgetMirrors()
+	k.leaving.afterWrite(closedMirrors, forgetMirrors)
 	forgetMaps()
 	return k.report(needed, err)
 }
@@ -134,11 +163,10 @@ func (k *Keeper) complete(p *plan, always bool) (needed bool) {
 	for _, s := range k.sections {
 		if s.Kind == checkpoint.Map {
 			sums[string(s.Prefix)] = s.Sum
-			if p.hotKeys[string(s.Prefix)] != nil {
-				continue
-			}
 		}
-		if !renewed[s.mirrorID] && time.Since(s.Used) < maxUnused {
+		if renewed[s.mirrorID] || s.Kind == checkpoint.Map && p.hotKeys[string(s.Prefix)] != nil {
+			s.Used = p.index.Written // in case p is not written
+		} else if time.Since(s.Used) < maxUnused {
 			p.carried = append(p.carried, s)
 		}
 	}
@@ -242,6 +270,9 @@ func (k *Keeper) publish(draft *checkpoint.Draft, p *plan) error {
 		s.gone = true
 	}
 	k.index, k.written, k.sections = p.index, p.contents, nil
+	if k.opens != p.opens {
+		k.edits++ // the file may have moved on without that mirror
+	}
 	for i, written := range p.index.Sections {
 		s := new(section)
 		if i < len(p.carried) {
