@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/stats"
 
+	"github.com/metacache/metacache/internal/testutil/proxy"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
@@ -118,4 +120,30 @@ func TestE8_W9_AHugeDeletionIsNeverFragmented(t *testing.T) {
 	largest, fragments := meter.read()
 	require.Greater(t, largest, 24<<20, "the test is too small")
 	require.NotContains(t, fragments, true)
+}
+
+func TestE8_ARestoreIsNoticedWhileAWatchLooksForAWayPastALargeResponse(t *testing.T) {
+	t.Parallel()
+	var streams atomic.Int32
+	var wire atomic.Pointer[proxy.Proxy]
+	restored := serve(t)
+	m := serve(t, onStream(methodWatch, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
+		if streams.Add(1) == 3 { // the first was cut, and the second was sent too much
+			wire.Load().Switch(restored.Endpoint())
+		}
+		return handle(ss)
+	}))
+	p, writer := link(t, m), direct(t, m)
+	wire.Store(p)
+	put(t, writer, "other", "")
+	put(t, writer, "other", "")
+	w := verifying(t, etcd.New(dial(t, p.Addr())))
+	p.Cut()
+	fill(t, writer, 25, 1<<20)
+	p.Heal()
+	var err error
+	for err == nil {
+		_, err = w.Next()
+	}
+	require.ErrorIs(t, err, store.ErrRestored)
 }

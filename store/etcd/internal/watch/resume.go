@@ -89,6 +89,10 @@ func (w *watcher) reconnect(refusedSize int) (err error) {
 		from = w.replay.base
 	}
 	if refusedSize > 0 {
+		// A store that has lost the revision from would never answer chooseDelivery.
+		if err := w.checkRevision(); err != nil {
+			return err
+		}
 		if how, err = w.chooseDelivery(from, refusedSize); err != nil {
 			return err
 		}
@@ -109,19 +113,25 @@ func (w *watcher) reconnect(refusedSize int) (err error) {
 		return err
 	}
 
-	// The read is linearizable, so a member that lags cannot raise a false alarm.
-	key, _ := rpc.Bounds(w.prefix)
-	_, err = s.Get(w.ctx, &pb.RangeRequest{Key: key, Revision: int64(w.rev), CountOnly: true})
-	switch {
-	case errors.Is(err, store.ErrFutureRevision):
-		return errRevisionLost(w.rev)
-	case err != nil:
+	if err := w.checkRevision(); err != nil {
 		return err
-	case from == w.rev:
+	}
+	if from == w.rev {
 		return w.finishReplay()
 	}
 	w.wants.require(w.rev) // only a progress mark can show that a replay has no more events
 	return nil
+}
+
+// checkRevision fails unless the store has w.rev. The read is linearizable, so a
+// member that lags cannot raise a false alarm.
+func (w *watcher) checkRevision() error {
+	key, _ := rpc.Bounds(w.prefix)
+	_, err := w.source.Get(w.ctx, &pb.RangeRequest{Key: key, Revision: int64(w.rev), CountOnly: true})
+	if errors.Is(err, store.ErrFutureRevision) {
+		return errRevisionLost(w.rev)
+	}
+	return err
 }
 
 // finishReplay is called once the stream has sent everything up to w.rev.
