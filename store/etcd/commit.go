@@ -37,9 +37,9 @@ func (s *Store) commit(ctx context.Context, txn store.Txn) (store.Result, error)
 	case isLonePut(txn):
 		return s.put(ctx, txn.Puts[0], len(txn.Describe) > 0)
 	case len(txn.Puts)+len(txn.Deletes) == 0:
-		resp, err = s.rpc.ReadTxn(ctx, encodeTxn(txn), nil)
+		resp, err = s.rpc.ReadTxn(ctx, encodeTxn(txn, s.namespace), nil)
 	default:
-		resp, err = rpc.Write(ctx, s.rpc, s.rpc.KV.Txn, encodeTxn(txn))
+		resp, err = rpc.Write(ctx, s.rpc, s.rpc.KV.Txn, encodeTxn(txn, s.namespace))
 	}
 	if err != nil {
 		return store.Result{}, err

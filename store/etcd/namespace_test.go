@@ -58,10 +58,13 @@ func TestANamespaceIsTheOneThatTheWrapperUses(t *testing.T) {
 	keys, err := readKeys(t.Context(), s, all)
 	require.NoError(t, err)
 	require.Equal(t, []string{"b/k", "k"}, keys)
-	requireEvents(t, w, commit(t, s, store.Txn{Deletes: []store.Range{all}}), "b/k", "k")
+	result, err := s.Commit(t.Context(), store.Txn{Deletes: []store.Range{all}})
+	require.NoError(t, err)
+	require.EqualValues(t, 2, result.Deleted)
+	requireEvents(t, w, result.Revision, "b/k", "k")
 	keys, err = readKeys(t.Context(), plain, all)
 	require.NoError(t, err)
-	require.Equal(t, []string{"k"}, keys, "what is outside the namespace stays")
+	require.Equal(t, []string{"a/", "k"}, keys, "what the caller cannot see stays")
 }
 
 func TestLimitsAllowForTheNamespace(t *testing.T) {

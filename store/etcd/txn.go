@@ -7,13 +7,13 @@ import (
 	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
-// encodeTxn translates a valid txn. On success it runs the deletes, the puts
-// and the descriptions, in that order.
+// encodeTxn translates a valid txn, whose keys begin with ns. On success it runs
+// the deletes, the puts and the descriptions, in that order.
 //
 // On failure it reads the key of each guard, to tell which ones failed. Those
 // reads also make a txn of guards alone linearizable: etcd answers one that has
 // no operation in either branch from local state.
-func encodeTxn(txn store.Txn) *pb.TxnRequest {
+func encodeTxn(txn store.Txn, ns namespace) *pb.TxnRequest {
 	req := &pb.TxnRequest{Success: make([]*pb.RequestOp, 0, len(txn.Deletes)+len(txn.Puts)+len(txn.Describe))}
 	for _, g := range txn.Guards {
 		req.Compare = append(req.Compare, encodeGuard(g))
@@ -21,6 +21,9 @@ func encodeTxn(txn store.Txn) *pb.TxnRequest {
 	}
 	for _, d := range txn.Deletes {
 		key, end := rpc.Bounds(d)
+		if ns != "" && d.Key == string(ns) {
+			key = append(key, 0) // spare the key that is the namespace itself, which callers cannot see
+		}
 		del := &pb.DeleteRangeRequest{Key: key, RangeEnd: end}
 		req.Success = append(req.Success, &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: del}})
 	}
