@@ -262,3 +262,25 @@ func TestE12_OneOldMemberIsRefusedHoweverBusyTheClientIs(t *testing.T) {
 		require.ErrorContains(t, err, "3.5.12 is too old")
 	}
 }
+
+func TestAnEndpointThatIsNotEtcdIsNamedAndNotUsed(t *testing.T) {
+	t.Parallel()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	stranger := grpc.NewServer()
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = stranger.Serve(listener) })
+	defer serving.Wait()
+	defer stranger.Stop()
+
+	var log logBuffer
+	s := etcd.New(dial(t, listener.Addr().String(), serve(t).Endpoint()), log.option())
+	for start := time.Now(); !strings.Contains(log.String(), listener.Addr().String()); {
+		require.Less(t, time.Since(start), patience, "nothing is logged")
+		put(t, s, "p/k", "")
+		keys, err := readKeys(t.Context(), s, prefix)
+		require.NoError(t, err)
+		require.Equal(t, []string{"p/k"}, keys)
+	}
+	require.Equal(t, 1, strings.Count(log.String(), "lacks etcd's API, and is not used; correct or remove it"))
+}

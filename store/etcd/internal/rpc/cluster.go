@@ -71,6 +71,13 @@ func (s *Client) noteCluster(c *Conn, id uint64) {
 	}
 }
 
+// noteRefusal logs once if err, with which c refused to name its cluster, shows that it leads to none.
+func (s *Client) noteRefusal(c *Conn, err error) {
+	if c != nil && unsupported(err) && c.cluster.Load() == 0 && !c.notEtcd.Swap(true) {
+		s.Log.Error("an endpoint lacks etcd's API, and is not used; correct or remove it", "endpoint", c.String(), "cause", err)
+	}
+}
+
 // identify asks the connections which cluster each leads to. If another call is
 // doing so already, it waits for that instead. suspect, if set, is a connection
 // whose answer is waited for: it is about to be avoided, so nothing else would
@@ -147,6 +154,7 @@ func (s *Client) surveyClusters(ctx context.Context, suspect *Conn) ([]answer[ui
 	return slices.DeleteFunc(answers, func(a answer[uint64]) bool {
 		if a.err != nil {
 			failure = a.err
+			s.noteRefusal(a.conn, a.err)
 		}
 		return a.err != nil
 	}), failure

@@ -26,6 +26,7 @@ type Conn struct {
 
 	cluster    atomic.Uint64 // the ID in its last reply, or zero before the first
 	avoidUntil atomic.Pointer[time.Time]
+	notEtcd    atomic.Bool // it has been logged for lacking etcd's API
 }
 
 // String returns the host and port of the endpoint that c was dialed for.
