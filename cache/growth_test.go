@@ -263,3 +263,40 @@ func TestCallersThatWaitForOneRevisionEachGetTheWholeTimeout(t *testing.T) {
 		require.NoError(t, errOf(late()))
 	})
 }
+
+func TestG5_TheGapDoesNotFailAWriteWithAShortDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		b.Put("/b/k", "")
+		_, m := stringMap(t, b)
+		b.Store.Delay(storetest.BeforeCommit, time.Millisecond)
+		for range 60 {
+			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Millisecond)
+			require.NoError(t, errOf(m.Update(ctx, "k", exclaim)))
+			cancel()
+			time.Sleep(20 * time.Millisecond)
+		}
+	})
+}
+
+func TestASlowCodecDelaysNoOtherMapInItsBatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		b.Put("/b/k", "v")
+		c, quick := stringMap(t, b)
+		resume := make(chan struct{})
+		slow := newMap(t, c, "", funcCodec{func(string, string) error { <-resume; return nil }})
+		get := func(m *cache.Map[string], key string) func() (*cache.Entry[string], error) {
+			defer synctest.Wait()
+			return testbed.Go(func() (*cache.Entry[string], error) { return m.Get(t.Context(), key) })
+		}
+		for _, key := range []string{"x", "y"} { // while these are in flight, the next two share a batch
+			b.Store.Hold(storetest.BeforeRead, testbed.IsLoad)
+			get(quick, key)
+		}
+		late, early := get(slow, "k"), get(quick, "k")
+		require.Equal(t, "v", must(early()).Value())
+		close(resume)
+		must(late())
+	})
+}

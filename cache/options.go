@@ -61,7 +61,8 @@ func WithMaxStaleness(d time.Duration) Option {
 // WithSubscriberBuffer sets how many bytes of changes may wait for each
 // subscriber before it counts as fallen behind. The default is 16 MiB. A change
 // counts as twice its keys and values, old and new, and 2 KiB, and 2 KiB more for
-// each of its index terms. One transaction may wait whatever its size.
+// each of its index terms. A subscriber that has nothing waiting is given the next
+// transaction, or the next few of a backlog, whatever their size.
 func WithSubscriberBuffer(n int64) Option {
 	return Option{func(cfg *config) error {
 		cfg.subscriberBuffer = n

@@ -22,8 +22,8 @@ type turns struct {
 }
 
 type line struct {
-	front   chan struct{} // holds a token while somebody has the turn
-	members int           // guarded by turns.mu
+	occupied chan struct{} // holds a token while somebody has the turn
+	members  int           // guarded by turns.mu
 }
 
 // A turn is the right to write a key next. It lasts until it ends, or for maxTurn.
@@ -41,11 +41,11 @@ func (q *turns) take(ctx, life context.Context, key string) (*turn, error) {
 	t := &turn{of: q, key: key}
 	q.join(t)
 	select {
-	case t.line.front <- struct{}{}:
+	case t.line.occupied <- struct{}{}:
 	default:
 		t.waited = true
 		select {
-		case t.line.front <- struct{}{}:
+		case t.line.occupied <- struct{}{}:
 		case <-ctx.Done():
 			q.leave(t)
 			return nil, fmt.Errorf("nothing was written: %w", ctx.Err())
@@ -56,6 +56,9 @@ func (q *turns) take(ctx, life context.Context, key string) (*turn, error) {
 	}
 	t.began = time.Now()
 	if gap := q.gap(t); gap > 0 {
+		if deadline, ok := ctx.Deadline(); ok { // fairness must not fail the write
+			gap = min(gap, time.Until(deadline)/4)
+		}
 		t.waited = true
 		select { // the write itself reports the end of either context
 		case <-time.After(gap):
@@ -80,7 +83,7 @@ func (t *turn) end(wrote bool) {
 }
 
 func (t *turn) pass() {
-	<-t.line.front
+	<-t.line.occupied
 	t.of.leave(t)
 }
 
@@ -97,7 +100,7 @@ func (q *turns) join(t *turn) {
 		q.lines = map[string]*line{}
 	}
 	if t.line = q.lines[t.key]; t.line == nil {
-		t.line = &line{front: make(chan struct{}, 1)}
+		t.line = &line{occupied: make(chan struct{}, 1)}
 		q.lines[t.key] = t.line
 	}
 	t.line.members++

@@ -20,7 +20,8 @@ var errNilFunc = errors.New("the function is nil")
 //
 // A cache's updates and transactions on one key take turns, so they seldom collide.
 // Each holds up the next for at most 50 ms. A cache that rewrites a key back to back
-// pauses twice a second, for 50 ms or three round trips, to let other caches in.
+// pauses twice a second, for 50 ms or three round trips, to let other caches in,
+// but never for more than a quarter of the time that ctx has left.
 //
 // The key keeps its session, and stored fields that T does not know survive, unless
 // [Replace] is given.

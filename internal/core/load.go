@@ -6,6 +6,8 @@ import "github.com/metacache/metacache/store"
 type Load interface {
 	// StoreKey returns the key to read.
 	StoreKey() string
+	// MapID identifies its map.
+	MapID() uint64
 	// Over is closed when the load has filled its slot, or has been dropped because
 	// an event or a reload came first. It stays open if the load fails.
 	Over() <-chan struct{}
@@ -37,6 +39,8 @@ func (m *Map[T]) startLoadLocked(s *slot[T]) Load {
 }
 
 func (l *keyLoad[T]) StoreKey() string { return l.m.Prefix() + l.slot.key }
+
+func (l *keyLoad[T]) MapID() uint64 { return l.m.id }
 
 func (l *keyLoad[T]) Over() <-chan struct{} { return l.over }
 

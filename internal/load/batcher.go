@@ -39,11 +39,11 @@ type Batcher[T any] struct {
 	flights singleflight.Group
 	running sync.WaitGroup
 
-	mu      sync.Mutex
-	open    *batch[T] // the one that new callers join
-	batches uint64
-	crowd   int // how many callers recent batches had
-	closed  bool
+	mu           sync.Mutex
+	open         *batch[T] // the one that new callers join
+	batches      uint64
+	usualCallers int // how many callers recent batches had
+	closed       bool
 }
 
 type batch[T any] struct {
@@ -132,13 +132,13 @@ func (b *Batcher[T]) run(own *batch[T]) (err error) {
 func (b *Batcher[T]) stopAdmitting(own *batch[T]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for seen := 0; b.open == own && seen < own.callers && own.callers < b.crowd; {
+	for seen := 0; b.open == own && seen < own.callers && own.callers < b.usualCallers; {
 		seen = own.callers
 		b.mu.Unlock()
 		runtime.Gosched()
 		b.mu.Lock()
 	}
-	b.crowd = max(own.callers, b.crowd/2)
+	b.usualCallers = max(own.callers, b.usualCallers/2)
 	if b.open == own {
 		b.open = nil
 	}

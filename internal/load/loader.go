@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/metacache/metacache/internal/core"
@@ -147,23 +148,39 @@ func (l *Loader) send(loads []core.Load, readDone func()) error {
 	if readDone(); err != nil {
 		return l.fail(loads, err)
 	}
-	var results []result
+	byMap := map[uint64][]result{}
 	for i, load := range loads {
 		kv := store.KeyValue{Key: keys[i].Key}
 		if len(found) > 0 && found[0].Key == kv.Key {
 			kv, found = found[0], found[1:]
 		}
-		if !isOver(load) {
-			results = append(results, result{load, load.Decode(at, kv), kv.Created != 0})
+		byMap[load.MapID()] = append(byMap[load.MapID()], result{load: load, kv: kv})
+	}
+	// Each map has a goroutine, so that a slow codec delays no other map's callers.
+	var others errgroup.Group
+	for id, results := range byMap {
+		if id != loads[0].MapID() {
+			others.Go(func() error { return l.completeWhenVisible(decode(at, results)) })
 		}
 	}
-	return l.completeWhenVisible(results)
+	err = l.completeWhenVisible(decode(at, byMap[loads[0].MapID()]))
+	return cmp.Or(others.Wait(), err)
 }
 
 type result struct {
 	load      core.Load
+	kv        store.KeyValue // only its Key if that is absent
 	visibleAt core.Point
-	present   bool
+}
+
+// decode decodes results that were read at a point, and drops those that an event has
+// overtaken.
+func decode(at core.Point, results []result) []result {
+	results = slices.DeleteFunc(results, func(r result) bool { return isOver(r.load) })
+	for i := range results {
+		results[i].visibleAt = results[i].load.Decode(at, results[i].kv)
+	}
+	return results
 }
 
 // completeWhenVisible completes each load once the cache has caught up with it.
@@ -175,7 +192,7 @@ func (l *Loader) completeWhenVisible(results []result) error {
 	}
 	for done := 0; done < len(results); {
 		next := results[done]
-		if err := l.source.AwaitDue(next.visibleAt, next.present); err != nil {
+		if err := l.source.AwaitDue(next.visibleAt, next.kv.Created != 0); err != nil {
 			return l.fail(loads[done:], err)
 		}
 		h, end := l.state.Head(), done+1
