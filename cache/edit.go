@@ -14,6 +14,14 @@ type editFunc[T any] func(v T, found bool) (T, error)
 // A callerError carries the error of the caller's own function back unchanged.
 type callerError struct{ error }
 
+// asReturned returns the error in a callerError, and any other as it is.
+func asReturned(err error) error {
+	if own, ok := err.(callerError); ok { //nolint:errorlint // it is never wrapped
+		return own.error
+	}
+	return err
+}
+
 // mayBeAbsent returns nil if fn is.
 func mayBeAbsent[T any](fn func(T, bool) (T, error)) editFunc[T] {
 	if fn == nil {

@@ -47,7 +47,7 @@ func (c *Cache) Txn(ctx context.Context, fn func(*Tx) error, opts ...WriteOption
 // transact is Txn for checked input. It returns fn's error in a callerError.
 func (c *Cache) transact(ctx context.Context, fn func(*Tx) error, cfg writeConfig) (rev store.Revision, err error) {
 	ctx, call := c.recorder.Begin(ctx, observe.Write, "txn", "")
-	defer func() { call.End(err) }()
+	defer func() { call.End(asReturned(err)) }()
 	held := txTurns{c: c}
 	defer func() { held.end(err == nil) }()
 	err = c.retry(ctx, func(epoch core.Epoch) (err error) {

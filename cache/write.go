@@ -119,7 +119,7 @@ func (col *collection[T]) write(ctx context.Context, op, key string, opts []Writ
 	defer col.source.expect(w.key)() // safeguard: write-holds-its-key
 	var e *core.Entry[T]
 	ctx, call := col.c.recorder.Begin(ctx, observe.Write, op, w.storeKey)
-	defer func() { call.End(err) }()
+	defer func() { call.End(asReturned(err)) }()
 	err = col.c.retry(ctx, func(epoch core.Epoch) (err error) {
 		w.epoch = epoch
 		e, err = attempt(ctx, w)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -34,9 +35,11 @@ func (e *exporter) Start(ctx context.Context, name, key string) (context.Context
 }
 
 type span struct {
-	of     *exporter
-	span   trace.Span
-	linked map[*span]bool // used only by the call's goroutine
+	of   *exporter
+	span trace.Span
+
+	mu     sync.Mutex // since the functions of a Bulk run on several goroutines
+	linked map[*span]bool
 }
 
 func (s *span) StartRead(began time.Time) observe.Span {
@@ -46,6 +49,8 @@ func (s *span) StartRead(began time.Time) observe.Span {
 }
 
 func (s *span) Link(to observe.Span) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	read, ok := to.(*span)
 	if !ok || s.linked[read] {
 		return

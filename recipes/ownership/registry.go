@@ -58,8 +58,9 @@ type Registry[T any] struct {
 }
 
 type config struct {
-	ttl  time.Duration
-	file string
+	ttl    time.Duration
+	file   string
+	layout cache.CollectionOption
 }
 
 // An Option configures [Open].
@@ -86,6 +87,14 @@ func WithSessionFile(path string) Option {
 		if cfg.file = path; path == "" {
 			return errors.New("WithSessionFile: the path is empty")
 		}
+		return nil
+	}}
+}
+
+// WithBarePrefix lets the prefix end in any character, as [cache.WithBarePrefix] does.
+func WithBarePrefix() Option {
+	return Option{func(cfg *config) error {
+		cfg.layout = cache.WithBarePrefix()
 		return nil
 	}}
 }
@@ -127,10 +136,10 @@ func (r *Registry[T]) open(ctx context.Context, prefix string, opts []Option) (e
 			return err
 		}
 	}
-	if r.owners, err = cache.NewMirror(ctx, r.c, prefix, r.codec); err != nil {
+	if r.owners, err = cache.NewMirror(ctx, r.c, prefix, r.codec, r.layout); err != nil {
 		return err
 	}
-	if r.keys, err = cache.NewMirror(ctx, r.c, prefix, cache.String()); err != nil {
+	if r.keys, err = cache.NewMirror(ctx, r.c, prefix, cache.String(), r.layout); err != nil {
 		return errors.Join(err, r.owners.Close())
 	}
 	return nil
