@@ -65,7 +65,7 @@ func (c *commit) try(ctx context.Context) (store.Result, error) {
 	s.mu.Lock()
 	p, err := c.planLocked(l)
 	head := s.history.Head()
-	writes := err == nil && (len(c.txn.Puts) > 0 || p.Deleted > 0)
+	writes := err == nil && (len(c.txn.Puts) > 0 || p.Deleted > 0 || p.Tidies)
 	// Only a multi checks the tree for itself. Any other answer needs a fresh cut. That
 	// includes "not our lease": the key may exist by now, and then any store can write it.
 	stale := s.link != l || !c.fresh && (!writes || p.AssumesAbsence || p.Lease != 0 && s.leases[p.Lease] == nil)
@@ -142,7 +142,7 @@ func (c *commit) send(ctx context.Context, l *link, p *plan.Plan) (store.Result,
 		l.markLocked(r)
 	}).Wait(ctx)
 	if err != nil {
-		return store.Result{}, unanswered(err)
+		return store.Result{}, unanswered(err, request)
 	}
 	switch _, code := r.Failure(); code {
 	case wire.OK:
@@ -179,9 +179,12 @@ func applied(out plan.Outcome, slipped string) (store.Result, error) {
 }
 
 // unanswered returns the error for a multi that got no reply.
-func unanswered(err error) error {
-	if errors.Is(err, wire.ErrNotSent) {
+func unanswered(err error, multi wire.Request) error {
+	switch {
+	case errors.Is(err, wire.ErrNotSent):
 		return errReplan
+	case errors.Is(err, wire.ErrLost) && multi.Size() > minMaxRequest:
+		err = fmt.Errorf("%w; the request had about %d bytes, and a server hangs up on one over its jute.maxbuffer, which Config.MaxRequestBytes must not exceed", err, multi.Size())
 	}
 	return fmt.Errorf("%w: %w", store.ErrUnknownOutcome, err)
 }
@@ -244,7 +247,8 @@ func (l *link) scaffold(ctx context.Context) error {
 			return
 		}
 		r, _ := l.conn.Do(ctx, m.Request(), l.mark) // if it gets no reply, sync fails or the next plan asks again
-		if i, code := r.Failure(); i >= 0 && code != wire.NodeExists && (code != wire.NoNode || denied == nil) {
+		// A missing parent was denied already, or has just been deleted and is for the next plan.
+		if i, code := r.Failure(); i >= 0 && code != wire.NodeExists && code != wire.NoNode {
 			denied = fmt.Errorf("cannot create %q, which the store needs before it can write: %w", m.Paths()[i], code)
 		}
 	}

@@ -215,7 +215,7 @@ func (s *Store) commitOnLease(ctx context.Context, id store.LeaseID, multi wire.
 	}
 	r, err := conn.Send(multi, nil).Wait(ctx)
 	if err != nil {
-		return r, unanswered(err)
+		return r, unanswered(err, multi)
 	}
 	switch _, code := r.Failure(); code {
 	case wire.SessionExpired:

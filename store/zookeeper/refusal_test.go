@@ -142,3 +142,17 @@ func TestNoServer(t *testing.T) {
 	_, err = zookeeper.Dial(ctx, cfg)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
+
+// A server cannot be asked for its limit, and hangs up without a word on whoever exceeds it.
+func TestAServerWithALowerLimitThanTheConfig(t *testing.T) {
+	t.Parallel()
+	cfg := config(t)
+	cfg.MaxRequestBytes = 2 << 20
+	c := dial(t, cfg)
+	for _, lease := range []store.LeaseID{0, c.grant(time.Minute)} {
+		err := c.try(store.Txn{Puts: c.puts("a", strings.Repeat("v", 1<<20), lease)})
+		require.ErrorIs(t, err, store.ErrUnknownOutcome)
+		require.ErrorContains(t, err, "jute.maxbuffer")
+		c.holds()
+	}
+}

@@ -86,6 +86,8 @@ func (l *link) read(ctx context.Context, paths []string) (parents []item, err er
 		}
 		if path == l.s.layout.Root || plan.Within(path, l.s.layout.Stamps) {
 			r.Data = nil // these are not keys, whatever they hold
+		} else if r.Data == nil && r.Stat.Owner != 0 {
+			r.Data = []byte{} // an ephemeral node is no directory: it may be another program's lock
 		}
 		l.observeLocked(path, &tree.Node{Data: r.Data, Czxid: r.Stat.Czxid, Mzxid: r.Stat.Mzxid, Owner: r.Stat.Owner, Version: r.Stat.Version})
 		if r.Stat.Children > 0 {

@@ -1,9 +1,9 @@
 // Package zookeeper is a [store.Store] on plain znodes, which other programs may go
 // on reading and writing. It needs ZooKeeper 3.6 or later.
 //
-// A key is a node's whole path, and a revision is a zxid. A node with null data is
-// a directory, and is not a key. The store holds a copy of all that is below its
-// root, and shows only states that the tree really had.
+// A key is a node's whole path, and a revision is a zxid. A persistent node with null
+// data is a directory, and is not a key. The store holds a copy of all that is below
+// its root, and shows only states that the tree really had.
 //
 // It is weaker than the etcd store: it may merge commits, other programs can slip
 // past its guards, and it falls behind a tree that changes too fast. Read

@@ -27,6 +27,8 @@ type Plan struct {
 	Lease store.LeaseID
 	// Deleted counts keys, not directories.
 	Deleted int64
+	// Tidies says that it deletes a directory that a store made.
+	Tidies bool
 	// NeedsScaffold says that the root or a stamp has to be made first.
 	NeedsScaffold bool
 	// AssumesAbsence says that it deletes only what the cut has of a range. Nothing
@@ -239,8 +241,10 @@ func (p *Plan) clearBelow(path string) (obstacle string) {
 }
 
 func (p *Plan) delete(path string) {
-	if p.get(path).IsKey() {
+	if n := p.get(path); n.IsKey() {
 		p.Deleted++
+	} else if isOwnDirectory(n) {
+		p.Tidies = true
 	}
 	p.Multi.Delete(path)
 	p.wrote[path] = nil

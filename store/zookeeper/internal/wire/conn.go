@@ -14,6 +14,9 @@ import (
 // ErrNotSent marks the failure of a request that certainly reached no server.
 var ErrNotSent = errors.New("the request was not sent")
 
+// ErrLost marks the failure of a request whose connection ended before its reply.
+var ErrLost = errors.New("the connection was lost")
+
 // The transaction ids that have a fixed meaning.
 const (
 	xidEvent = -1
@@ -258,7 +261,7 @@ func (c *Conn) abandonCalls() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, call := range c.pending {
-		call.err = fmt.Errorf("the connection was lost: %w", c.err)
+		call.err = fmt.Errorf("%w: %w", ErrLost, c.err)
 		close(call.done)
 	}
 	c.pending, c.out = nil, nil

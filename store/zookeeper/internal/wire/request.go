@@ -41,6 +41,9 @@ type Request struct {
 	results int // how many its reply must hold
 }
 
+// Size returns the number of bytes in r, without its header.
+func (r Request) Size() int { return len(r.body) }
+
 // Ping asks only for the zxid that the server has applied.
 func Ping() Request { return Request{op: opPing} }
 
