@@ -36,7 +36,7 @@ func ExampleInstrument() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer stop()
+	defer func() { _ = stop() }()
 	// Output:
 }
 

@@ -40,7 +40,7 @@ func main() {
 
 const usage = `usage: broker         start etcd and three brokers, and walk through five failures
        broker serve   run one broker; see broker serve -h
-Both take -zookeeper host:port,... to use your ZooKeeper in place of etcd.`
+Both take -zookeeper host:port,... to use your ZooKeeper in place of etcd`
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	switch {

@@ -100,9 +100,9 @@ func (c *comparison[T]) gone(held *Entry[T]) {
 }
 
 // differs takes a version that the store has and the collection does not. The
-// watch would have brought it, or its creation, if that is old enough.
-func (c *comparison[T]) differs(held *Entry[T], kv *store.KeyValue) {
-	if kv.Modified <= c.since.Revision || kv.Created <= c.since.Revision && (held == nil || held.Created != kv.Created) {
+// watch would have brought it if it is old enough.
+func (c *comparison[T]) differs(kv *store.KeyValue) {
+	if kv.Modified <= c.since.Revision {
 		if key, ok := c.decoder.Relative(kv.Key); ok {
 			c.refute(key, fmt.Sprintf("has a version, created at %d and modified at %d, that the cache never saw", kv.Created, kv.Modified))
 		}
@@ -125,7 +125,7 @@ func (c *comparison[T]) List(page store.Page) error {
 			}
 			continue
 		}
-		c.differs(held, kv)
+		c.differs(kv)
 		if _, ok := c.decoder.Relative(kv.Key); ok {
 			c.wanted = append(c.wanted, kv.Key)
 		} else {
@@ -169,7 +169,7 @@ func (c *comparison[T]) Add(page store.Page) error {
 			continue
 		}
 		if held != nil || c.recheck == nil { // List has judged the others
-			c.differs(held, kv)
+			c.differs(kv)
 		}
 		fresh = append(fresh, kv)
 	}

@@ -111,3 +111,16 @@ func TestAHiddenChangeMakesTheCacheStaleAndIsMended(t *testing.T) {
 		return err == nil && e.Value() == "2"
 	}, patience, 10*time.Millisecond)
 }
+
+// The key is then old, by its Created, and yet new to the cache.
+func TestADirectoryThatGainsDataIsNoRestore(t *testing.T) {
+	b := newBed(t)
+	c, other := b.open(b.store()), b.foreign()
+	mirror, session := b.mirror(c, "t/"), must(c.NewSession(b.ctx, patience))
+	must(mirror.Put(b.ctx, "d/x", ""))
+	must(other.Sync(b.root + "/t/d"))
+	must(other.Set(b.root+"/t/d", []byte("v"), -1))
+	require.Equal(t, "v", must(mirror.Refresh(b.ctx, "d")).Value())
+	require.NoError(t, session.Err())
+	require.Zero(t, c.Stats().Restores)
+}

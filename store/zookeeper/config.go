@@ -119,9 +119,9 @@ func (cfg Config) check() error {
 	}
 	for _, field := range [][2]string{{"Root", cfg.Root}, {"Stamps", cfg.Stamps}} {
 		if err := plan.CheckPath(field[1]); err != nil {
-			return fmt.Errorf("Config.%s: %q is not a legal path: %w", field[0], field[1], err)
+			return fmt.Errorf("the Config's %s, %q, is not a legal path: %w", field[0], field[1], err)
 		} else if plan.Ignored(field[1]) {
-			return fmt.Errorf("Config.%s: %q is reserved for ZooKeeper itself", field[0], field[1])
+			return fmt.Errorf("the Config's %s, %q, is reserved for ZooKeeper itself", field[0], field[1])
 		}
 	}
 	switch {

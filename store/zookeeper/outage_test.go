@@ -151,6 +151,7 @@ func TestARestoreIsNoticed(t *testing.T) {
 	early[0].Heal()
 	c.holds("a", "in the backup")
 	for c.put("b", "new") < lost+20 {
+		continue
 	}
 	late[0].Heal()
 	for _, w := range watchers {
