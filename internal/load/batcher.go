@@ -50,6 +50,10 @@ type batch[T any] struct {
 	name  string
 	run   func() (any, error) // singleflight's type
 	trace observe.Read
+	// done is closed once err is set. Callers of Do wait on it, since a channel each from
+	// singleflight would cost more than all else that they do.
+	done chan struct{}
+	err  error
 
 	// Guarded by Batcher.mu while the batch is open.
 	items   []T
@@ -69,12 +73,15 @@ func (b *Batcher[T]) Do(ctx context.Context) error {
 		b.mu.Unlock()
 		return store.ErrClosed
 	}
-	joined, result := b.addLocked(nil)
+	joined := b.addLocked(nil)
+	if joined.callers == 1 {
+		b.resultLocked(joined)
+	}
 	b.mu.Unlock()
 	joined.trace.Join(ctx)
 	select {
-	case r := <-result:
-		return r.Err
+	case <-joined.done:
+		return joined.err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -88,11 +95,12 @@ func (b *Batcher[T]) Close() {
 	b.running.Wait()
 }
 
-// addLocked adds items to a batch whose read has not begun.
-func (b *Batcher[T]) addLocked(items []T) (*batch[T], <-chan singleflight.Result) {
+// addLocked adds items to a batch whose read has not begun. A new batch waits for
+// resultLocked to start it.
+func (b *Batcher[T]) addLocked(items []T) *batch[T] {
 	if b.open == nil || len(b.open.items) >= fullBatch {
 		b.batches++
-		next := &batch[T]{name: strconv.FormatUint(b.batches, 36)}
+		next := &batch[T]{name: strconv.FormatUint(b.batches, 36), done: make(chan struct{})}
 		next.trace.Began = time.Now()
 		next.run = func() (any, error) { return nil, b.run(next) }
 		b.open = next
@@ -100,7 +108,7 @@ func (b *Batcher[T]) addLocked(items []T) (*batch[T], <-chan singleflight.Result
 	}
 	b.open.items = append(b.open.items, items...)
 	b.open.callers++
-	return b.open, b.resultLocked(b.open)
+	return b.open
 }
 
 // resultLocked returns a channel for the result of a batch that has not ended. The
@@ -111,7 +119,11 @@ func (b *Batcher[T]) resultLocked(of *batch[T]) <-chan singleflight.Result {
 
 func (b *Batcher[T]) run(own *batch[T]) (err error) {
 	defer b.running.Done()
-	defer func() { own.trace.End(err) }()
+	defer func() {
+		own.trace.End(err)
+		own.err = err
+		close(own.done)
+	}()
 	growStack(0)
 	hasLane := b.takeLane()
 	readDone := func() {

@@ -105,7 +105,8 @@ func poll[T any](l *Loader, hold *core.Hold[T], window int, batches []*batch[cor
 		return p, nil, nil, err
 	}
 	for loads := range slices.Chunk(p.Started, maxRead) {
-		joined, r := b.addLocked(loads)
+		joined := b.addLocked(loads)
+		r := b.resultLocked(joined)
 		batches = append(batches, joined)
 		for _, load := range loads {
 			l.batchOf[load] = joined

@@ -6,9 +6,9 @@ import (
 	"unsafe"
 )
 
-// Keys of at least minLong bytes are hashed and compared in blocks, from the end,
+// Keys of at least minLong bytes are hashed in blocks, from the end,
 // the first block overlapping the second. That makes a hit about a sixth faster than
-// calling maphash and ==.
+// calling maphash.
 const minLong = 16
 
 // A block is 16 bytes of a string, at any alignment.
@@ -24,9 +24,4 @@ func blockAt(s string, i int) *block {
 func (b *block) mix(hash, secret uint64) uint64 {
 	high, low := bits.Mul64(binary.LittleEndian.Uint64(b[0][:])^secret, binary.LittleEndian.Uint64(b[1][:])^hash)
 	return high ^ low
-}
-
-func (b *block) differs(other *block) uint64 {
-	return binary.LittleEndian.Uint64(b[0][:]) ^ binary.LittleEndian.Uint64(other[0][:]) |
-		(binary.LittleEndian.Uint64(b[1][:]) ^ binary.LittleEndian.Uint64(other[1][:]))
 }

@@ -85,32 +85,6 @@ func firstSlot(matches uint64) int { return bits.TrailingZeros64(matches) / 8 }
 
 // Get returns key's entry, or nil.
 func (t *Table) Get(key string) *Node {
-	hash, buckets := t.hash(key), *t.buckets.Load()
-	home, tag := locate(hash, len(buckets))
-	var h *Node // the first candidate is nearly always the one
-	if m := matches(buckets[home].tags.Load(), tag); m != 0 {
-		h = buckets[home].slots[firstSlot(m)].Load()
-	}
-	differs := uint64(1)
-	switch {
-	case h == nil || len(h.Key) != len(key):
-	case len(key) < minLong:
-		if h.Key == key {
-			differs = 0
-		}
-	default: // h.Key == key, without the call
-		differs = blockAt(key, 0).differs(blockAt(h.Key, 0))
-		for i := len(key) - 16; i > 0; i -= 16 {
-			differs |= blockAt(key, i).differs(blockAt(h.Key, i))
-		}
-	}
-	if differs != 0 {
-		h = t.search(key)
-	}
-	return h
-}
-
-func (t *Table) search(key string) *Node {
 	e, _, _, _ := t.find(*t.buckets.Load(), key)
 	return e
 }
