@@ -17,7 +17,7 @@ type Map[T any] struct {
 	core  *core.Map[T]
 	state *core.State
 	collection[T]
-	closing func()
+	closing *func() // a pointer, so that a Map is comparable
 }
 
 // NewMap returns a map of the keys under prefix, which is relative to the
@@ -36,7 +36,8 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
 	m.collection = collection[T]{c: c, decoder: &m.core.Decoder, source: m, feed: m.core, bare: cfg.barePrefix}
-	m.closing = keepWarm(c, m.core)
+	closing := keepWarm(c, m.core)
+	m.closing = &closing
 	return m, nil
 }
 
@@ -73,7 +74,7 @@ func (m *Map[T]) Invalidate(key string) { m.core.Invalidate(key) }
 
 // Close frees the map. Later calls on it fail with [ErrClosed].
 func (m *Map[T]) Close() error {
-	m.closing()
+	(*m.closing)()
 	m.core.Close()
 	return nil
 }

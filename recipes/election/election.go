@@ -41,13 +41,18 @@ var candidateCodec = record.Codec[candidate]()
 
 // An Election is one process's view of the candidates under a prefix.
 type Election struct {
-	c       *cache.Cache
-	ttl     time.Duration
-	shared  bool // whether campaigns use session, and not one each
-	session *cache.Session
-	queue   *queue
-	life    context.Context // ends at Close, with cache.ErrClosed
-	end     context.CancelCauseFunc
+	c          *cache.Cache
+	ttl        time.Duration
+	shared     bool // whether campaigns use session, and not one each
+	session    *cache.Session
+	queue      *queue
+	*campaigns // behind a pointer, so that an Election is comparable
+}
+
+// campaigns is what Close ends.
+type campaigns struct {
+	life context.Context // ends at Close, with cache.ErrClosed
+	end  context.CancelCauseFunc
 
 	mu    sync.Mutex
 	terms map[*Term]struct{} // whose places may not be free yet, campaigns too
@@ -85,7 +90,7 @@ func Open(ctx context.Context, c *cache.Cache, prefix string, opts ...Option) (*
 }
 
 func open(ctx context.Context, c *cache.Cache, prefix string, opts []Option) (*Election, error) {
-	e := &Election{c: c, ttl: 10 * time.Second, terms: map[*Term]struct{}{}}
+	e := &Election{c: c, ttl: 10 * time.Second, campaigns: &campaigns{terms: map[*Term]struct{}{}}}
 	for _, opt := range opts {
 		if opt.apply != nil {
 			opt.apply(e)
