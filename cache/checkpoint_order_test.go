@@ -151,8 +151,10 @@ func TestARefutedCheckpointIsNeverServedAgain(t *testing.T) {
 		restore()
 		c := openOffline(t, b, dir)
 		newMirror(t, c, "")
-		reloading := b.Store.Hold(storetest.BeforeRead, nil)
+		// A confirmation may read first, and names no revision.
+		reloading := b.Store.Hold(storetest.BeforeRead, func(call storetest.Call) bool { return call.Read.Revision != 0 })
 		b.Store.Heal()
+		<-reloading.Reached()
 		time.Sleep(5 * time.Second)
 		require.NoError(t, c.Close())
 		reloading.Release()
