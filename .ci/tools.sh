@@ -5,6 +5,11 @@ readonly tools=${XDG_CACHE_HOME:-${HOME:-${TMPDIR:-/tmp}}/.cache}/metacache
 readonly flags_with_race="-gcflags=all=-dwarf=false -ldflags=-w $(go env GOFLAGS) -race"
 readonly flags_without_race="$flags_with_race=false"
 
+# The linter caches findings with their absolute paths. Given another checkout's, it
+# looks for their nolint comments there, and fails if that checkout is gone.
+GOLANGCI_LINT_CACHE=$tools/lint-$(pwd -P | cksum | cut -d' ' -f1)
+export GOLANGCI_LINT_CACHE
+
 # Compilers and linters are much faster if they seldom collect. Tests run as usual.
 roomy() { GOGC=600 GOMEMLIMIT=3GiB "$@"; }
 
