@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -375,4 +376,43 @@ func TestMapsLoadTheirKeysAgainWithinTheBudget(t *testing.T) {
 			require.NoError(t, c.Close())
 		}
 	})
+}
+
+func TestAWarmUpRetriesAnOutageAndStopsAtARefusal(t *testing.T) {
+	refusal := errors.New("permission denied")
+	for failure, retried := range map[error]bool{
+		store.ErrUnavailable: true, store.ErrCompacted: true, store.ErrRestored: true,
+		refusal: false, store.ErrTooLarge: false,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			b, dir := testbed.Memory(t), t.TempDir()
+			b.PutAll(map[string]string{"/b/m/old": "", "/b/m/new": ""})
+			start := func(opts ...cache.Option) (*cache.Cache, *cache.Map[string]) {
+				c := open(t, b.Store, append(opts, cache.WithCheckpoint(dir))...)
+				m := newMap(t, c, "m/", cache.String())
+				time.Sleep(time.Minute)
+				return c, m
+			}
+			c, m := start()
+			must(m.Get(t.Context(), "old"))
+			require.NoError(t, c.Close())
+
+			book, logging := newLogbook()
+			b.Store.Hold(storetest.BeforeRead, testbed.IsLoad).Fail(failure)
+			c, m = start(logging)
+			require.Equal(t, retried, errOf(m.Peek("old")) == nil, failure)
+			if retried {
+				return
+			}
+			require.Len(t, book, 1)
+			record := <-book
+			require.Equal(t, "map is not warmed up", record.Message)
+			require.Contains(t, fmt.Sprint(slices.Collect(record.Attrs)), "map=/b/m/ cause="+failure.Error())
+
+			must(m.Get(t.Context(), "new"))
+			require.NoError(t, c.Close())
+			_, m = start()
+			require.NoError(t, errOf(m.Peek("new")), "the map's own keys are still kept")
+		})
+	}
 }

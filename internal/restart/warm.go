@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"hash/crc32"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -68,7 +69,7 @@ func (k *Keeper) AddMap(m Map) (closing func()) {
 }
 
 // warmUp loads the keys of a section, one read at a time, until the budget is nearly
-// full. It reports false if the map or the cache was closed first.
+// full or the store refuses a read. It reports false if the map or the cache was closed first.
 func (k *Keeper) warmUp(life context.Context, m Map, s *section) bool {
 	var keys []string
 	for page, err := range k.pages(s) {
@@ -85,7 +86,10 @@ func (k *Keeper) warmUp(life context.Context, m Map, s *section) bool {
 		before := k.state.BudgetLeft()
 		err := k.follower.AwaitServing(life)
 		if n = min(n, len(keys)); err == nil {
-			err = m.Load(life, keys[:n])
+			if err = m.Load(life, keys[:n]); isRefusal(err) && life.Err() == nil {
+				k.log.Warn("map is not warmed up", slog.String("prefix", k.prefix), slog.String("map", m.Prefix), slog.Any("cause", err))
+				return true
+			}
 		}
 		if errors.Is(err, store.ErrClosed) || err != nil && retry.Wait(life) != nil {
 			return false
@@ -97,6 +101,13 @@ func (k *Keeper) warmUp(life context.Context, m Map, s *section) bool {
 		}
 	}
 	return true
+}
+
+// isRefusal reports whether a load failed for a lasting reason, such as a missing
+// permission, and not for an outage, a change in the store's history, or a Close.
+func isRefusal(err error) bool {
+	passing := []error{store.ErrUnavailable, store.ErrCompacted, store.ErrRestored, store.ErrFutureRevision, store.ErrClosed}
+	return err != nil && !slices.ContainsFunc(passing, func(target error) bool { return errors.Is(err, target) })
 }
 
 // hotKeys returns the keys of the maps, by prefix, and a function that forgets those of
