@@ -19,11 +19,14 @@ func (e *Election) Campaign(ctx context.Context, name string) (*Term, error) {
 	if err != nil {
 		return nil, fmt.Errorf("election: campaign: %w", err)
 	}
+	stopFollowing := context.AfterFunc(t.session.Context(), t.endWithSession)
 	if err = t.win(ctx, name); err != nil {
 		t.end(errWithdrawn)
 	}
-	t.led.Store(err == nil)
-	context.AfterFunc(t.ctx, t.vacate)
+	context.AfterFunc(t.ctx, func() {
+		stopFollowing() // a shared session outlives its terms
+		t.vacate()
+	})
 	if err != nil {
 		// A caller that has given up is not kept waiting for long; vacate goes on.
 		t.leaveBy(ctx)
@@ -57,7 +60,7 @@ func (e *Election) newTerm(ctx context.Context) (*Term, error) {
 		e: e, key: rand.Text(), session: session,
 		sent: newFlag(), first: newFlag(), unbound: newFlag(), free: newFlag(), leaving: make(chan struct{}, 1),
 	}
-	t.ctx, t.end = context.WithCancelCause(session.Context())
+	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	e.mu.Lock()
 	if err = context.Cause(e.life); err == nil {
 		e.terms[t] = struct{}{}
@@ -89,7 +92,10 @@ func (t *Term) win(ctx context.Context, name string) error {
 	}
 	// Being first means nothing if the place was lost meanwhile. Nor does it if Close
 	// has ended the term ahead of this one, and has yet to end this one.
-	return cmp.Or(t.cause(), context.Cause(t.e.life), err)
+	if err = cmp.Or(t.cause(), context.Cause(t.e.life), err); err != nil {
+		return err
+	}
+	return t.lead()
 }
 
 // enter writes the candidate's key.

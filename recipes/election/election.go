@@ -121,7 +121,7 @@ func (e *Election) Close() error {
 	terms := slices.Collect(maps.Keys(e.terms))
 	e.mu.Unlock()
 	for _, t := range terms { // all of them first, so that none wins from another
-		t.end(cache.ErrClosed)
+		t.quit(cache.ErrClosed)
 	}
 	var leaving errgroup.Group
 	for _, t := range terms {

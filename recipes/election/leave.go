@@ -21,7 +21,6 @@ const (
 
 // leave makes one attempt to free the place of a term that has ended.
 func (t *Term) leave() error {
-	t.logIfDeposed(context.Cause(t.ctx)) // vacate may not have run yet
 	if t.e.shared && !errors.Is(t.session.Err(), cache.ErrClosed) {
 		return t.leaveShared()
 	}
@@ -60,7 +59,6 @@ func (t *Term) leaveBy(ctx context.Context) {
 // as the cache is open.
 func (t *Term) vacate() {
 	lost := errors.Is(t.session.Err(), cache.ErrSessionLost)
-	t.logIfDeposed(context.Cause(t.ctx))
 	// The cache closes a lost session itself, after some time for the leader to stop.
 	if !lost && !t.e.shared {
 		_ = t.session.Close() // the cache goes on trying

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -172,4 +173,69 @@ func TestResignFreesAKeyThatHasJustLostItsSession(t *testing.T) {
 		must(resigned())
 		require.Empty(t, b.Dump(""))
 	})
+}
+
+// leadAndLog wins an election in a new cache. It also returns a function that closes the
+// cache and returns the records of deposed terms.
+func leadAndLog(t *testing.T, b *testbed.Bed) (*cache.Cache, *election.Election, *election.Term, func() []string) {
+	var log bytes.Buffer
+	c := must(cache.Open(t.Context(), b.Store, "", cache.WithLogger(slog.New(slog.NewTextHandler(&log, nil)))))
+	e := must(election.Open(t.Context(), c, "e/"))
+	return c, e, must(e.Campaign(t.Context(), "leader")), func() []string {
+		require.NoError(t, c.Close())
+		return regexp.MustCompile("term is deposed.*").FindAllString(log.String(), -1)
+	}
+}
+
+// Many rounds, as in TestADeposedTermIsLoggedThoughItsCacheClosesAtOnce.
+func TestATermThatLostItsSessionIsLoggedThoughItsCacheClosesAtOnce(t *testing.T) {
+	for range 200 {
+		synctest.Test(t, func(t *testing.T) {
+			b := testbed.Memory(t)
+			_, _, term, closeCache := leadAndLog(t, b)
+			b.Store.Hold(storetest.BeforeLease, nil).Fail(store.ErrLeaseNotFound)
+			<-term.Context().Done()
+			records := closeCache()
+			require.Len(t, records, 1)
+			require.Contains(t, records[0], store.ErrLeaseNotFound.Error())
+		})
+	}
+}
+
+// The leader may see that its key is gone before the election's subscriber does.
+func TestADeposedTermIsLoggedThoughItsLeaderLeavesAtOnce(t *testing.T) {
+	for round := range 200 {
+		b := testbed.Memory(t)
+		c, e, term, closeCache := leadAndLog(t, b)
+		require.NoError(t, c.WaitFor(t.Context(), b.Delete(onlyKey(t, b).Key)))
+		require.NoError(t, []func() error{term.Resign, e.Close}[round%2]())
+		records := closeCache()
+		require.Len(t, records, 1)
+		require.Contains(t, records[0], "was deleted")
+	}
+}
+
+func TestATermHasEndedOnceItsSessionHas(t *testing.T) {
+	b := testbed.Memory(t)
+	c, _ := join(t, b.Store)
+	for round := range 60 {
+		session := must(c.NewSession(t.Context(), time.Minute))
+		ctx := must(election.Lock(t.Context(), c, "e/", election.WithSession(session))).Context()
+		closed := testbed.Go(func() (struct{}, error) { return struct{}{}, session.Close() })
+		<-session.Context().Done()
+		_ = session.Err() // which waits until the session has ended its context's children
+		switch round % 3 {
+		case 0:
+			require.Error(t, ctx.Err())
+		case 1:
+			require.ErrorIs(t, context.Cause(ctx), cache.ErrClosed)
+		default:
+			select {
+			case <-ctx.Done():
+			default:
+				t.Fatal("the term has outlived its session")
+			}
+		}
+		must(closed())
+	}
 }

@@ -1,6 +1,7 @@
 package election
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,8 +28,9 @@ type Term struct {
 	session *cache.Session
 	entry   atomic.Pointer[entry] // nil until the key is written
 	guard   cache.Guard
-	ctx     context.Context
-	end     context.CancelCauseFunc
+	// ctx ends just after the session's context, once a loss is logged. See end.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
 
 	sent    *flag // the write of the key has returned
 	inDoubt bool  // its outcome is unknown; set before sent
@@ -38,14 +40,31 @@ type Term struct {
 	forget  sync.Once
 	leaving chan struct{} // holds a token during leaveShared
 
-	led    atomic.Bool // its campaign was won
-	logged sync.Once
+	mu  sync.Mutex // held while the term ends
+	led bool       // its campaign was won
 }
 
 // Context returns a context that ends with the term. If the store cannot be
 // reached, it ends before another candidate can win, unless this process is
 // paused. [Term.Err] says why it ended.
-func (t *Term) Context() context.Context { return t.ctx }
+func (t *Term) Context() context.Context { return termContext{t.ctx, t} }
+
+// A termContext is a term's context that does not wait for the goroutine that passes
+// on the end of the session. So no caller finds the session over and the term alive.
+type termContext struct {
+	context.Context
+	t *Term
+}
+
+func (c termContext) Done() <-chan struct{} {
+	c.t.endWithSession()
+	return c.Context.Done()
+}
+
+func (c termContext) Err() error {
+	c.t.endWithSession()
+	return c.Context.Err()
+}
 
 // Err returns nil during the term, and afterwards an error that matches [ErrDeposed].
 func (t *Term) Err() error {
@@ -56,7 +75,8 @@ func (t *Term) Err() error {
 }
 
 func (t *Term) cause() error {
-	_ = t.session.Err() // reads the clock, and ends the context if it is late
+	_ = t.session.Err() // reads the clock, and ends the session if it is late
+	t.endWithSession()
 	return context.Cause(t.ctx)
 }
 
@@ -74,7 +94,7 @@ func (t *Term) Guard() cache.Guard { return t.guard }
 // fails, and the place is freed when the store does, provided that the cache is
 // still open. Resign may be called more than once, and after the term has ended.
 func (t *Term) Resign() error {
-	t.end(errResigned)
+	t.quit(errResigned)
 	if err := t.leave(); err != nil {
 		return fmt.Errorf("election: resign: %w", err)
 	}
@@ -87,29 +107,50 @@ func (t *Term) checkPlace() {
 	switch {
 	case errors.Is(err, cache.ErrClosed):
 	case err != nil || now.Created() != t.Token():
-		t.depose(errRemoved) // safeguard: term-ends-with-its-key
+		t.end(errRemoved) // safeguard: term-ends-with-its-key
 		t.free.set()
 	case now.Session() != t.session.ID():
-		t.depose(errUnbound)
+		t.end(errUnbound)
 		t.unbound.set()
 	}
 }
 
-// depose ends the term. It logs first, since a leader may close its cache, and with
-// it the log, as soon as the context ends.
-func (t *Term) depose(cause error) {
-	if t.ctx.Err() == nil {
-		t.logIfDeposed(cause)
+// quit ends the term by its owner's choice. The owner may have seen that it is deposed
+// before the queue has, from a refused write, and then that is the cause.
+func (t *Term) quit(cause error) {
+	if t.entry.Load() != nil {
+		t.checkPlace()
 	}
 	t.end(cause)
 }
 
-// logIfDeposed logs, once, the cause of a leader's end, unless the leader chose it.
-func (t *Term) logIfDeposed(cause error) {
-	if t.led.Load() && errors.Is(cause, cache.ErrSessionLost) {
-		t.logged.Do(func() {
-			t.e.c.Logger().Warn("term is deposed", slog.String("election", t.e.queue.candidates.StorePrefix()),
-				slog.Int64("token", int64(t.Token())), slog.Any("cause", cause))
-		})
+// endWithSession ends the term if its session has ended.
+func (t *Term) endWithSession() {
+	if cause := context.Cause(t.session.Context()); cause != nil {
+		t.end(cause)
 	}
+}
+
+// end ends the term, unless it is over. If the session has ended, that is the cause.
+// A leader that did not choose its end is logged first, since it may close its cache,
+// and with it the log, as soon as the context ends.
+func (t *Term) end(cause error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ctx.Err() != nil {
+		return
+	}
+	if cause = cmp.Or(t.session.Err(), cause); t.led && errors.Is(cause, cache.ErrSessionLost) {
+		t.e.c.Logger().Warn("term is deposed", slog.String("election", t.e.queue.candidates.StorePrefix()),
+			slog.Int64("token", int64(t.Token())), slog.Any("cause", cause))
+	}
+	t.cancel(cause)
+}
+
+// lead makes a candidate that has come first the leader, unless it has just lost its place.
+func (t *Term) lead() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.led = t.ctx.Err() == nil
+	return context.Cause(t.ctx)
 }
