@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/figure"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 )
 
@@ -31,7 +32,7 @@ func TestP9_HeapStaysWithinTwiceTheBudget(t *testing.T) {
 				require.Equal(t, kind == "present", must(m.GetMany(t.Context(), keys...))[0] != nil)
 			}
 			grown, s := liveHeap()-before, c.Stats()
-			t.Logf("%d keys grew the heap by %.2f MiB", n, float64(grown)/(1<<20))
+			t.Log(figure.New("Live heap under a 4 MiB budget, reading "+kind+" keys", "%+.1f MiB after %v different keys", float64(grown)/(1<<20), n))
 			require.Less(t, grown, int64(8<<20))
 			require.InDelta(t, s.MaxBytes, s.Bytes, float64(s.MaxBytes)/100, "the budget is used")
 			require.EqualValues(t, n-s.Collections[0].Entries, s.Evictions)

@@ -164,7 +164,7 @@ func (t *batch) commit(ctx context.Context, c *Cache) error {
 	if t.size == (txnSize{}) {
 		return nil
 	}
-	_, _, err := c.commit(ctx, t.epoch, t.txn(), t.cfg)
+	_, _, err := c.commit(ctx, t.epoch, t.txn(), t.cfg) // safeguard: bulk-guards-every-transaction
 	return err
 }
 

@@ -14,7 +14,7 @@ var errStopped = errors.New("not written, since the work stopped")
 
 // settle acts on the result of a batch's commit.
 func (b *bulk) settle(t *batch) {
-	refused, byGuard := errors.AsType[*GuardError](t.err)
+	refused, byGuard := errors.AsType[*GuardError](t.err) // safeguard: bulk-is-not-resent
 	switch {
 	case t.err == nil:
 		b.conclude(t.plans)

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/figure"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 )
 
@@ -199,7 +200,8 @@ func TestScanReadsOneRevisionAndCachesNothing(t *testing.T) {
 func TestOpeningAndClosingCollectionsLeavesTheHeapFlat(t *testing.T) {
 	b := testbed.Memory(t)
 	c := open(t, b.Store)
-	b.Fill(5000, func(i int) (string, string) { return fmt.Sprintf("/b/%d/k", i), "v" })
+	n := testbed.Size(5000, 50_000)
+	b.Fill(n, func(i int) (string, string) { return fmt.Sprintf("/b/%d/k", i), "v" })
 	cycle := func(i int) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
@@ -215,11 +217,11 @@ func TestOpeningAndClosingCollectionsLeavesTheHeapFlat(t *testing.T) {
 	}
 	cycle(0)
 	before := liveHeap()
-	for i := range 5000 { // 10,000 collections
+	for i := range n {
 		cycle(i)
 	}
 	grown := liveHeap() - before
-	t.Logf("the heap grew by %d bytes", grown)
+	t.Log(figure.New("Live heap after opening and closing collections", "A change of %v bytes after %v collections", int(grown), 2*n))
 	require.Less(t, grown, int64(100_000))
 	require.Empty(t, c.Stats().Collections)
 }

@@ -7,6 +7,7 @@
 # The servers are kept in $METACACHE_ETCD_DIR, by default metacache/etcd in the
 # user's cache directory, and are built only once. If $METACACHE_OLD_ETCD names a
 # binary older than 3.5.13, the script also checks that it is refused.
+# The lines that begin with FIGURE are for race_test/long.
 set -eu
 
 cd "$(dirname "$0")/.."
@@ -24,7 +25,7 @@ build() (
 	export GOWORK=off
 	go mod init scratch &&
 		go mod edit -require "go.etcd.io/etcd/server/v3@v$1" &&
-		go build -mod=mod -o etcd go.etcd.io/etcd/server/v3 &&
+		go build -race=false -mod=mod -o etcd go.etcd.io/etcd/server/v3 &&
 		mv etcd "$2"
 )
 
@@ -38,12 +39,18 @@ for version; do
 	version=${version#v}
 	binary=$dir/etcd-$version
 	echo "== etcd $version"
-	if ! { [ -x "$binary" ] || build "$version" "$binary"; } || ! check "$binary"; then
+	if { [ -x "$binary" ] || build "$version" "$binary"; } && check "$binary"; then
+		echo "FIGURE etcd $version | The conformance suite and the quick histories passed"
+	else
 		failed="$failed $version"
 	fi
 done
 if [ -n "${METACACHE_OLD_ETCD:-}" ]; then
-	go test -count=1 -run OldEtcd ./race_test/faults || failed="$failed $METACACHE_OLD_ETCD"
+	if go test -count=1 -run OldEtcd ./race_test/faults; then
+		echo "FIGURE An etcd below 3.5.13 | Refused by name"
+	else
+		failed="$failed $METACACHE_OLD_ETCD"
+	fi
 fi
 if [ -n "$failed" ]; then
 	echo "failed on etcd$failed" >&2

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/figure"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/memory"
@@ -88,5 +89,6 @@ func TestSIGKILLDuringCheckpointsLeavesAWholeOne(t *testing.T) {
 		}
 		require.NoError(t, c.Close())
 	}
-	t.Logf("%d kills, of which %d left a half-written file", kills, midWrite)
+	t.Log(figure.New("A cache killed with SIGKILL while it writes checkpoints",
+		"%v kills, of which %v left a half-written file; every restart found a whole checkpoint", kills, midWrite))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/metacache/metacache/internal/testutil/figure"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 )
 
@@ -110,7 +111,7 @@ func TestSIGKILLLosesNothingAndLeavesNoOrphan(t *testing.T) {
 		total += len(acked[fmt.Sprint("w", i)])
 	}
 	require.Positive(t, total)
-	t.Logf("%d kills, %d records, %d creates and drops", kills, total, must(churned()))
+	churn := must(churned())
 	tables := must(send[[]string](l, "GET /databases/d/tables?sync", ""))
 	for _, n := range c.nodes {
 		stored := map[string][]string{}
@@ -131,4 +132,6 @@ func TestSIGKILLLosesNothingAndLeavesNoOrphan(t *testing.T) {
 			return nil
 		}))
 	}
+	t.Log(figure.New("Three brokers under load, killed with SIGKILL, one time in three once more while starting",
+		"%v kills; %v acknowledged records, none lost or doubled; %v creates and drops, no orphan; every restart succeeded", kills, total, churn))
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/figure"
 )
 
 // figures add up what a run has done.
@@ -83,9 +84,15 @@ func percentile[T time.Duration | uint64](samples []T, p int) T {
 
 func (r *run) logFigures() {
 	f, t := r.figures, r.t
-	t.Logf("%d checked operations in %v: %v", f.checked, r.now().Round(time.Second), f.operations)
-	t.Logf("%d faults: %v", r.checker.round, f.faults)
-	t.Logf("%d porcupine operations; writes: %v", r.checker.linearized, f.outcomes)
+	writes := 0
+	for _, n := range f.outcomes {
+		writes += n
+	}
+	t.Log(figure.New("Histories", "%v checked operations and %v faults, with no violation. %v were writes, and %v went through porcupine.",
+		f.checked, r.checker.round, writes, r.checker.linearized))
+	t.Logf("operations: %v", f.operations)
+	t.Logf("faults: %v", f.faults)
+	t.Logf("writes: %v", f.outcomes)
 	t.Logf("keys by the kind of write: %v", r.checker.tally)
 	t.Logf("etcd's events for one key in one revision: %v; sessions: %v", r.outside.sequences, f.sessions)
 	t.Logf("events: %v; calls without an answer: %v", f.events, f.unanswered)
@@ -94,6 +101,7 @@ func (r *run) logFigures() {
 		t.Logf("cache %d: %d loads, %d evictions, %d conflicts, %d reloads", i, s.Loads, s.Evictions, s.Conflicts, s.Reloads)
 	}
 	t.Logf("allowance over the staleness bound of %v: median %v, at most %v", staleness, percentile(f.allowances, 50), slices.Max(f.allowances))
-	t.Logf("the slowest cache's Sync after healing: median %v, 99th percentile %v, at most %v; %d calls failed",
-		percentile(f.syncs, 50), percentile(f.syncs, 99), slices.Max(f.syncs), f.failedSyncs)
+	t.Logf("%d calls of Sync failed after healing", f.failedSyncs)
+	ms := func(p int) int { return int(percentile(f.syncs, p).Milliseconds()) }
+	t.Log(figure.New("`Sync` on the slowest cache after a fault heals", "Median %v ms; 99th percentile %v ms; at most %v ms", ms(50), ms(99), ms(100)))
 }

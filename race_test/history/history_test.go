@@ -19,6 +19,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/figure"
+	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/recipes/ownership"
 	"github.com/metacache/metacache/store/etcd"
 )
@@ -38,7 +40,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestHistories(t *testing.T) {
-	seed, long := uint64(1), os.Getenv("METACACHE_FULL") != ""
+	seed, long := uint64(1), testbed.Full()
 	if s := os.Getenv("METACACHE_SEED"); s != "" {
 		var err error
 		seed, err = strconv.ParseUint(s, 10, 64)
@@ -79,8 +81,12 @@ func runLong(t *testing.T, seed uint64) {
 		r.round(ft, outage)
 		t.Logf("Sync took %v after %v of %s", f.syncs[len(f.syncs)-1], outage, ft.name)
 	}
-	for logged := 0; r.checker.round < longFaults || f.checked < longOperations; {
+	enough := func() bool { return r.checker.round >= longFaults && f.checked >= longOperations }
+	for logged := 0; !enough(); {
 		for _, i := range choose.Perm(len(faults)) {
+			if enough() {
+				break
+			}
 			hold := time.Duration(10+choose.IntN(100)) * time.Millisecond
 			if choose.IntN(10) == 0 {
 				hold = outlast
@@ -110,7 +116,8 @@ func runLong(t *testing.T, seed uint64) {
 
 	// The heap is that of the members too. They fill their logs in the first quarter.
 	early, late := quarter(f.heap, 1), quarter(f.heap, 3)
-	t.Logf("median heap by quarter, in KiB: %d, %d, %d, %d", quarter(f.heap, 0)>>10, early>>10, quarter(f.heap, 2)>>10, late>>10)
+	mib := func(q int) float64 { return float64(quarter(f.heap, q)) / (1 << 20) }
+	t.Log(figure.New("Median heap of the caches and the three members, by quarter of the run", "%.1f, %.1f, %.1f and %.1f MiB", mib(0), mib(1), mib(2), mib(3)))
 	require.LessOrEqual(t, late, early+early/10, "the heap is not flat")
 	require.LessOrEqual(t, percentile(f.syncs, 99), 2*time.Second, "Sync after healing, at the 99th percentile")
 }

@@ -47,6 +47,8 @@ var bugs = []bug{
 
 	{"writes", "update-is-guarded", instead("e, err = w.put(ctx, next)"), race, "TestX3_/memory"},
 	{"writes", "unknown-outcome-is-not-retried", before("if errors.Is(err, ErrUnknownOutcome) { err = errOwnGuard }"), race, "TestX2_/memory"},
+	{"Bulk", "bulk-is-not-resent", before("if errors.Is(t.err, ErrUnknownOutcome) { t.err = errOwnGuard }"), unit, "TestBulkNeverResends/memory"},
+	{"Bulk", "bulk-guards-every-transaction", before("t.cfg.guards = nil"), unit, "TestBulkStops/guard"},
 	{"fairness", "busy-writer-leaves-gaps", always, unit, "TestG5_ASteadyWriter"},
 	{"IfHeld", "held-means-the-same-session", before("kv.Lease = g.held.session"), unit, "TestIfHeldFollows/memory"},
 	{"sessions", "lost-key-ends-its-session", never, unit, "TestC10_"},
@@ -54,6 +56,7 @@ var bugs = []bug{
 
 	{"election", "term-ends-with-its-key", drop, "./recipes/election", "TestC1_/memory"},
 	{"election", "unbound-key-is-deleted", never, "./recipes/election", "TestResignFrees"},
+	{"ownership", "claim-fences-its-owner", before("c.guard = r.keys.IfPresent(key).WithCause(ErrLost)"), "./recipes/ownership", "TestAKeyHasOneOwner/memory"},
 	{"writer", "old-instance-is-fenced", never, "./recipes/writer", "TestGaps/memory"},
 	{"writer", "empty-batch-counts", before("if fn == nil { return nil }"), "./recipes/writer", "TestF3_AnEmpty/memory"},
 	{"reconcile", "sync-before-removing", drop, "./recipes/reconcile", "TestF4_Nothing"},

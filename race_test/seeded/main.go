@@ -23,6 +23,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/metacache/metacache/internal/testutil/figure"
 )
 
 func main() {
@@ -86,6 +88,6 @@ func run(chosen []bug) error {
 	if caught < len(chosen) {
 		return fmt.Errorf("%d of %d bugs were caught", caught, len(chosen))
 	}
-	fmt.Printf("all %d bugs were caught\n", caught)
+	fmt.Println(figure.New("Seeded bugs", "%v of the %v were tried, and each was caught", caught, len(bugs)))
 	return nil
 }

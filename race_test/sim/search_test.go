@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/testutil/figure"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 )
 
@@ -77,7 +78,7 @@ func search(s scenario) (states int) {
 }
 
 func TestEveryInterleaving(t *testing.T) {
-	more := testbed.Size(0, 1)
+	more, total := testbed.Size(0, 1), 0
 	oneKey, twoKeys := []write{"p-", "d-"}, []write{"pp", "dp", "dd"}
 	for name, s := range map[string]scenario{
 		"two loads":         {programs: []string{"get a", "get a"}, writes: oneKey, commits: 1 + more, reloads: 1, invalidations: 1},
@@ -95,7 +96,11 @@ func TestEveryInterleaving(t *testing.T) {
 			states := search(s)
 			t.Logf("%d states", states)
 			require.Greater(t, states, 20)
+			total += states
 		})
+	}
+	if !t.Failed() {
+		t.Log(figure.New("Exhaustive search", "%v states, with no violation", total))
 	}
 }
 
@@ -124,7 +129,8 @@ func TestRandomSchedules(t *testing.T) {
 		steps, evictions = steps+len(w.trace), evictions+w.state.Stats().Evictions
 		w.close()
 	}
-	t.Logf("%d schedules, %d steps, %d evictions by the budget", count, steps, evictions)
+	t.Logf("%d evictions by the budget", evictions)
+	t.Log(figure.New("Random schedules", "%v schedules of %v steps in all, with no violation", int(count), steps))
 }
 
 func randomScenario(rng *rand.Rand) scenario {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +18,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/figure"
+	"github.com/metacache/metacache/internal/testutil/testbed"
 )
 
 // A version is what a snapshot shows of one node.
@@ -183,7 +184,7 @@ func (n *naiveCache) snapshot() string {
 // With METACACHE_FULL=1 this checks over 10,000 snapshots.
 func TestEverySnapshotIsAStateThatTheTreeHad(t *testing.T) {
 	b, want, kills := newBed(t), 600, 1
-	if os.Getenv("METACACHE_FULL") == "1" {
+	if testbed.Full() {
 		want, kills = 12_000, 3
 	}
 	must(b.foreign().Create(b.root, nil, 0, anyone))
@@ -273,5 +274,7 @@ func TestEverySnapshotIsAStateThatTheTreeHad(t *testing.T) {
 	torn := len(slices.DeleteFunc(slices.Clone(naiveSnapshots), func(s string) bool { return everHeld[s] }))
 	require.Positive(t, torn, "the naive cache must fail")
 	require.Eventually(t, func() bool { return everHeld[naive.snapshot()] }, patience, time.Millisecond)
-	t.Logf("%d commits; all %d snapshots are exact; %d of the naive cache's %d are states that never were", len(log), len(snapshots), torn, len(naiveSnapshots))
+	t.Log(figure.New("Snapshots of a ZooKeeper tree under faults",
+		"All %v were exact, over %v commits (link cuts: %v; leaders killed: %v). Of a naive cache's %v, %v were states that the tree never had.",
+		len(snapshots), len(log), kills*cutsPerKill, kills, len(naiveSnapshots), torn))
 }

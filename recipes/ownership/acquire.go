@@ -153,7 +153,7 @@ func (r *Registry[T]) addClaim(l *lease, e *entry) (*Claim[T], error) {
 	r.checkLocked(key) // an earlier claim may not have heard yet that its key is gone
 	c := &Claim[T]{r: r, key: key, lease: l, token: e.Created(), guard: cache.IfHeld(e).WithCause(ErrLost)}
 	c.ctx, c.end = context.WithCancelCause(l.ctx)
-	r.claims[key] = c
+	r.claims[key] = c // safeguard: claim-fences-its-owner
 	return c, nil
 }
 

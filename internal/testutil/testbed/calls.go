@@ -2,7 +2,6 @@ package testbed
 
 import (
 	"context"
-	"os"
 	"sync/atomic"
 
 	"github.com/metacache/metacache/store/storetest"
@@ -36,12 +35,4 @@ func CountLoads(st *storetest.Faulty) func() int {
 		return nil
 	})
 	return func() int { return int(n.Load()) }
-}
-
-// Size returns the size of a scale check: full if METACACHE_FULL is set.
-func Size(small, full int) int {
-	if os.Getenv("METACACHE_FULL") != "" {
-		return full
-	}
-	return small
 }
