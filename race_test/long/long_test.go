@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -82,4 +83,25 @@ func TestAPartPassesOnlyWithAFigureAndNoFailure(t *testing.T) {
 	log, err := os.ReadFile(opts.logPath("p"))
 	require.NoError(t, err)
 	require.Contains(t, string(log), "\nfull=.\n")
+}
+
+func TestRepeatGoesOnAndKeepsTheOutputOfAFailedRun(t *testing.T) {
+	dir := t.TempDir()
+	const goThatFailsOnce = "#!/bin/sh\necho \"$*\"\n[ -e \"$0.ran\" ] && exit\n: >\"$0.ran\"\nexit 1\n"
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "go"), []byte(goThatFailsOnce), 0o700))
+	t.Setenv("PATH", dir)
+	p, opts := part{name: "repeat", run: runRepeat}, options{logs: dir, runs: 3}
+	read := func(name string) string {
+		text, err := os.ReadFile(opts.logPath(name))
+		require.NoError(t, err)
+		return string(text)
+	}
+
+	r := runPart(p, opts)
+	require.EqualError(t, r.err, "run 1 of 3 failed: see repeat-1.log")
+	require.Empty(t, r.figures)
+	require.Equal(t, "test -race -count=1 work\n", read("repeat-1"))
+	require.Equal(t, 3, strings.Count(read("repeat"), "$ go test"))
+	require.NoFileExists(t, opts.logPath("repeat-2"))
+	require.Contains(t, runPart(p, opts).rows(), "3 runs in a row, with no failure")
 }

@@ -88,6 +88,6 @@ func run(chosen []bug) error {
 	if caught < len(chosen) {
 		return fmt.Errorf("%d of %d bugs were caught", caught, len(chosen))
 	}
-	fmt.Println(figure.New("Seeded bugs", "%v of the %v were tried, and each was caught", caught, len(bugs)))
+	fmt.Println(figure.New("Seeded bugs", "%v caught of %v tried", caught, len(chosen)))
 	return nil
 }
