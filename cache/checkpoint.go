@@ -109,11 +109,10 @@ func openMirror[T any](ctx context.Context, c *Cache, schema core.Schema[T], lim
 	return m, err
 }
 
-// keepWarm has the checkpoint remember a map's keys. The caller calls closing before it
-// closes the map.
-func keepWarm[T any](c *Cache, m *core.Map[T]) (closing func()) {
+// keepWarm has the checkpoint remember a map's keys. It returns nil if they are not kept.
+func keepWarm[T any](c *Cache, m *core.Map[T]) *restart.KeptMap {
 	if c.keeper == nil {
-		return func() {}
+		return nil
 	}
 	return c.keeper.AddMap(restart.Map{Prefix: m.Prefix(), Keys: m.Keys, Load: func(ctx context.Context, keys []string) error {
 		_, err := load.Entries(ctx, c.loader, m, slices.DeleteFunc(slices.Clone(keys), func(key string) bool {

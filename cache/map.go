@@ -7,6 +7,7 @@ import (
 
 	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/internal/load"
+	"github.com/metacache/metacache/internal/restart"
 )
 
 //lint:file-ignore U1000 The checker misses calls through source, a generic interface.
@@ -17,7 +18,7 @@ type Map[T any] struct {
 	core  *core.Map[T]
 	state *core.State
 	collection[T]
-	closing *func() // a pointer, so that a Map is comparable
+	kept *restart.KeptMap // nil unless checkpoints remember its keys
 }
 
 // NewMap returns a map of the keys under prefix, which is relative to the
@@ -36,8 +37,7 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
 	m.collection = collection[T]{c: c, decoder: &m.core.Decoder, source: m, feed: m.core, bare: cfg.barePrefix}
-	closing := keepWarm(c, m.core)
-	m.closing = &closing
+	m.kept = keepWarm(c, m.core)
 	return m, nil
 }
 
@@ -74,7 +74,7 @@ func (m *Map[T]) Invalidate(key string) { m.core.Invalidate(key) }
 
 // Close frees the map. Later calls on it fail with [ErrClosed].
 func (m *Map[T]) Close() error {
-	(*m.closing)()
+	m.kept.Close()
 	m.core.Close()
 	return nil
 }

@@ -284,3 +284,6 @@ func TestACancelledMissReadsNothing(t *testing.T) {
 	require.ErrorIs(t, errOf(m.Get(ctx, "k")), context.Canceled)
 	require.Zero(t, c.Stats().Loads)
 }
+
+// Programs may compare maps, so this must compile.
+var _ map[cache.Map[[]byte]]bool

@@ -37,7 +37,7 @@ type Keeper struct {
 	written  contents   // what the file was made from
 	edits    uint64     // counts what the file lacks, besides changes to collections
 	opens    uint64     // counts the mirrors that have opened
-	maps     map[*hotMap]struct{}
+	maps     map[*KeptMap]struct{}
 	status   Status
 	closed   bool
 	unlocked bool // the file may be another cache's by now
@@ -68,7 +68,7 @@ func Open(dir, prefix string, state *core.State, follower *follow.Follower, log 
 	if err != nil {
 		return nil, err
 	}
-	k := &Keeper{dir: d, prefix: prefix, state: state, follower: follower, log: log, writing: make(chan struct{}, 1), maps: map[*hotMap]struct{}{}}
+	k := &Keeper{dir: d, prefix: prefix, state: state, follower: follower, log: log, writing: make(chan struct{}, 1), maps: map[*KeptMap]struct{}{}}
 	switch index, err := d.ReadIndex(); {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:

@@ -22,8 +22,11 @@ type Map struct {
 	Load func(ctx context.Context, keys []string) error
 }
 
-type hotMap struct {
+// A KeptMap is a map whose keys a keeper puts in its checkpoints.
+type KeptMap struct {
 	Map
+	keeper     *Keeper
+	stopWarmUp context.CancelFunc
 	// Guarded by Keeper.mu.
 	warm   bool     // it has loaded the checkpoint's keys, so its own can replace them
 	closed bool     // and waits for the next checkpoint
@@ -34,17 +37,18 @@ type hotMap struct {
 const maxMaps = 4096
 
 // AddMap loads the keys that maps on the same prefix held, in the background, and
-// keeps m's for the next run. The caller calls closing before it closes m.
-func (k *Keeper) AddMap(m Map) (closing func()) {
+// keeps m's for the next run. It returns nil if it does neither.
+func (k *Keeper) AddMap(m Map) *KeptMap {
 	sections := k.find(checkpoint.Map, m.Prefix)
-	h := &hotMap{Map: m, warm: len(sections) == 0}
+	h := &KeptMap{Map: m, keeper: k, warm: len(sections) == 0}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.closed || len(k.maps) >= maxMaps {
-		return func() {}
+		return nil
 	}
 	k.maps[h] = struct{}{}
-	life, end := context.WithCancel(k.follower.Life())
+	life, stop := context.WithCancel(k.follower.Life())
+	h.stopWarmUp = stop
 	if !h.warm {
 		k.goroutines.Go(func() {
 			if k.warmUp(life, m, sections[0]) {
@@ -54,17 +58,24 @@ func (k *Keeper) AddMap(m Map) (closing func()) {
 			}
 		})
 	}
-	return func() {
-		end()
-		keys := m.Keys()
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		if !h.closed {
-			h.closed, h.last = true, keys
-		}
-		if !h.warm || len(h.last) == 0 { // it has nothing for the next checkpoint
-			delete(k.maps, h)
-		}
+	return h
+}
+
+// Close takes the map's last keys for the next checkpoint, so it must come before the
+// map itself is closed. It does nothing if h is nil.
+func (h *KeptMap) Close() {
+	if h == nil {
+		return
+	}
+	h.stopWarmUp()
+	k, keys := h.keeper, h.Keys()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !h.closed {
+		h.closed, h.last = true, keys
+	}
+	if !h.warm || len(h.last) == 0 { // it has nothing for the next checkpoint
+		delete(k.maps, h)
 	}
 }
 
@@ -114,8 +125,8 @@ func isRefusal(err error) bool {
 // closed maps. A prefix is left out while a map on it has not loaded its old keys.
 func (k *Keeper) hotKeys() (byPrefix map[string][]string, forget func()) {
 	k.mu.Lock()
-	var maps []hotMap
-	var closed []*hotMap
+	var maps []KeptMap
+	var closed []*KeptMap
 	for h := range k.maps {
 		if maps = append(maps, *h); h.closed {
 			closed = append(closed, h)
