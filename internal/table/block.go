@@ -22,6 +22,17 @@ func blockAt(s string, i int) *block {
 // mix folds b into hash by a 128-bit multiplication, as wyhash does. Both factors
 // hold a secret, so that nobody can choose keys that collide.
 func (b *block) mix(hash, secret uint64) uint64 {
-	high, low := bits.Mul64(binary.LittleEndian.Uint64(b[0][:])^secret, binary.LittleEndian.Uint64(b[1][:])^hash)
+	return fold(binary.LittleEndian.Uint64(b[0][:])^secret, binary.LittleEndian.Uint64(b[1][:])^hash)
+}
+
+// fold multiplies, and folds the product's two halves into one.
+func fold(a, b uint64) uint64 {
+	high, low := bits.Mul64(a, b)
 	return high ^ low
+}
+
+// differs returns zero if the blocks are equal.
+func (b *block) differs(other *block) uint64 {
+	return binary.LittleEndian.Uint64(b[0][:]) ^ binary.LittleEndian.Uint64(other[0][:]) |
+		(binary.LittleEndian.Uint64(b[1][:]) ^ binary.LittleEndian.Uint64(other[1][:]))
 }

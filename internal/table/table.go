@@ -64,8 +64,7 @@ func (t *Table) hash(key string) uint64 {
 	for i := len(key) - 16; i > 0; i -= 16 {
 		hash = blockAt(key, i).mix(hash, t.secrets[1])
 	}
-	high, low := bits.Mul64(blockAt(key, 0).mix(hash, t.secrets[1]), t.secrets[0])
-	return high ^ low
+	return fold(blockAt(key, 0).mix(hash, t.secrets[1]), t.secrets[0])
 }
 
 // locate returns the first of n buckets to look in for a hash, and its tag.
@@ -84,8 +83,30 @@ func matches(tags, tag uint64) uint64 {
 func firstSlot(matches uint64) int { return bits.TrailingZeros64(matches) / 8 }
 
 // Get returns key's entry, or nil.
+//
+// The first slot whose tag matches is nearly always the right one, so Get tries that
+// before it searches. For a long key it hashes and compares without a call.
 func (t *Table) Get(key string) *Node {
-	e, _, _, _ := t.find(*t.buckets.Load(), key)
+	buckets := *t.buckets.Load()
+	if len(key) >= minLong {
+		hash := t.secrets[0] + uint64(len(key)) // as in Table.hash, which is too large to inline
+		for i := len(key) - 16; i > 0; i -= 16 {
+			hash = blockAt(key, i).mix(hash, t.secrets[1])
+		}
+		home, tag := locate(fold(blockAt(key, 0).mix(hash, t.secrets[1]), t.secrets[0]), len(buckets))
+		if m := matches(buckets[home].tags.Load(), tag); m != 0 {
+			if e := buckets[home].slots[firstSlot(m)].Load(); e != nil && len(e.Key) == len(key) {
+				differs := blockAt(key, 0).differs(blockAt(e.Key, 0))
+				for i := len(key) - 16; i > 0; i -= 16 {
+					differs |= blockAt(key, i).differs(blockAt(e.Key, i))
+				}
+				if differs == 0 {
+					return e
+				}
+			}
+		}
+	}
+	e, _, _, _ := t.find(buckets, key)
 	return e
 }
 
