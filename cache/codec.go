@@ -74,6 +74,15 @@ func (bytesCodec) Decode(_ string, data []byte) ([]byte, error) { return bytes.C
 
 func (bytesCodec) Encode(_ string, v, _ []byte) ([]byte, error) { return bytes.Clone(v), nil }
 
+// encoder returns the function with which writes encode. They decode what it returns,
+// so the JSON codec need not do that too.
+func encoder[T any](codec Codec[T]) func(string, T, []byte) ([]byte, error) {
+	if known, ok := codec.(jsoncodec.Codec[T]); ok {
+		return known.EncodeUnread
+	}
+	return codec.Encode
+}
+
 // reproducer returns a function that gives the bytes that a value of codec most
 // likely came from, or nil. It runs on values that readers share, so only this
 // package's codecs have one, and only where they call none of the user's code.

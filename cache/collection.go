@@ -53,7 +53,7 @@ func newSchema[T any](c *Cache, prefix string, codec Codec[T], opts []Collection
 		OnlyKey: cfg.onlyKey,
 		Filter:  cfg.filter,
 		Decode:  codec.Decode,
-		Encode:  codec.Encode,
+		Encode:  encoder(codec),
 		Broken: func(key string, modified store.Revision, cause error) error {
 			return &DecodeError{Key: key, Modified: modified, Err: cause}
 		},

@@ -63,7 +63,23 @@ func (c Codec[T]) Decode(_ string, data []byte) (T, error) {
 // Encode returns v as JSON, merged into prev. It returns prev itself if that
 // holds v already, and ignores a prev that does not decode. It fails if it
 // cannot tell where unknown data of prev belongs.
-func (c Codec[T]) Encode(_ string, v T, prev []byte) ([]byte, error) {
+func (c Codec[T]) Encode(key string, v T, prev []byte) ([]byte, error) {
+	text, err := c.EncodeUnread(key, v, prev)
+	if err == nil && len(prev) == 0 {
+		if _, err := c.unmarshal(text); err != nil {
+			return nil, unreadable(err)
+		}
+	}
+	return text, err
+}
+
+func unreadable(cause error) error {
+	return fmt.Errorf("value could not be read back from its JSON: %w", cause)
+}
+
+// EncodeUnread is Encode for a caller that decodes the result anyway. With no prev
+// it does not check that the result can be read back, which is most of the work.
+func (c Codec[T]) EncodeUnread(_ string, v T, prev []byte) ([]byte, error) {
 	fresh, err := marshal(v)
 	if err != nil {
 		return nil, err
@@ -71,17 +87,12 @@ func (c Codec[T]) Encode(_ string, v T, prev []byte) ([]byte, error) {
 	if err := checkStrings(reflect.ValueOf(&v), fresh); err != nil {
 		return nil, err
 	}
-	var want reading[T]
-	if len(prev) == 0 {
-		_, err = c.unmarshal(fresh)
-	} else {
-		want, err = c.read(fresh)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("value could not be read back from its JSON: %w", err)
-	}
 	if len(prev) == 0 {
 		return fresh, nil
+	}
+	want, err := c.read(fresh)
+	if err != nil {
+		return nil, unreadable(err)
 	}
 	text, err := toUTF8(prev)
 	if err != nil {
