@@ -35,13 +35,13 @@ type Transition struct {
 	Cause    error          // for TransitionRecovered, that of the first trouble
 }
 
-// Transitions yields each change in the cache's state. If the cache is in trouble when
-// the iteration begins, it starts with the changes that led there. An error is always
-// the end: it is ctx's, or [ErrClosed].
+// WatchTransitions yields each change in the cache's state. If the cache is in trouble
+// when the iteration begins, it starts with the changes that led there. An error is
+// always the end: it is ctx's, or [ErrClosed].
 //
 // The loop's body may call anything, and a slow one delays nobody. If it falls more than
 // 16 changes behind, it misses the oldest.
-func (c *Cache) Transitions(ctx context.Context) iter.Seq2[Transition, error] {
+func (c *Cache) WatchTransitions(ctx context.Context) iter.Seq2[Transition, error] {
 	return func(yield func(Transition, error) bool) {
 		for seen := -1; ctx.Err() == nil; {
 			closed := c.life.Err() != nil

@@ -18,7 +18,7 @@ func TestTransitionsStartWithTheCurrentTrouble(t *testing.T) {
 		follow := func() func() ([]cache.TransitionKind, error) {
 			defer synctest.Wait()
 			return testbed.Go(func() (kinds []cache.TransitionKind, _ error) {
-				for tr, err := range c.Transitions(t.Context()) {
+				for tr, err := range c.WatchTransitions(t.Context()) {
 					if err != nil {
 						return kinds, err
 					}
