@@ -24,23 +24,19 @@ import (
 // of its calls fails, or if it is too large for a transaction. opts apply to every
 // transaction. The work stops if a guard or session among them fails, if ctx ends, or
 // if the store fails. A transaction whose outcome is unknown is never sent again.
-func Bulk[I any](ctx context.Context, c *Cache, items []I, fn func(tx *Tx, item I) error, opts ...WriteOption) error {
-	progress, opts, err := takeProgress(opts)
-	var cfg writeConfig
+func Bulk[I any](ctx context.Context, c *Cache, items []I, fn func(tx *Tx, item I) error, opts ...BulkOption) error {
+	cfg, err := newBulkConfig(opts)
 	switch {
-	case err != nil:
 	case c == nil:
 		err = errors.New("the cache is nil")
 	case fn == nil:
 		err = errNilFunc
-	default:
-		cfg, err = newWriteConfig(opts)
 	}
 	if err != nil {
 		return fmt.Errorf("cache: bulk: %w", err)
 	}
 	ctx, call := c.recorder.Begin(ctx, observe.Bulk, "bulk", "")
-	b := newBulk(ctx, c, cfg, len(items), func(tx *Tx, i int) error { return fn(tx, items[i]) }, progress)
+	b := newBulk(ctx, c, cfg, len(items), func(tx *Tx, i int) error { return fn(tx, items[i]) })
 	outcomes := b.run()
 	if slices.ContainsFunc(outcomes, func(err error) bool { return err != nil }) {
 		err = &BulkError{Items: outcomes}
@@ -49,27 +45,43 @@ func Bulk[I any](ctx context.Context, c *Cache, items []I, fn func(tx *Tx, item 
 	return err
 }
 
+// A BulkOption qualifies a [Bulk]. Every [WriteOption] is one, as is [WithProgress].
+type BulkOption interface{ applyBulk(*bulkConfig) error }
+
+type bulkConfig struct {
+	write    writeConfig
+	progress []progressOption
+}
+
+func newBulkConfig(opts []BulkOption) (bulkConfig, error) {
+	var cfg bulkConfig
+	for _, opt := range opts {
+		if opt == nil {
+			return cfg, errors.New("an option is nil")
+		}
+		if err := opt.applyBulk(&cfg); err != nil {
+			return cfg, err
+		}
+	}
+	return cfg, nil
+}
+
+func (g Guard) applyBulk(cfg *bulkConfig) error         { return g.applyWrite(&cfg.write) }
+func (o sessionOption) applyBulk(cfg *bulkConfig) error { return o.applyWrite(&cfg.write) }
+func (o replaceOption) applyBulk(cfg *bulkConfig) error { return o.applyWrite(&cfg.write) }
+
 // WithProgress makes [Bulk] call report, on the caller's goroutine, each time that more
-// items are committed, with their number so far. Other writes refuse it.
-func WithProgress(report func(committed int)) WriteOption { return progressOption(report) }
+// items are committed, with their number so far.
+func WithProgress(report func(committed int)) BulkOption { return progressOption(report) }
 
 type progressOption func(committed int)
 
-func (progressOption) applyWrite(*writeConfig) error { return errors.New("WithProgress is for Bulk") }
-
-// takeProgress separates the options from WithProgress from the rest.
-func takeProgress(opts []WriteOption) (reports []progressOption, rest []WriteOption, _ error) {
-	for _, opt := range opts {
-		switch report, ok := opt.(progressOption); {
-		case !ok:
-			rest = append(rest, opt)
-		case report == nil:
-			return nil, nil, errors.New("WithProgress: the function is nil")
-		default:
-			reports = append(reports, report)
-		}
+func (report progressOption) applyBulk(cfg *bulkConfig) error {
+	if report == nil {
+		return errors.New("WithProgress: the function is nil")
 	}
-	return reports, rest, nil
+	cfg.progress = append(cfg.progress, report)
+	return nil
 }
 
 // A BulkError says what became of each item of a [Bulk] that did not commit them all.

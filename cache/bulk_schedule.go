@@ -65,11 +65,11 @@ type plan struct {
 	after   int     // bulk.ended when it was made
 }
 
-func newBulk(ctx context.Context, c *Cache, cfg writeConfig, items int, fn func(*Tx, int) error, progress []progressOption) *bulk {
+func newBulk(ctx context.Context, c *Cache, cfg bulkConfig, items int, fn func(*Tx, int) error) *bulk {
 	b := &bulk{
-		ctx: ctx, c: c, cfg: cfg, fn: fn, progress: progress,
+		ctx: ctx, c: c, cfg: cfg.write, fn: fn, progress: cfg.progress,
 		queue: make([]int, items), outcomes: make([]error, items), share: map[int]int{},
-		open: newBatch(cfg), results: make(chan *batch, bulkInFlight),
+		open: newBatch(cfg.write), results: make(chan *batch, bulkInFlight),
 	}
 	for i := range items {
 		b.queue[i], b.outcomes[i] = i, errStopped
@@ -148,22 +148,28 @@ func (b *bulk) runWindow() {
 	}
 }
 
-// planAll runs the functions of items concurrently. Each goroutine takes items until it
-// has to wait for the store, so only a few do any work if all keys are in memory.
+// planAll runs the functions of items concurrently. A goroutine that finds an item left
+// starts one more, and takes items until it has to wait for the store. So there are only
+// a few if all keys are in memory, and one for each item if all have to wait.
 func (b *bulk) planAll(items []int, epoch core.Epoch) []*plan {
 	plans := make([]*plan, len(items))
-	var next atomic.Int64
-	var workers sync.WaitGroup
 	for i, item := range items {
 		plans[i] = b.newPlan(item, epoch)
 	}
-	for range items {
-		workers.Go(func() {
-			for i := int(next.Add(1)) - 1; i < len(plans); i = int(next.Add(1)) - 1 {
-				b.fill(plans[i])
-			}
-		})
+	var taken atomic.Int64
+	take := func() int { return int(taken.Add(1)) - 1 }
+	var workers sync.WaitGroup
+	var work func()
+	work = func() {
+		i := take()
+		if i < len(plans) {
+			workers.Go(work)
+		}
+		for ; i < len(plans); i = take() {
+			b.fill(plans[i])
+		}
 	}
+	workers.Go(work)
 	workers.Wait()
 	for _, p := range plans {
 		b.releases = append(b.releases, p.tx.releases...)

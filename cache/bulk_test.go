@@ -69,7 +69,7 @@ func TestBulkFillsEachTransaction(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, m := stringMap(t, b)
 		ctx, limits, keys := t.Context(), c.Limits(), numberedKeys(3*c.Limits().MaxOps)
-		commits := func(items []string, fn func(*cache.Tx, string) error, opts ...cache.WriteOption) int {
+		commits := func(items []string, fn func(*cache.Tx, string) error, opts ...cache.BulkOption) int {
 			before := b.Store.Count(storetest.BeforeCommit)
 			require.NoError(t, cache.Bulk(ctx, c, items, fn, opts...))
 			return b.Store.Count(storetest.BeforeCommit) - before
@@ -336,8 +336,7 @@ func TestBulkBadInput(t *testing.T) {
 	require.ErrorContains(t, cache.Bulk(ctx, c, keys, putEach(m), nil), "option is nil")
 	require.ErrorContains(t, cache.Bulk(ctx, c, keys, putEach(m), cache.Guard{}), "zero Guard")
 	require.ErrorContains(t, cache.Bulk(ctx, c, keys, putEach(m), cache.WithProgress(nil)), "WithProgress: the function is nil")
-	require.ErrorContains(t, errOf(m.Put(ctx, "k", "", cache.WithProgress(func(int) {}))), "is for Bulk")
-	var guards []cache.WriteOption
+	var guards []cache.BulkOption
 	for _, key := range numberedKeys(c.Limits().MaxOps + 1) {
 		guards = append(guards, m.IfAbsent(key))
 	}

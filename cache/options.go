@@ -176,7 +176,10 @@ func (cfg writeConfig) and(other writeConfig) writeConfig {
 
 // A WriteOption qualifies a write. Every [Guard] is one, as are [WithSession]
 // and [Replace].
-type WriteOption interface{ applyWrite(*writeConfig) error }
+type WriteOption interface {
+	BulkOption
+	applyWrite(*writeConfig) error
+}
 
 func newWriteConfig(opts []WriteOption) (writeConfig, error) {
 	var cfg writeConfig

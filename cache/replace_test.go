@@ -51,7 +51,11 @@ func TestReplaceStoresExactlyTheNewValue(t *testing.T) {
 				}))
 			},
 			"bulk": func(key string, opts options) error {
-				return cache.Bulk(ctx, c, []string{key}, func(tx *cache.Tx, key string) error { return m.In(tx).Upsert(key, upsert) }, opts...)
+				var forAll []cache.BulkOption
+				for _, opt := range opts {
+					forAll = append(forAll, opt)
+				}
+				return cache.Bulk(ctx, c, []string{key}, func(tx *cache.Tx, key string) error { return m.In(tx).Upsert(key, upsert) }, forAll...)
 			},
 		} {
 			must(text.Put(ctx, name, before, cache.WithSession(s)))
