@@ -1,6 +1,7 @@
 package ownership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,9 +33,12 @@ func (r *Registry[T]) TryAcquire(ctx context.Context, key string, v T) (*Claim[T
 }
 
 // Acquire is TryAcquire that waits until the key is free, and through outages and
-// lost sessions. One registry's callers get a key in the order that they asked;
-// between registries there is no order. If ctx ends first, the error matches ctx's,
-// and also says what stood in the way.
+// lost sessions. One registry's callers of Acquire get a key in the order that they
+// asked; between registries there is no order. If ctx ends first, the error matches
+// ctx's, and also says what stood in the way.
+//
+// It also fails if the registry is closed, and for what waiting cannot mend, such as a
+// refusal by the store, or a session file that cannot be written.
 func (r *Registry[T]) Acquire(ctx context.Context, key string, v T) (*Claim[T], error) {
 	value, err := r.encode(key, v)
 	if err != nil {
@@ -43,12 +47,24 @@ func (r *Registry[T]) Acquire(ctx context.Context, key string, v T) (*Claim[T], 
 	k := r.beginCall(key)
 	defer r.endCall(key, k)
 	c, err := r.wait(ctx, k, key, value)
-	if ended := ctx.Err(); ended != nil && errors.Is(err, ended) {
-		if e, absent := r.keys.Peek(key); absent == nil && !errors.Is(err, cache.ErrUnknownOutcome) {
-			err = fmt.Errorf("%w: %w", err, ownedError(e))
+	if ended := ctx.Err(); ended != nil && errors.Is(err, ended) && !errors.Is(err, cache.ErrUnknownOutcome) {
+		if obstacle := r.obstacle(key); obstacle != nil {
+			err = fmt.Errorf("%w: %w", err, obstacle)
 		}
 	}
 	return c, keyError("acquire", key, err)
+}
+
+// obstacle returns what keeps key from being claimed, if the mirror shows anything. A
+// stale mirror may show an owner that left long ago.
+func (r *Registry[T]) obstacle(key string) error {
+	if _, err := r.keys.Len(); errors.Is(err, cache.ErrStale) {
+		return err
+	}
+	if e, err := r.keys.Peek(key); err == nil {
+		return ownedError(e)
+	}
+	return nil
 }
 
 func (r *Registry[T]) wait(ctx context.Context, k *calls, key, value string) (*Claim[T], error) {
@@ -103,15 +119,14 @@ func (r *Registry[T]) encode(key string, v T) (string, error) {
 	return string(data), nil
 }
 
-func (r *Registry[T]) try(ctx context.Context, k *calls, key, value string) (*Claim[T], error) {
-	if err := k.creating.acquire(ctx, r.life); err != nil {
-		return nil, err
-	}
-	defer k.creating.release()
-	c, err := r.create(ctx, key, value)
-	if errors.Is(err, cache.ErrSessionLost) { // the create may be the first to learn of that
+func (r *Registry[T]) try(ctx context.Context, k *calls, key, value string) (c *Claim[T], err error) {
+	err = k.creating.take(ctx, r.life, func() error {
 		c, err = r.create(ctx, key, value)
-	}
+		if errors.Is(err, cache.ErrSessionLost) { // the create may be the first to learn of that
+			c, err = r.create(ctx, key, value)
+		}
+		return err
+	})
 	return c, err
 }
 
@@ -146,13 +161,13 @@ func (r *Registry[T]) addClaim(l *lease, e *entry) (*Claim[T], error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.endIfOverLocked(l)
-	if err := context.Cause(l.ctx); err != nil {
+	if err := cmp.Or(l.session.Err(), context.Cause(r.life)); err != nil {
 		return nil, err // the key goes with the session
 	}
 	key := e.Key()
 	r.checkLocked(key) // an earlier claim may not have heard yet that its key is gone
 	c := &Claim[T]{r: r, key: key, lease: l, token: e.Created(), guard: cache.IfHeld(e).WithCause(ErrLost)}
-	c.ctx, c.end = context.WithCancelCause(l.ctx)
+	c.ctx, c.end = untilLost(l.ctx)
 	r.claims[key] = c // safeguard: claim-fences-its-owner
 	return c, nil
 }

@@ -3,6 +3,10 @@ package ownership
 import (
 	"cmp"
 	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/metacache/metacache/cache"
 )
 
 // calls has what the calls in flight for one key share. While there are any, the
@@ -11,7 +15,7 @@ type calls struct {
 	count int // guarded by Registry.mu
 	// creating is held from a create until its claim is recorded. Without it, a
 	// second call would find the new key with no claim, and delete it as left over.
-	creating semaphore
+	creating turns
 	// waiting is held by the one Acquire that watches the key. The rest queue for it,
 	// so that a release wakes one caller however many wait.
 	waiting semaphore
@@ -24,7 +28,7 @@ func (r *Registry[T]) beginCall(key string) *calls {
 	defer r.mu.Unlock()
 	k := r.calls[key]
 	if k == nil {
-		k = &calls{creating: newSemaphore(), waiting: newSemaphore(), free: make(chan struct{}, 1)}
+		k = &calls{creating: turns{lock: newSemaphore()}, waiting: newSemaphore(), free: make(chan struct{}, 1)}
 		r.calls[key] = k
 	}
 	k.count++
@@ -62,6 +66,30 @@ func (s semaphore) acquire(ctx, life context.Context) error {
 }
 
 func (s semaphore) release() { <-s }
+
+// turns lets callers ask the store one at a time. If the store does not answer one,
+// those that queued behind it fail too. Otherwise each would wait for a timeout of its
+// own, and the nth for n of them.
+type turns struct {
+	lock   semaphore
+	outage atomic.Pointer[error] // the last error that was shared
+}
+
+func (t *turns) take(ctx, life context.Context, ask func() error) error {
+	before := t.outage.Load()
+	if err := t.lock.acquire(ctx, life); err != nil {
+		return err
+	}
+	defer t.lock.release()
+	if outage := t.outage.Load(); outage != before {
+		return *outage
+	}
+	err := ask()
+	if errors.Is(err, cache.ErrUnavailable) && ctx.Err() == nil { // the others may have more time
+		t.outage.Store(&err)
+	}
+	return err
+}
 
 // signal leaves a wake-up in a channel that has room for one.
 func signal(ch chan<- struct{}) {

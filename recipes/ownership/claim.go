@@ -23,17 +23,25 @@ type Claim[T any] struct {
 	end   context.CancelCauseFunc
 }
 
+// untilLost is context.WithCancelCause, with a cause that also matches ErrLost.
+func untilLost(parent context.Context) (context.Context, func(cause error)) {
+	ctx, end := context.WithCancelCause(parent)
+	return ctx, func(cause error) { end(fmt.Errorf("%w: %w", ErrLost, cause)) }
+}
+
 // Context returns a context that ends with the claim. If the store cannot be
 // reached, it ends before another can own the key, unless this process is paused.
-// [Claim.Err] says why it ended.
+// Its cause matches [ErrLost], but a call that it cuts short fails with just
+// [context.Canceled]: ask [Claim.Err] why.
 func (c *Claim[T]) Context() context.Context { return c.ctx }
 
 // Err returns nil while the claim holds, and afterwards an error that matches
-// [ErrLost]. It also matches [cache.ErrSessionLost], unless the claim was given up.
+// [ErrLost]. Unless the claim was given up, it also matches [cache.ErrSessionLost]:
+// the session has lost this key, though it may still have the others.
 func (c *Claim[T]) Err() error {
 	c.r.endIfOver(c.lease) // reads the clock, so it is right even just after a pause
 	if cause := context.Cause(c.ctx); cause != nil {
-		return fmt.Errorf("%w: %.1024q: %w", ErrLost, c.key, cause)
+		return fmt.Errorf("%.1024q: %w", c.key, cause)
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/metacache/metacache/cache"
@@ -40,11 +41,13 @@ type Registry[T any] struct {
 	keys   *cache.Mirror[string]
 	owners *cache.Mirror[T]
 
+	fileLock *flock.Flock // nil without a session file
+
 	life    context.Context // ends, with cache.ErrClosed, when the registry or its cache closes
 	end     context.CancelCauseFunc
 	running sync.WaitGroup // follow and sweep
 
-	starting semaphore     // held while a session is started
+	starting turns         // to start a session
 	sweepNow chan struct{} // tells sweep that unwanted has grown
 
 	mu       sync.Mutex
@@ -81,7 +84,8 @@ func WithTTL(ttl time.Duration) Option {
 // directory must exist. After a crash the registry then knows its own old keys, and
 // can take them again without waiting for them to expire.
 //
-// No other open registry may use the file, or a copy: each would take the other's keys.
+// [Open] locks path+".lock", and fails if another open registry has the file. Nor may one
+// use a copy of it: each would take the other's keys.
 func WithSessionFile(path string) Option {
 	return Option{func(cfg *config) error {
 		if cfg.file = path; path == "" {
@@ -106,9 +110,13 @@ func Open[T any](ctx context.Context, c *cache.Cache, prefix string, codec cache
 	r := newRegistry(c, codec)
 	if err := r.open(ctx, prefix, opts); err != nil {
 		r.end(err)
+		r.unlockFile()
 		return nil, fmt.Errorf("ownership: open %q: %w", prefix, err)
 	}
-	r.running.Go(r.follow)
+	r.running.Go(func() {
+		r.follow()
+		r.unlockFile()
+	})
 	r.running.Go(r.sweep)
 	return r, nil
 }
@@ -116,7 +124,7 @@ func Open[T any](ctx context.Context, c *cache.Cache, prefix string, codec cache
 func newRegistry[T any](c *cache.Cache, codec cache.Codec[T]) *Registry[T] {
 	r := &Registry[T]{
 		config: config{ttl: 10 * time.Second}, c: c, codec: codec,
-		starting: newSemaphore(), sweepNow: make(chan struct{}, 1),
+		starting: turns{lock: newSemaphore()}, sweepNow: make(chan struct{}, 1),
 		claims: map[string]*Claim[T]{}, calls: map[string]*calls{}, unwanted: map[string]*entry{},
 	}
 	r.life, r.end = context.WithCancelCause(context.Background())
@@ -132,6 +140,9 @@ func (r *Registry[T]) open(ctx context.Context, prefix string, opts []Option) (e
 		}
 	}
 	if r.file != "" {
+		if r.fileLock, err = lockSessions(ctx, r.file); err != nil {
+			return err
+		}
 		if r.ours, err = readSessions(r.file); err != nil {
 			return err
 		}
@@ -143,6 +154,12 @@ func (r *Registry[T]) open(ctx context.Context, prefix string, opts []Option) (e
 		return errors.Join(err, r.owners.Close())
 	}
 	return nil
+}
+
+func (r *Registry[T]) unlockFile() {
+	if r.fileLock != nil {
+		_ = r.fileLock.Unlock() // at worst, the lock goes with the process
+	}
 }
 
 // Owners returns a mirror of everyone's claims, to read, index and watch. An entry's

@@ -81,7 +81,7 @@ func TestAKeyHasOneOwnerAtATime(t *testing.T) {
 		owner := must(rival.Owners().Refresh(ctx, "t/0"))
 		require.Equal(t, "draining", owner.Value())
 		require.Equal(t, first.Token(), owner.Created())
-		require.Equal(t, must(r.Session(ctx)).ID(), owner.Session())
+		require.NotZero(t, owner.Session())
 		require.NoError(t, first.Err())
 
 		waiting := testbed.Go(func() (*claim, error) { return rival.Acquire(ctx, "t/0", "broker-2") })
@@ -196,10 +196,11 @@ func TestManyClaimsTakeOneLeaseAndNoGoroutineEach(t *testing.T) {
 				require.Equal(t, 1, b.Store.Count(storetest.BeforeLease))
 				require.Equal(t, n, b.Store.Count(storetest.BeforeCommit))
 
-				lose(b, must(r.Session(t.Context())).ID())
+				lose(b, must(r.Owners().Peek("0")).Session())
 				for _, cl := range claims {
 					<-cl.Context().Done()
 					require.ErrorIs(t, cl.Err(), cache.ErrSessionLost)
+					require.ErrorIs(t, context.Cause(cl.Context()), ownership.ErrLost)
 				}
 				b.Store.Heal()
 				require.Greater(t, must(r.TryAcquire(t.Context(), "0", "again")).Token(), claims[0].Token())

@@ -3,7 +3,6 @@ package ownership
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/metacache/metacache/cache"
@@ -23,24 +22,16 @@ type lease struct {
 	end context.CancelCauseFunc
 }
 
-// Session returns the session that new claims are bound to, so that elections and
-// other keys can share its lease. It starts one if there is none, or the last has
-// ended. The registry closes it, and deletes any key under its own prefix that is
-// bound to it without a claim.
-func (r *Registry[T]) Session(ctx context.Context) (*cache.Session, error) {
-	l, err := r.lease(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("ownership: %w", err)
-	}
-	return l.session, nil
+// lease returns the live lease, and starts one if need be.
+func (r *Registry[T]) lease(ctx context.Context) (l *lease, err error) {
+	err = r.starting.take(ctx, r.life, func() error {
+		l, err = r.liveOrNewLease(ctx)
+		return err
+	})
+	return l, err
 }
 
-// lease returns the live lease, and starts one if need be.
-func (r *Registry[T]) lease(ctx context.Context) (*lease, error) {
-	if err := r.starting.acquire(ctx, r.life); err != nil {
-		return nil, err
-	}
-	defer r.starting.release()
+func (r *Registry[T]) liveOrNewLease(ctx context.Context) (*lease, error) {
 	r.mu.Lock()
 	l, ours := r.liveLeaseLocked(), slices.Clone(r.ours)
 	r.mu.Unlock()
@@ -71,7 +62,7 @@ func (r *Registry[T]) addLease(session *cache.Session, ours []cache.SessionID) (
 		return nil, err
 	}
 	l := &lease{session: session}
-	l.ctx, l.end = context.WithCancelCause(context.Background())
+	l.ctx, l.end = untilLost(context.Background())
 	r.leases, r.ours = remember(r.leases, l), ours
 	context.AfterFunc(session.Context(), func() { r.endIfOver(l) })
 	return l, nil

@@ -1,13 +1,16 @@
 package ownership
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
 
 	"github.com/metacache/metacache/cache"
 )
@@ -16,12 +19,25 @@ import (
 // hexadecimal and oldest first. A file of ids alone is read too.
 const sessionFileHeader = "format=1"
 
+// lockSessions keeps other registries from the file at path. It waits a moment, since a
+// registry that ends with its cache lets go only just after the cache's Close returns.
+func lockSessions(ctx context.Context, path string) (*flock.Flock, error) {
+	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	lock := flock.New(path+".lock", flock.SetPermissions(0o600))
+	switch locked, err := lock.TryLockContext(brief, 10*time.Millisecond); {
+	case locked:
+		return lock, nil
+	case ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded):
+		return nil, fmt.Errorf("the session file %s: another registry, in this process or another, is using it", path)
+	default:
+		return nil, fmt.Errorf("the session file: %w", err)
+	}
+}
+
 func readSessions(path string) ([]cache.SessionID, error) {
 	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		_, err = os.Stat(filepath.Dir(path))
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("the session file: %w", err)
 	}
 	var ids []cache.SessionID
