@@ -43,6 +43,7 @@ var candidateCodec = record.Codec[candidate]()
 type Election struct {
 	c          *cache.Cache
 	ttl        time.Duration
+	hasTTL     bool // whether WithTTL was given
 	shared     bool // whether campaigns use session, and not one each
 	session    *cache.Session
 	queue      *queue
@@ -63,11 +64,14 @@ type Option struct{ apply func(*Election) }
 
 // WithTTL sets how long a candidate keeps its place after the store last heard
 // from it. The default is 10 seconds.
-func WithTTL(ttl time.Duration) Option { return Option{func(e *Election) { e.ttl = ttl }} }
+func WithTTL(ttl time.Duration) Option {
+	return Option{func(e *Election) { e.ttl, e.hasTTL = ttl, true }}
+}
 
 // WithSession binds every campaign to s, a session of the same cache, so that many
 // elections and locks share one lease and its time to live. The caller closes s. Once
-// it has ended, so have the terms, and campaigns fail with [cache.Session.Err].
+// it has ended, so have the terms, and campaigns fail with [cache.Session.Err]. It cannot be
+// combined with [WithTTL].
 func WithSession(s *cache.Session) Option {
 	return Option{func(e *Election) { e.shared, e.session = true, s }}
 }
@@ -101,6 +105,9 @@ func open(ctx context.Context, c *cache.Cache, prefix string, opts []Option) (*E
 	}
 	if e.shared && e.session == nil {
 		return nil, errors.New("election: WithSession: the session is nil")
+	}
+	if e.shared && e.hasTTL {
+		return nil, errors.New("election: WithTTL cannot change the time to live of the session from WithSession")
 	}
 	var err error
 	if e.queue, err = openQueue(ctx, c, prefix); err != nil {

@@ -22,6 +22,7 @@ func TestElectionsShareASession(t *testing.T) {
 		ctx := t.Context()
 		c, _ := join(t, b.Store)
 		require.ErrorContains(t, errOf(election.Open(ctx, c, "e/", election.WithSession(nil))), "nil")
+		require.ErrorContains(t, errOf(election.Open(ctx, c, "e/", election.WithSession(s), election.WithTTL(time.Hour))), "WithTTL cannot")
 		s := must(c.NewSession(ctx, time.Hour))
 		var terms []*election.Term
 		for i := range 3 {
