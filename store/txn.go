@@ -129,15 +129,15 @@ type Limits struct {
 	//     is empty, "." or "..", or has a character that the store forbids. To a
 	//     read, such a key is absent;
 	//   - to delete a key and leave keys below it, or to create one above other keys;
-	//   - with SessionLeases, to create a key below one that has a lease.
+	//   - with LocalLeases, to create a key below one that has a lease.
 	PathsUnder string
 
-	// SessionLeases says that a lease is a session with the server, which only the
+	// LocalLeases says that a lease is a session with the server, which only the
 	// Store that granted it can renew, revoke or create keys on. A key keeps the lease
 	// that it was created with, or none, and a put that names another is refused. So
 	// is a commit that creates keys on two leases, and a time to live that is longer
 	// than the server allows.
-	SessionLeases bool
+	LocalLeases bool
 }
 
 // opOverhead is what Size allows for the framing of one operation.

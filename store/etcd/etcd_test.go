@@ -49,6 +49,7 @@ func TestBadConfigurationFailsEveryCall(t *testing.T) {
 		"from v3client":                                     etcd.New(inProcess),
 		"WithTimeout":                                       etcd.New(plain, etcd.WithTimeout(-time.Second)),
 		"WithLimits":                                        etcd.New(plain, etcd.WithLimits(store.Limits{MaxOps: 1})),
+		"only MaxOps":                                       etcd.New(plain, etcd.WithLimits(store.Limits{MaxOps: 1, MaxBytes: 1, MergesCommits: true})),
 		"WithLogger":                                        etcd.New(plain, etcd.WithLogger(nil)),
 	} {
 		for _, err := range callAll(t.Context(), s) {

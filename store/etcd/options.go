@@ -20,11 +20,15 @@ type Option struct{ apply func(*Store) error }
 
 // WithLimits describes a cluster whose limits are not etcd's defaults. MaxOps
 // is its --max-txn-ops, and MaxBytes is 1 KiB less than its
-// --max-request-bytes. The defaults are 128 operations and 1,535 KiB.
+// --max-request-bytes. The defaults are 128 operations and 1,535 KiB. The other
+// fields declare restrictions that etcd does not have, and must be zero.
 func WithLimits(limits store.Limits) Option {
 	return Option{func(s *Store) error {
 		if limits.MaxOps <= 0 || limits.MaxBytes <= 0 {
 			return fmt.Errorf("WithLimits: MaxOps (%d) and MaxBytes (%d) must be positive", limits.MaxOps, limits.MaxBytes)
+		}
+		if limits != (store.Limits{MaxOps: limits.MaxOps, MaxBytes: limits.MaxBytes}) {
+			return fmt.Errorf("WithLimits: only MaxOps and MaxBytes apply to etcd, but the limits are %+v", limits)
 		}
 		s.limits = limits
 		return nil

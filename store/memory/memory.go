@@ -32,8 +32,8 @@ var _ store.Store = (*Store)(nil)
 // An Option configures [New].
 type Option struct{ apply func(*Store) }
 
-// WithLimits sets how much one commit may hold. Both limits must be positive.
-// The default is that of etcd: 128 operations and about 1.5 MiB.
+// WithLimits sets how much one commit may hold. MaxOps and MaxBytes must be positive,
+// and the other fields zero. The default is that of etcd: 128 operations and about 1.5 MiB.
 func WithLimits(limits store.Limits) Option {
 	return Option{func(s *Store) { s.limits = limits }}
 }
@@ -63,6 +63,8 @@ func New(opts ...Option) *Store {
 	switch {
 	case s.limits.MaxOps <= 0 || s.limits.MaxBytes <= 0:
 		s.invalid = fmt.Errorf("memory: WithLimits(%+v): limits must be positive", s.limits)
+	case s.limits != store.Limits{MaxOps: s.limits.MaxOps, MaxBytes: s.limits.MaxBytes}:
+		s.invalid = fmt.Errorf("memory: WithLimits(%+v): only MaxOps and MaxBytes apply to this store", s.limits)
 	case s.keep <= 0:
 		s.invalid = fmt.Errorf("memory: WithHistory(%d): the number of revisions must be positive", s.keep)
 	}

@@ -87,6 +87,7 @@ func TestBadOptionFailsEveryCall(t *testing.T) {
 		"WithHistory(-1)": memory.WithHistory(-1),
 		"WithHistory(0)":  memory.WithHistory(0),
 		"WithLimits":      memory.WithLimits(store.Limits{MaxOps: 1}),
+		"only MaxOps":     memory.WithLimits(store.Limits{MaxOps: 1, MaxBytes: 1, MergesCommits: true}),
 	} {
 		st := memory.New(opt)
 		_, err := read(t, st, 0)

@@ -88,7 +88,7 @@ func leaseRebind(s *suite) {
 	l, other := s.grant(s.longTTL()), s.grant(s.longTTL())
 	freed, moved := s.bind("freed", l.ID), s.bind("moved", l.ID)
 	s.bind("recreated", l.ID)
-	if s.limits.SessionLeases {
+	if s.limits.LocalLeases {
 		durable := s.bind("durable", 0)
 		for key, lease := range map[string]store.LeaseID{freed.Key: 0, moved.Key: other.ID, durable.Key: l.ID} {
 			s.commitUnless(true, store.Txn{Puts: []store.Put{{Key: key, Lease: lease}}}, key)

@@ -85,13 +85,13 @@ func limitChildren(s *suite) {
 
 func limitLeasedParent(s *suite) {
 	s.bind("parent", s.grant(s.longTTL()).ID)
-	s.commitUnless(s.paths() && s.limits.SessionLeases, store.Txn{Puts: s.puts("v", "parent/child")}, s.root+"parent/child")
+	s.commitUnless(s.paths() && s.limits.LocalLeases, store.Txn{Puts: s.puts("v", "parent/child")}, s.root+"parent/child")
 }
 
 func limitTwoLeases(s *suite) {
 	puts := s.puts("v", "a", "b")
 	puts[0].Lease, puts[1].Lease = s.grant(s.longTTL()).ID, s.grant(s.longTTL()).ID
-	s.commitUnless(s.limits.SessionLeases, store.Txn{Puts: puts}, s.root+"b")
+	s.commitUnless(s.limits.LocalLeases, store.Txn{Puts: puts}, s.root+"b")
 
 	// Keys that have their leases already can be written together on any store.
 	a, b := s.bind("a", puts[0].Lease), s.bind("b", puts[1].Lease)
@@ -103,7 +103,7 @@ func limitTwoLeases(s *suite) {
 
 // longTTL outlasts any check that does not wait for an expiry.
 func (s *suite) longTTL() time.Duration {
-	if s.limits.SessionLeases {
+	if s.limits.LocalLeases {
 		return 30 * time.Second
 	}
 	return time.Hour
@@ -112,7 +112,7 @@ func (s *suite) longTTL() time.Duration {
 func limitLongLease(s *suite) {
 	const ttl = 24 * time.Hour
 	l, err := s.st.Lease(s.ctx, store.LeaseRequest{Op: store.Grant, TTL: ttl})
-	if err != nil && s.limits.SessionLeases {
+	if err != nil && s.limits.LocalLeases {
 		s.refused("Lease", err)
 		return
 	}

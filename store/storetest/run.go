@@ -31,7 +31,7 @@ type Backend struct {
 //
 // Run skips nothing. Where the store's [store.Limits] declare a restriction, it checks
 // the stated behaviour or refusal in place of the full contract. If they set PathsUnder,
-// "storetest/" is inside that, and with SessionLeases a lease of 31 s must be granted.
+// "storetest/" is inside that, and with LocalLeases a lease of 31 s must be granted.
 //
 // A Backend cannot be made to fail, so test these yourself: outages, lost
 // replies, restores, refused permissions, and deleting the empty prefix.
