@@ -118,11 +118,11 @@ func (e *BulkError) Error() string {
 	return msg
 }
 
-// Unwrap returns the items' errors. If an outcome is unknown, it leaves out those that
-// match [ErrUnavailable], which would invite a second write.
+// Unwrap returns the items' errors. If any item is committed, or may be, it leaves out
+// those that match [ErrUnavailable], which would invite a retry of the whole.
 func (e *BulkError) Unwrap() []error {
-	unknown := slices.ContainsFunc(e.Items, func(err error) bool { return errors.Is(err, ErrUnknownOutcome) })
+	written := slices.ContainsFunc(e.Items, func(err error) bool { return err == nil || errors.Is(err, ErrUnknownOutcome) })
 	return slices.DeleteFunc(slices.Clone(e.Items), func(err error) bool {
-		return err == nil || unknown && errors.Is(err, ErrUnavailable)
+		return err == nil || written && errors.Is(err, ErrUnavailable)
 	})
 }

@@ -162,6 +162,13 @@ func TestBulkItemsFailAlone(t *testing.T) {
 	})
 }
 
+func TestABulkErrorInvitesARetryOnlyIfNothingWasWritten(t *testing.T) {
+	down := cache.ErrUnavailable
+	require.ErrorIs(t, &cache.BulkError{Items: []error{down, down}}, down)
+	require.NotErrorIs(t, &cache.BulkError{Items: []error{nil, down}}, down)
+	require.NotErrorIs(t, &cache.BulkError{Items: []error{cache.ErrUnknownOutcome, down}}, down)
+}
+
 func TestBulkStops(t *testing.T) {
 	keys, deposed := numberedKeys(2000), errors.New("deposed")
 	for name, want := range map[string]error{"guard": deposed, "cancel": context.Canceled, "cut": cache.ErrUnavailable, "close": cache.ErrClosed} {

@@ -19,7 +19,8 @@ var (
 	ErrStale = follow.ErrStale
 	// ErrNotCached means that Peek does not know whether the key exists.
 	ErrNotCached = errors.New("key is not cached")
-	// ErrOutsideCollection means that the collection's key filter rejects the key.
+	// ErrOutsideCollection means that the collection's key filter rejects the key, or
+	// that it is not the one given to [WithOnlyKey].
 	ErrOutsideCollection = errors.New("key is outside the collection")
 	// ErrSessionLost means that a session ended without being closed.
 	ErrSessionLost = errors.New("session is lost")
@@ -31,7 +32,7 @@ var (
 	// ErrConflict means that a [Guard] failed; a [GuardError] says which.
 	ErrConflict = store.ErrConflict
 	// ErrUnknownOutcome means that a write may have been applied, or may be yet.
-	// Any other error from a write means that nothing was written.
+	// Any other error from a write, except a [BulkError], means that nothing was written.
 	ErrUnknownOutcome = store.ErrUnknownOutcome
 	// ErrCompacted means that the store discarded the revision being read.
 	ErrCompacted = store.ErrCompacted

@@ -70,9 +70,9 @@ func WithSubscriberBuffer(n int64) Option {
 	}}
 }
 
-// WithLogger logs each [Transition] and each lost session once, with its cause. By
-// default nothing is logged. The logger has a goroutine of its own, which Close
-// waits for; its handler may call anything else.
+// WithLogger logs each [Transition], each lost session and each failure of a checkpoint
+// once, with its cause. By default nothing is logged. The logger has a goroutine of its
+// own, which Close waits for; its handler may call anything else.
 func WithLogger(log *slog.Logger) Option {
 	return Option{func(cfg *config) error {
 		if cfg.logger = log; log == nil {
@@ -120,7 +120,8 @@ func WithKeyFilter(keep func(key string) bool) CollectionOption {
 
 // WithBarePrefix lets a collection's prefix end in any character, for a layout that
 // exists already, such as "assign/item#". The prefixes given to its scans may then too.
-// Mind that "t1" also reaches "t10", and that the prefix itself is no key.
+// Mind that "t1" also reaches "t10". A key in the store that equals the prefix is left
+// out, since its relative key would be empty.
 func WithBarePrefix() CollectionOption {
 	return CollectionOption{func(cfg *collectionConfig) error {
 		cfg.barePrefix = true

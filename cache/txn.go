@@ -18,12 +18,11 @@ import (
 // fn reads and writes through each collection's In method.
 //
 // Reads come from the cache and become guards. If one fails, fn runs again, until
-// ctx ends. It also does if it has had to wait its turn for a key that it edits, as
-// [Map.Update] does. So fn must have no other effect, and a run
-// that is going to be repeated may see keys from different revisions. If fn
-// returns an error, nothing is written and Txn returns that error as it is, once
-// the store has confirmed the reads that led to it. A guard among opts is never
-// retried.
+// ctx ends. Transactions and updates of one cache that edit the same key take turns,
+// and fn also runs again after waiting for its turn. So fn must have no other effect,
+// and a run that is going to be repeated may see keys from different revisions. If fn
+// returns an error, nothing is written and Txn returns that error as it is, once the
+// store has confirmed the reads that led to it. A guard among opts is never retried.
 //
 // Each key read is one guard, and each key written or prefix deleted is one
 // operation. A transaction over [Cache.Limits] fails with [ErrTooLarge].
