@@ -22,7 +22,6 @@ func TestElectionsShareASession(t *testing.T) {
 		ctx := t.Context()
 		c, _ := join(t, b.Store)
 		require.ErrorContains(t, errOf(election.Open(ctx, c, "e/", election.WithSession(nil))), "nil")
-		require.ErrorContains(t, errOf(election.Open(ctx, c, "e/", election.WithSession(s), election.WithTTL(time.Hour))), "WithTTL cannot")
 		s := must(c.NewSession(ctx, time.Hour))
 		var terms []*election.Term
 		for i := range 3 {
@@ -30,6 +29,7 @@ func TestElectionsShareASession(t *testing.T) {
 		}
 		require.NoError(t, terms[0].Resign())
 		require.NoError(t, terms[0].Resign())
+		require.ErrorContains(t, errOf(election.Open(ctx, c, "e/", election.WithSession(s), election.WithTTL(time.Hour))), "WithTTL cannot")
 		e := must(election.Open(ctx, c, "e/", election.WithSession(s)))
 		must(e.Campaign(ctx, "leader"))
 		_, waiting := enter(ctx, b, e, "waiting")
