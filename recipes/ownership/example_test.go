@@ -59,7 +59,7 @@ func ExampleRegistry_Acquire() {
 	for {
 		claim, err := brokers.Acquire(ctx, "broker-1", "10.0.0.1:9092")
 		if err != nil {
-			return // ctx has ended, or the registry is closed
+			return // ctx has ended, or waiting cannot help
 		}
 		serve(claim) // until claim.Context() ends
 	}
