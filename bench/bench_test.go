@@ -37,18 +37,19 @@ func TestContendersTakeTurnsToGoFirst(t *testing.T) {
 	assert.Equal(t, []series{{1, 4}, {2, 3}}, interleave(2, tick, tick))
 }
 
-func TestHitsOfAllSizesShareOneTable(t *testing.T) {
-	r := report{panels: []panel{
-		{"few", []bar{{name: "a", quiet: series{100}, lost: series{10}}, {name: "b", quiet: series{200}}}},
-		{"many", []bar{{name: "a", quiet: series{300}, lost: series{20}}}},
-	}}
+func TestATableIsPrintedOnlyWithRows(t *testing.T) {
+	r := report{table: &table{title: "Work", head: comparisonHead}}
 	var out strings.Builder
-	r.print(&out)
+	r.table.print(&out)
+	assert.Empty(t, out.String())
+	r.compare("a", perSecond, series{200}, "peer", series{100}, atLeast(series{2}, times, 1.5))
+	r.table.print(&out)
 	assert.Equal(t, `
-| Hits | few | Lost to changes | many | Lost to changes |
+### Work
+
+| Work | metacache | Peer | Result | Target |
 |---|---|---|---|---|
-| a | 100/s | 10.0% | 300/s | 20.0% |
-| b | 200/s | not measured | not measured | not measured |
+| a | 200/s | peer 100/s | 2.00× | ≥ 1.5×: met |
 `, out.String())
 }
 

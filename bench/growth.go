@@ -65,13 +65,13 @@ func (b *bench) growth() {
 				word = "**failed**"
 				b.failures = append(b.failures, fmt.Errorf("%s: %w", name, err))
 			}
-			b.growths = append(b.growths, []string{name, "CPU", unit(seconds).spread(usual.cpu), word, "", fmt.Sprintf("%g×", j.cpu), "**missed**"})
+			b.addRow(name, "CPU", unit(seconds).spread(usual.cpu), word, "", fmt.Sprintf("%g×", j.cpu), "**missed**")
 			continue
 		}
 		add := func(cost string, u unit, usual, tenfold series, needs float64) {
 			if needs > 0 {
 				v := atMost(tenfold.over(usual), times, slack*needs)
-				b.growths = append(b.growths, []string{name, cost, u.spread(usual), u.spread(tenfold), v.result, fmt.Sprintf("%g×", needs), v.target})
+				b.addRow(name, cost, u.spread(usual), u.spread(tenfold), v.result, fmt.Sprintf("%g×", needs), v.target)
 				name = "…"
 			}
 		}
@@ -80,7 +80,7 @@ func (b *bench) growth() {
 		add("goroutines", plain(""), usual.goroutines, tenfold.goroutines, j.goroutines)
 		if j.budget > 0 {
 			v := atMost(series{tenfold.heap.median() / j.budget}, times, 1)
-			b.growths = append(b.growths, []string{name, "heap, against a budget of " + unit(inBytes).one(j.budget), "", "", v.result, "", v.target})
+			b.addRow(name, "heap, against a budget of "+unit(inBytes).one(j.budget), "", "", v.result, "", v.target)
 		}
 	}
 }

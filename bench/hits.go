@@ -18,8 +18,7 @@ const (
 )
 
 // hits measures reads of n cached keys, in quiet and while they change. Changes
-// come from the memory store, since etcd would take the cores being measured. The
-// rates go in the table of hits, and the main table has only their ratios. target
+// come from the memory store, since etcd would take the cores being measured. target
 // is for the ratio to the fastest peer.
 func (b *bench) hits(n int, target float64) {
 	st := memory.New()
@@ -57,16 +56,21 @@ func (b *bench) hits(n int, target float64) {
 	}
 	b.panels = append(b.panels, p)
 	bare := p.bars[2]
-	fastest := slices.MaxFunc(p.bars[3:], func(a, b bar) int { return int(a.quiet.median() - b.quiet.median()) })
+	fastest := slices.MaxFunc(p.bars[3:], func(a, b bar) int { return cmp.Compare(a.quiet.median(), b.quiet.median()) })
 	fed := slices.DeleteFunc(slices.Clone(p.bars[3:]), func(b bar) bool { return b.lost == nil })
 	steadiest := slices.MinFunc(fed, func(a, b bar) int { return cmp.Compare(a.lost.median(), b.lost.median()) })
-	for i, ours := range p.bars[:2] {
-		work := "`" + ours.name + "` hit, " + p.title
-		b.add(work, "", fastest.name, atLeast(ours.quiet.over(fastest.quiet), times, target))
-		b.add("… beside the limit", "", bare.name, atLeast(ours.quiet.over(bare.quiet), times, 0.8))
+	for i, bar := range p.bars {
+		rate := unit(perSecond).spread(bar.quiet)
+		if bar.role != subject {
+			b.addRow(count(n), bar.name, rate, percent.spread(bar.lost), "", "", "")
+			continue
+		}
+		lost := judge(percent.spread(bar.lost), "≤ "+steadiest.name, bar.lost.median() <= steadiest.lost.median())
 		allocations := testing.AllocsPerRun(10, func() { readers[i].read(load.traces[0][:stride]) })
-		b.add("… allocations in "+count(stride)+" hits", "", "", atMost(series{allocations}, plain(""), 0))
-		b.add("… lost to "+count(changesPerSecond)+" changes a second", "", steadiest.name, atMost(series{ours.lost.median() - steadiest.lost.median()}, points, 0))
+		b.addRow(count(n), "`"+bar.name+"`", rate, lost.String(),
+			atLeast(bar.quiet.over(fastest.quiet), times, target).String(),
+			atLeast(bar.quiet.over(bare.quiet), times, 0.8).String(),
+			atMost(series{allocations}, plain(""), 0).String())
 	}
 }
 

@@ -1,4 +1,4 @@
-// Command bench measures metacache beside its peers, prints a table in Markdown,
+// Command bench measures metacache beside its peers, prints tables in Markdown,
 // and draws the README's chart. docs/performance.md explains the method.
 //
 //	go run -C bench . -chart ../docs/hits.svg
@@ -59,29 +59,30 @@ type bench struct {
 }
 
 var suites = []struct {
-	name string
-	run  func(*bench)
+	name  string
+	table *table
+	run   func(*bench)
 }{
-	{"hits-small", func(b *bench) { b.hits(b.small, 1.2) }},
-	{"hits-large", func(b *bench) { b.hits(b.large, 1.1) }},
-	{"bytes", (*bench).getBytes},
-	{"sync", (*bench).syncThenGet},
-	{"misses", (*bench).misses},
-	{"put", (*bench).serialPut},
-	{"puts", (*bench).concurrentPuts},
-	{"update", (*bench).contendedUpdate},
-	{"bulk", (*bench).bulkWork},
-	{"delay", (*bench).changeDelay},
-	{"mirror", (*bench).mirrorLoad},
-	{"backlog", (*bench).applyBacklog},
-	{"checkpoint-medium", func(b *bench) { b.restartFromCheckpoint(b.medium) }},
-	{"checkpoint-large", func(b *bench) { b.restartFromCheckpoint(b.large) }},
-	{"ratio", (*bench).hitRatio},
-	{"fleet", (*bench).manyCaches},
-	{"growth", (*bench).growth},
-	{"continuity", (*bench).continuity},
-	{"restart", (*bench).restartUnderFleet},
-	{"zookeeper", (*bench).zookeeper},
+	{"hits-small", hitsTable, func(b *bench) { b.hits(b.small, 1.2) }},
+	{"hits-large", hitsTable, func(b *bench) { b.hits(b.large, 1.1) }},
+	{"bytes", workTable, (*bench).getBytes},
+	{"sync", workTable, (*bench).syncThenGet},
+	{"misses", workTable, (*bench).misses},
+	{"put", workTable, (*bench).serialPut},
+	{"puts", workTable, (*bench).concurrentPuts},
+	{"update", workTable, (*bench).contendedUpdate},
+	{"bulk", workTable, (*bench).bulkWork},
+	{"delay", workTable, (*bench).changeDelay},
+	{"mirror", sizeTable, (*bench).mirrorLoad},
+	{"backlog", workTable, (*bench).applyBacklog},
+	{"checkpoint-medium", restartsTable, func(b *bench) { b.restartFromCheckpoint(b.medium) }},
+	{"checkpoint-large", restartsTable, func(b *bench) { b.restartFromCheckpoint(b.large) }},
+	{"ratio", sizeTable, (*bench).hitRatio},
+	{"fleet", sizeTable, (*bench).manyCaches},
+	{"growth", growthTable, (*bench).growth},
+	{"continuity", restartsTable, (*bench).continuity},
+	{"restart", restartsTable, (*bench).restartUnderFleet},
+	{"zookeeper", zookeeperTable, (*bench).zookeeper},
 }
 
 func main() {
@@ -147,15 +148,18 @@ func run() error {
 	for _, s := range suites {
 		if match.MatchString(s.name) {
 			log.Printf("measuring %s", s.name)
+			b.table = s.table
 			s.run(b)
 			debug.FreeOSMemory()
 		}
 	}
-	if len(b.rows) == 0 && len(b.growths) == 0 {
+	if b.table == nil {
 		return fmt.Errorf("-run %q matches none of %v", *only, names)
 	}
 	fmt.Printf("%s, %s/%s, %d cores; medians of %d rounds, with their quartiles\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.GOMAXPROCS(0), b.rounds)
-	b.print(os.Stdout)
+	for _, t := range tables {
+		t.print(os.Stdout)
+	}
 	if *chart != "" {
 		b.failures = append(b.failures, os.WriteFile(*chart, drawChart(b.panels), 0o644))
 	}

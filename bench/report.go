@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -61,6 +60,12 @@ func (u unit) one(v float64) string {
 	return digits(v*factor) + suffix
 }
 
+// exact writes v without rounding it.
+func (u unit) exact(v float64) string {
+	factor, suffix := u(v)
+	return fmt.Sprintf("%g%s", v*factor, suffix)
+}
+
 // spread writes the median of s and, if they differ, its quartiles.
 func (u unit) spread(s series) string {
 	if len(s) == 0 {
@@ -78,36 +83,54 @@ func (u unit) spread(s series) string {
 type verdict struct{ result, target string }
 
 func atLeast(s series, u unit, target float64) verdict {
-	return judge(u.spread(s), "≥", u, target, s.median() >= target)
+	return judge(u.spread(s), "≥ "+u.exact(target), s.median() >= target)
 }
 
 func atMost(s series, u unit, target float64) verdict {
-	return judge(u.spread(s), "≤", u, target, s.median() <= target)
+	return judge(u.spread(s), "≤ "+u.exact(target), s.median() <= target)
 }
 
-func judge(result, sign string, u unit, target float64, met bool) verdict {
-	_, suffix := u(target)
+func judge(result, target string, met bool) verdict {
 	word := "met"
 	if !met {
 		word = "**missed**"
 	}
-	return verdict{result, fmt.Sprintf("%s %g%s: %s", sign, target, suffix, word)}
+	return verdict{result, target + ": " + word}
 }
 
-type row struct {
-	work, ours, peer string
-	verdict
+// String writes the result, and then the target in brackets.
+func (v verdict) String() string { return fmt.Sprintf("%s [%s]", v.result, v.target) }
+
+// A table is one section of docs/performance.md.
+type table struct {
+	title string
+	head  []string
+	rows  [][]string
 }
+
+var (
+	comparisonHead = []string{"Work", "metacache", "Peer", "Result", "Target"}
+
+	hitsTable      = &table{title: "Hits", head: []string{"Keys", "Reader", "Hits", "Lost to changes", "Against the fastest peer", "Against the bare map", "Allocations"}}
+	workTable      = &table{title: "Reads, writes and changes", head: comparisonHead}
+	restartsTable  = &table{title: "Reconnects and restarts", head: comparisonHead}
+	sizeTable      = &table{title: "Size", head: comparisonHead}
+	growthTable    = &table{title: "Ten times the size", head: []string{"What grows", "Cost", "Usual size", "Ten times", "Ratio", "The job needs", "Target"}}
+	zookeeperTable = &table{title: "ZooKeeper", head: comparisonHead}
+
+	tables = []*table{hitsTable, workTable, restartsTable, sizeTable, growthTable, zookeeperTable}
+)
 
 // A report gathers what the suites measured.
 type report struct {
-	rows    []row
-	panels  []panel
-	growths [][]string // the cells of the table of growth
+	table  *table // of the suite that is running
+	panels []panel
 }
 
+func (r *report) addRow(cells ...string) { r.table.rows = append(r.table.rows, cells) }
+
 func (r *report) add(work, ours, peer string, v verdict) {
-	r.rows = append(r.rows, row{work, ours, peer, v})
+	r.addRow(work, ours, peer, v.result, v.target)
 }
 
 // compare adds a row that shows a figure beside a peer's.
@@ -115,44 +138,13 @@ func (r *report) compare(work string, u unit, ours series, peerName string, peer
 	r.add(work, u.spread(ours), peerName+" "+u.spread(peer), v)
 }
 
-func (r *report) print(w io.Writer) {
-	var main [][]string
-	for _, row := range r.rows {
-		main = append(main, []string{row.work, row.ours, row.peer, row.result, row.target})
-	}
-	printTable(w, []string{"Work", "metacache", "Peer", "Result", "Target"}, main)
-	r.printHits(w)
-	printTable(w, []string{"What grows", "Cost", "Usual size", "Ten times", "Ratio", "The job needs", "Target"}, r.growths)
-}
-
-// printHits prints one table, with two columns for each size.
-func (r *report) printHits(w io.Writer) {
-	head := []string{"Hits"}
-	var rows [][]string
-	for i, p := range r.panels {
-		head = append(head, p.title, "Lost to changes")
-		for _, bar := range p.bars {
-			at := slices.IndexFunc(rows, func(row []string) bool { return row[0] == bar.name })
-			if at < 0 {
-				at = len(rows)
-				rows = append(rows, append([]string{bar.name}, slices.Repeat([]string{"not measured"}, 2*len(r.panels))...))
-			}
-			rows[at][1+2*i] = unit(perSecond).spread(bar.quiet)
-			if bar.lost != nil {
-				rows[at][2+2*i] = percent.spread(bar.lost)
-			}
-		}
-	}
-	printTable(w, head, rows)
-}
-
-// printTable prints a blank line and a table, or nothing if there are no rows.
-func printTable(w io.Writer, head []string, rows [][]string) {
-	if len(rows) == 0 {
+// print prints t under its heading, or nothing if it has no rows.
+func (t *table) print(w io.Writer) {
+	if len(t.rows) == 0 {
 		return
 	}
-	fmt.Fprintf(w, "\n| %s |\n|%s\n", strings.Join(head, " | "), strings.Repeat("---|", len(head)))
-	for _, row := range rows {
+	fmt.Fprintf(w, "\n### %s\n\n| %s |\n|%s\n", t.title, strings.Join(t.head, " | "), strings.Repeat("---|", len(t.head)))
+	for _, row := range t.rows {
 		fmt.Fprintf(w, "| %s |\n", strings.Join(row, " | "))
 	}
 }

@@ -108,7 +108,7 @@ func (z *zkBench) writes() {
 			both := []contender{{"metacache", writing(work.ours)}, {zkPeer, writing(work.theirs)}}
 			interleave(z.rounds, both...) // the server's compiler needs a while
 			f := interleave(z.rounds, both...)
-			z.compare(fmt.Sprintf("ZooKeeper: %s, %d at a time", work.name, writers), perSecond, f[0], zkPeer, f[1], atLeast(f[0].over(f[1]), times, 0.7))
+			z.compare(fmt.Sprintf("%s, %d at a time", work.name, writers), perSecond, f[0], zkPeer, f[1], atLeast(f[0].over(f[1]), times, 0.7))
 		}
 	}
 }
@@ -154,7 +154,7 @@ func (z *zkBench) delay() {
 		}
 	}
 	l := alternate(z.rounds, z.calls, contender{"metacache", setting(ourRoot, ours)}, contender{zkPeer, setting(theirRoot, theirs)})
-	z.compare("ZooKeeper: a change elsewhere, until readable: median", seconds, l[0].p50, "watch and get", l[1].p50, atMost(l[0].p50.over(l[1].p50), times, 1.5))
+	z.compare("A change elsewhere, until readable: median", seconds, l[0].p50, "watch and get", l[1].p50, atMost(l[0].p50.over(l[1].p50), times, 1.5))
 	z.compare("… 99th percentile", seconds, l[0].p99, "watch and get", l[1].p99, verdict{result: times.spread(l[0].p99.over(l[1].p99))})
 }
 
@@ -183,7 +183,7 @@ func (z *zkBench) load() {
 	}
 	f := interleave((z.rounds+4)/5, contenders...)
 	for i, n := range sizes {
-		z.compare("ZooKeeper: loading "+count(n)+" nodes", seconds, f[2*i], zkPeer+", 32 reads at a time", f[2*i+1], verdict{result: times.spread(f[2*i].over(f[2*i+1]))})
+		z.compare("Loading "+count(n)+" nodes", seconds, f[2*i], zkPeer+", 32 reads at a time", f[2*i+1], verdict{result: times.spread(f[2*i].over(f[2*i+1]))})
 		z.add("… heap for each node, in store and mirror", plain(" B").spread(heap[i]), "", verdict{})
 	}
 	const slack = 1.3

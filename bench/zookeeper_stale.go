@@ -24,7 +24,7 @@ func (z *zkBench) staleness() {
 	defer conn.Close()
 	for _, rate := range []int{100, 300, 1000, 2000, 4000} {
 		root := z.tree(conn, 0)
-		z.syncUnder("ZooKeeper: longest `Sync` while nodes are created and at once written", root, rate, func(i int64) {
+		z.syncUnder("The longest `Sync` while nodes are created and at once written", root, rate, func(i int64) {
 			path := must(conn.Create(root+"/"+strconv.FormatInt(i, 10), encoded, 0, anyone))
 			time.Sleep(roundTrip)
 			must(conn.Set(path, encoded, -1))
