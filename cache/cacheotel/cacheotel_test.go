@@ -18,6 +18,7 @@ import (
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/cache/cacheotel"
+	"github.com/metacache/metacache/internal/testutil/troubles"
 	"github.com/metacache/metacache/store/memory"
 	"github.com/metacache/metacache/store/storetest"
 )
@@ -38,6 +39,33 @@ func ExampleInstrument() {
 	}
 	defer func() { _ = stop() }()
 	// Output:
+}
+
+// collect returns counters by "name:outcome", gauges by name, and the counts of timed
+// calls by operation.
+func collect(t *testing.T, reader sdkmetric.Reader) map[string]float64 {
+	var data metricdata.ResourceMetrics
+	require.NoError(t, reader.Collect(t.Context(), &data))
+	values := map[string]float64{}
+	for _, m := range data.ScopeMetrics[0].Metrics {
+		switch d := m.Data.(type) {
+		case metricdata.Sum[float64]:
+			for _, p := range d.DataPoints {
+				outcome, _ := p.Attributes.Value("outcome")
+				values[m.Name+":"+outcome.AsString()] = p.Value
+			}
+		case metricdata.Gauge[float64]:
+			for _, p := range d.DataPoints {
+				values[m.Name] = p.Value
+			}
+		case metricdata.Histogram[float64]:
+			for _, p := range d.DataPoints {
+				op, _ := p.Attributes.Value("operation")
+				values[op.AsString()] = float64(p.Count)
+			}
+		}
+	}
+	return values
 }
 
 func TestSpansAndMetrics(t *testing.T) {
@@ -93,24 +121,7 @@ func TestSpansAndMetrics(t *testing.T) {
 		require.Error(t, cache.Bulk(ctx, c, []string{"b"}, func(tx *cache.Tx, key string) error { return m.In(tx).Put(key, "") }))
 		require.Equal(t, sdktrace.Status{Code: codes.Error, Description: "unknown_outcome"}, ended()["metacache.bulk"][0].Status())
 
-		var data metricdata.ResourceMetrics
-		require.NoError(t, reader.Collect(ctx, &data))
-		values := map[string]float64{}
-		for _, m := range data.ScopeMetrics[0].Metrics {
-			switch d := m.Data.(type) {
-			case metricdata.Sum[float64]:
-				for _, p := range d.DataPoints {
-					outcome, _ := p.Attributes.Value("outcome")
-					values[m.Name+":"+outcome.AsString()] = p.Value
-				}
-			case metricdata.Histogram[float64]:
-				for _, p := range d.DataPoints {
-					op, _ := p.Attributes.Value("operation")
-					values[op.AsString()] = float64(p.Count)
-				}
-			}
-		}
-		require.Subset(t, values, map[string]float64{
+		require.Subset(t, collect(t, reader), map[string]float64{
 			"metacache.misses:": 3, "metacache.commits:succeeded": 1, "metacache.commits:unknown": 1, "metacache.commits:failed": 0,
 			"miss": 3, "sync": 1, "write": 1, "commit": 2, "bulk": 1,
 		})
@@ -125,6 +136,19 @@ func TestSpansAndMetrics(t *testing.T) {
 		require.NoError(t, stop())
 		require.NoError(t, c.Sync(ctx))
 		require.Empty(t, ended())
+	})
+}
+
+func TestMetricsReportAnOfflineCacheAndItsCheckpoint(t *testing.T) {
+	troubles.Walk(t, func(t *testing.T, c *cache.Cache, want troubles.State) {
+		reader := sdkmetric.NewManualReader()
+		stop := must(cacheotel.Instrument("c", c, nil, sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
+		require.Subset(t, collect(t, reader), map[string]float64{
+			"metacache.offline": want.Offline, "metacache.stale": want.Offline,
+			"metacache.checkpoint_age_seconds": want.AgeSeconds, "metacache.checkpoint_failures:": want.Failures,
+			"metacache.checkpoint_read_error": want.ReadError, "metacache.checkpoint_write_error": want.WriteError,
+		})
+		require.NoError(t, stop())
 	})
 }
 

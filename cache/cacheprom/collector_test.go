@@ -16,6 +16,7 @@ import (
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/cache/cacheprom"
 	"github.com/metacache/metacache/internal/testutil/testbed"
+	"github.com/metacache/metacache/internal/testutil/troubles"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/memory"
 	"github.com/metacache/metacache/store/storetest"
@@ -121,6 +122,17 @@ func TestMetricsCountEvictionsReloadsAndRestores(t *testing.T) {
 		reload.Release()
 		synctest.Wait()
 		require.Subset(t, gather(t, registry, "c"), map[string]float64{"reloading": 0, "reloads_total": 1})
+	})
+}
+
+func TestMetricsReportAnOfflineCacheAndItsCheckpoint(t *testing.T) {
+	troubles.Walk(t, func(t *testing.T, c *cache.Cache, want troubles.State) {
+		registry := prometheus.NewPedanticRegistry()
+		registry.MustRegister(cacheprom.NewCollector("c", c))
+		require.Subset(t, gather(t, registry, "c"), map[string]float64{
+			"offline": want.Offline, "stale": want.Offline, "checkpoint_age_seconds": want.AgeSeconds, "checkpoint_failures_total": want.Failures,
+			"checkpoint_read_error": want.ReadError, "checkpoint_write_error": want.WriteError,
+		})
 	})
 }
 
