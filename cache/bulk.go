@@ -21,9 +21,10 @@ import (
 // items take effect in any order. Maps do not keep the keys that are only written.
 //
 // An item fails alone if fn returns an error or panics, if a guard that fn gave to one
-// of its calls fails, or if it is too large for a transaction. opts apply to every
-// transaction. The work stops if a guard or session among them fails, if ctx ends, or
-// if the store fails. A transaction whose outcome is unknown is never sent again.
+// of its calls fails, if it is too large for a transaction, or if the store refuses it,
+// as for a key that it forbids. opts apply to every transaction. The work stops if a
+// guard or session among them fails, if ctx ends, or if the store does not answer or
+// refuses 16 items in a row. A transaction whose outcome is unknown is never sent again.
 func Bulk[I any](ctx context.Context, c *Cache, items []I, fn func(tx *Tx, item I) error, opts ...BulkOption) error {
 	cfg, err := newBulkConfig(opts)
 	switch {

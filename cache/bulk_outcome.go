@@ -31,10 +31,13 @@ func (b *bulk) settle(t *batch) {
 		b.stop(t.err)
 	case byGuard:
 		b.blame(t.plans, refused)
-	case !errors.Is(t.err, ErrTooLarge) && !t.lostItemSession(b.c):
-		b.stop(t.err)
 	case len(t.plans) == 1:
 		b.outcomes[t.plans[0].item] = t.err
+		if !errors.Is(t.err, ErrTooLarge) && !t.lostItemSession(b.c) {
+			if b.refusals++; b.refusals == bulkRefusals {
+				b.stop(t.err)
+			}
+		}
 	default: // halving finds the item at fault, or a size that the store takes
 		for _, p := range t.plans {
 			b.share[p.item], b.again = len(t.plans)/2, append(b.again, p.item)
@@ -52,6 +55,7 @@ func (b *bulk) conclude(plans []*plan) {
 		}
 	}
 	if b.committed > before {
+		b.refusals = 0
 		for _, report := range b.progress {
 			report(b.committed)
 		}

@@ -18,6 +18,9 @@ const (
 	bulkWindow = 128
 	// bulkInFlight is how many transactions of one Bulk are in flight at once.
 	bulkInFlight = 4
+	// bulkRefusals is how many items the store may refuse in a row. It may object to one
+	// key or to every write, as when it is full, and its error does not say which.
+	bulkRefusals = 16
 )
 
 // A bulk is one call of Bulk. Items are known by their positions.
@@ -52,6 +55,7 @@ type bulk struct {
 
 	outcomes  []error // errStopped until an item has one
 	committed int
+	refusals  int   // items that the store has refused since the last was committed
 	stopped   error // why no more is sent
 }
 

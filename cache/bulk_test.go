@@ -169,6 +169,43 @@ func TestABulkErrorInvitesARetryOnlyIfNothingWasWritten(t *testing.T) {
 	require.NotErrorIs(t, &cache.BulkError{Items: []error{cache.ErrUnknownOutcome, down}}, down)
 }
 
+// A pickyStore refuses a commit that puts a key with the suffix, as etcd does where a
+// role has no permission, and ZooKeeper for an illegal path.
+type pickyStore struct {
+	store.Store
+	suffix string
+}
+
+var errForbidden = errors.New("forbidden")
+
+func (s pickyStore) Commit(ctx context.Context, txn store.Txn) (store.Result, error) {
+	if slices.ContainsFunc(txn.Puts, func(p store.Put) bool { return strings.HasSuffix(p.Key, s.suffix) }) {
+		return store.Result{}, errForbidden
+	}
+	return s.Store.Commit(ctx, txn)
+}
+
+func TestBulkFailsAnItemThatTheStoreRefusesAndStopsIfItRefusesAll(t *testing.T) {
+	keys := numberedKeys(2000)
+	run := func(suffix string) (items []error, committed, commits int) {
+		b := testbed.Memory(t)
+		st := storetest.Wrap(pickyStore{b.Store, suffix})
+		c := must(cache.Open(t.Context(), st, "/b/"))
+		defer c.Close()
+		err := cache.Bulk(t.Context(), c, keys, putEach(must(cache.NewMap(c, "", cache.String()))))
+		items, committed = itemOutcomes(t, b, keys, err)
+		return items, committed, st.Count(storetest.BeforeCommit)
+	}
+	items, committed, _ := run("07")
+	require.Equal(t, 1980, committed)
+	require.ErrorIs(t, items[1907], errForbidden)
+
+	items, committed, commits := run("")
+	require.Zero(t, committed)
+	require.ErrorIs(t, items[1999], errForbidden)
+	require.Less(t, commits, 100)
+}
+
 func TestBulkStops(t *testing.T) {
 	keys, deposed := numberedKeys(2000), errors.New("deposed")
 	for name, want := range map[string]error{"guard": deposed, "cancel": context.Canceled, "cut": cache.ErrUnavailable, "close": cache.ErrClosed} {
