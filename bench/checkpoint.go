@@ -49,7 +49,7 @@ func (b *bench) restartFromCheckpoint(n int) {
 			})
 		}))
 		expect("keys mirrored", must(m.At(c.Snapshot()).Len()), n)
-		expect("failures of the checkpoint", c.Stats().Checkpoint.Failures, 0)
+		expect("failures of the checkpoint", c.Stats().Checkpoint.Errors, 0)
 		check(c.Close())
 		return took
 	}

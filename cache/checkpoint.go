@@ -73,7 +73,7 @@ type CheckpointStats struct {
 	ReadErr error
 	// WriteErr says why the last write failed, if it did.
 	WriteErr error
-	Failures uint64 // of both kinds
+	Errors   uint64 // how many there have been, of both kinds
 }
 
 // start reaches the store, or goes offline.

@@ -231,7 +231,7 @@ func TestFiltersAndCodecsMayChangeBetweenRuns(t *testing.T) {
 		b.Store.Heal()
 		c = open(t, b.Store, cache.WithCheckpoint(dir))
 		require.Equal(t, map[string]string{"a": "1", "c": "3"}, held(c, newMirror(t, c, "", only("ac"))))
-		require.Zero(t, c.Stats().Checkpoint.Failures)
+		require.Zero(t, c.Stats().Checkpoint.Errors)
 	})
 }
 

@@ -88,7 +88,7 @@ func (c *Cache) Stats() Stats {
 	}
 	if stats.Offline = s.Head.Offline; c.keeper != nil {
 		k := c.keeper.Status()
-		stats.Checkpoint = CheckpointStats{Revision: k.Revision, Written: k.Written, ReadErr: k.ReadErr, WriteErr: k.WriteErr, Failures: k.Failures}
+		stats.Checkpoint = CheckpointStats{Revision: k.Revision, Written: k.Written, ReadErr: k.ReadErr, WriteErr: k.WriteErr, Errors: k.Failures}
 	}
 	status := c.follower.Status()
 	stats.Confirmed, stats.Reloading = status.Confirmed, status.Phase == follow.Reloading || status.Phase == follow.Restored

@@ -80,7 +80,7 @@ func newStatus(s cache.Stats) status {
 	if out.Offline = s.Offline; s.Confirmed.IsZero() { // offline, with no checkpoint
 		out.ConfirmationAge = -1
 	}
-	if c := s.Checkpoint; !c.Written.IsZero() || c.Failures > 0 {
+	if c := s.Checkpoint; !c.Written.IsZero() || c.Errors > 0 {
 		out.Checkpoint = &checkpoint{Revision: c.Revision, ReadError: message(c.ReadErr), WriteError: message(c.WriteErr)}
 		if !c.Written.IsZero() {
 			out.Checkpoint.Age = new(time.Since(c.Written).Seconds())

@@ -145,7 +145,7 @@ func TestMetricsReportAnOfflineCacheAndItsCheckpoint(t *testing.T) {
 		stop := must(cacheotel.Instrument("c", c, nil, sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
 		require.Subset(t, collect(t, reader), map[string]float64{
 			"metacache.offline": want.Offline, "metacache.stale": want.Offline,
-			"metacache.checkpoint_age_seconds": want.AgeSeconds, "metacache.checkpoint_failures:": want.Failures,
+			"metacache.checkpoint_age_seconds": want.AgeSeconds, "metacache.checkpoint_errors:": want.Failures,
 			"metacache.checkpoint_read_error": want.ReadError, "metacache.checkpoint_write_error": want.WriteError,
 		})
 		require.NoError(t, stop())

@@ -101,7 +101,7 @@ func TestMetricsFollowTheirOwnCache(t *testing.T) {
 			"commits_total:succeeded": 2, "commits_total:conflict": 3, "commits_total:failed": 0, "commits_total:unknown": 0,
 			"operation_duration_seconds:miss": 4, "operation_duration_seconds:sync": 1, "operation_duration_seconds:write": 5,
 			"operation_duration_seconds:commit": 5, "operation_duration_seconds:bulk": 0, "sessions": 1, "sessions_lost_total": 1,
-			"offline": 0, "checkpoint_age_seconds": 0, "checkpoint_read_error": 0, "checkpoint_write_error": 0, "checkpoint_failures_total": 0,
+			"offline": 0, "checkpoint_age_seconds": 0, "checkpoint_read_error": 0, "checkpoint_write_error": 0, "checkpoint_errors_total": 0,
 		}, gather(t, registry, "busy"))
 		require.Zero(t, gather(t, registry, "idle")["hits_total"])
 		require.Zero(t, gather(t, registry, "idle")["stale"])
@@ -130,7 +130,7 @@ func TestMetricsReportAnOfflineCacheAndItsCheckpoint(t *testing.T) {
 		registry := prometheus.NewPedanticRegistry()
 		registry.MustRegister(cacheprom.NewCollector("c", c))
 		require.Subset(t, gather(t, registry, "c"), map[string]float64{
-			"offline": want.Offline, "stale": want.Offline, "checkpoint_age_seconds": want.AgeSeconds, "checkpoint_failures_total": want.Failures,
+			"offline": want.Offline, "stale": want.Offline, "checkpoint_age_seconds": want.AgeSeconds, "checkpoint_errors_total": want.Failures,
 			"checkpoint_read_error": want.ReadError, "checkpoint_write_error": want.WriteError,
 		})
 	})

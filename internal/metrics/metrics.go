@@ -113,5 +113,5 @@ var All = []Metric{
 	gauge("checkpoint_age_seconds", "Time since the checkpoint was written; 0 if there is none.", func(s *Summary) float64 { return age(s.Checkpoint.Written) }),
 	gauge("checkpoint_read_error", "1 if the checkpoint that was found could not be used, else 0.", func(s *Summary) int { return oneIf(s.Checkpoint.ReadErr != nil) }),
 	gauge("checkpoint_write_error", "1 while the last checkpoint could not be written, else 0.", func(s *Summary) int { return oneIf(s.Checkpoint.WriteErr != nil) }),
-	counter("checkpoint_failures", "Failures to write or use a checkpoint.", func(s *Summary) uint64 { return s.Checkpoint.Failures }),
+	counter("checkpoint_errors", "Failures to write or use a checkpoint.", func(s *Summary) uint64 { return s.Checkpoint.Errors }),
 }
