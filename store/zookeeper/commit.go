@@ -87,7 +87,7 @@ func (c *commit) try(ctx context.Context) (store.Result, error) {
 
 	switch {
 	case stale:
-		return store.Result{}, c.catchUp(ctx)
+		return store.Result{}, c.catchUp(ctx, l)
 	case err != nil || ctx.Err() != nil:
 		return store.Result{}, cmp.Or(err, ctx.Err())
 	case !writes:
@@ -106,7 +106,7 @@ func (c *commit) planLocked(l *link) (*plan.Plan, error) {
 		return nil, &store.ConflictError{Failed: failed, Revision: store.Revision(h.Head())}
 	}
 	if len(c.txn.Puts)+len(c.txn.Deletes) > 0 {
-		if err := cmp.Or(l.stampsErr, c.s.layout.CheckFormat(h.Tree())); err != nil {
+		if err := cmp.Or(l.deniedLocked(), c.s.layout.CheckFormat(h.Tree())); err != nil {
 			return nil, err
 		}
 	}
@@ -114,8 +114,9 @@ func (c *commit) planLocked(l *link) (*plan.Plan, error) {
 }
 
 // catchUp returns errReplan once the history is fresh.
-func (c *commit) catchUp(ctx context.Context) error {
+func (c *commit) catchUp(ctx context.Context, l *link) error {
 	c.fresh = true
+	l.rereadDenied(ctx)
 	return cmp.Or(c.s.sync(ctx), errReplan)
 }
 
@@ -217,7 +218,7 @@ func (c *commit) refused(ctx context.Context, l *link, p *plan.Plan, r wire.Repl
 		}
 	}
 	if p.Lease != 0 || l.reach(ctx, r.Zxid) != nil {
-		return c.catchUp(ctx)
+		return c.catchUp(ctx, l)
 	}
 	c.fresh = true // a multi that fails is a barrier too
 	return errReplan

@@ -25,7 +25,7 @@ type link struct {
 	loading   bool                       // the first scan is not over, so no reply is a mark
 	commits   int                        // in flight on conn
 	witnesses map[*plan.Witness]struct{} // of the commits in flight on any connection
-	stampsErr error                      // why the stamps cannot be read
+	denied    map[string]error           // the stamps that could not be read, and why
 	restored  error                      // what the first cut proved
 
 	round    int            // counts run's reads
@@ -47,7 +47,7 @@ var errLinkLost = errors.New("the connection was lost")
 func newLink(s *Store, conn connection) *link {
 	return &link{
 		s: s, conn: conn, kick: make(chan struct{}, 1),
-		loading: true, witnesses: map[*plan.Witness]struct{}{}, recent: map[string]int{},
+		loading: true, witnesses: map[*plan.Witness]struct{}{}, denied: map[string]error{}, recent: map[string]int{},
 	}
 }
 
@@ -102,6 +102,7 @@ func (l *link) eventLocked(ev wire.Event) {
 
 // observeLocked takes the state that a reply shows for path.
 func (l *link) observeLocked(path string, n *tree.Node) {
+	delete(l.denied, path)
 	if l.tracker.Learn(path, n) {
 		return
 	}

@@ -3,6 +3,8 @@ package zookeeper
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/metacache/metacache/store"
@@ -178,8 +180,25 @@ func (l *link) unreadableLocked(path string, code wire.Code) {
 		return
 	}
 	// Only writes need the stamps.
-	l.stampsErr = fmt.Errorf("%w; see Config.Stamps", err)
+	l.denied[path] = fmt.Errorf("%w; see Config.Stamps", err)
 	l.tracker.Learn(path, nil)
+}
+
+// deniedLocked returns why one of the stamps cannot be read, or nil if all can.
+func (l *link) deniedLocked() error {
+	for _, err := range l.denied {
+		return err
+	}
+	return nil
+}
+
+// rereadDenied tries the unreadable stamps again. No event need tell the store that
+// someone has deleted them, or changed their ACLs.
+func (l *link) rereadDenied(ctx context.Context) {
+	l.s.mu.Lock()
+	paths := slices.Collect(maps.Keys(l.denied))
+	l.s.mu.Unlock()
+	_, _ = l.read(ctx, paths) // if it fails, they still count as unreadable
 }
 
 func (l *link) rescanPeriodically(ctx context.Context) {

@@ -66,6 +66,25 @@ func TestAStoreThatMayOnlyRead(t *testing.T) {
 	reader.holds("a", "1")
 }
 
+// As when another user has made the stamps, and an operator then removes them.
+func TestWritesResumeOnceUnreadableStampsAreGone(t *testing.T) {
+	t.Parallel()
+	cfg := config(t)
+	f, stamps := newForeigner(t, cfg.Servers[0]), cfg.Root+".metacache"
+	f.do(func(m *wire.Multi) {
+		m.Create(stamps, nil, open, false)
+		m.Create(stamps+"/v1", nil, open, false)
+		m.Create(stamps+"/v1/0-00", nil, unreadable, false)
+		m.Create(stamps+"/v1/0-01", nil, unreadable, false)
+	})
+	c := dial(t, cfg)
+	for _, stamp := range []string{"/v1/0-00", "/v1/0-01"} {
+		requireRefusal(t, c.try(store.Txn{Puts: c.puts("a", "1", 0)}), "Config.Stamps")
+		f.do(func(m *wire.Multi) { m.Delete(stamps + stamp) })
+	}
+	c.put("a", "1")
+}
+
 var unreadable = []wire.ACL{{Perms: 30, Scheme: "world", ID: "anyone"}}
 
 // Depending on its release, the server sends no event for the node, and then a rescan
