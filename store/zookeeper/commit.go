@@ -68,7 +68,7 @@ func (c *commit) try(ctx context.Context) (store.Result, error) {
 	writes := err == nil && (len(c.txn.Puts) > 0 || p.Deleted > 0 || p.Tidies)
 	// Only a multi checks the tree for itself. Any other answer needs a fresh cut. That
 	// includes "not our lease": the key may exist by now, and then any store can write it.
-	stale := s.link != l || !c.fresh && (!writes || p.AssumesAbsence || p.Lease != 0 && s.leases[p.Lease] == nil)
+	stale := s.link != l || !c.fresh && (!writes || p.NeedsFreshCut || p.Lease != 0 && s.leases[p.Lease] == nil)
 	if !stale && writes && p.Needed() && p.Outdated(l.tracker.Created) {
 		stale, c.overtaken = true, c.overtaken+1
 	}

@@ -163,6 +163,29 @@ func TestAnyStoreCanWriteAKeyThatKeepsItsLease(t *testing.T) {
 	owner.holds("first", "", "a", "2")
 }
 
+func TestADescriptionSeesWhatAnotherProgramCreatedBeforeTheCall(t *testing.T) {
+	t.Parallel()
+	cfg := config(t)
+	f := newForeigner(t, cfg.Servers[0])
+	cfg, proxies := viaProxies(t, cfg)
+	c := dial(t, cfg)
+	c.put("a", "")
+	theirs := c.root + "theirs"
+	proxies[0].Delay(50 * time.Millisecond) // so the store has not heard of the node yet
+	for _, again := range []bool{false, true} {
+		f.do(func(m *wire.Multi) {
+			if again {
+				m.Delete(theirs)
+			}
+			m.Create(theirs, []byte("x"), open, false)
+		})
+		res, err := c.Commit(t.Context(), store.Txn{Puts: c.puts("a", "", 0), Describe: []string{theirs}})
+		require.NoError(t, err)
+		require.EqualValues(t, f.get(theirs).Stat.Czxid, res.Described[0].Created)
+		c.holds("a", "", "theirs", "x")
+	}
+}
+
 func TestACommitThatIsOvertakenPlansAgain(t *testing.T) {
 	t.Parallel()
 	cfg := config(t)

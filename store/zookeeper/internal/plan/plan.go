@@ -31,9 +31,10 @@ type Plan struct {
 	Tidies bool
 	// NeedsScaffold says that the root or a stamp has to be made first.
 	NeedsScaffold bool
-	// AssumesAbsence says that it deletes only what the cut has of a range. Nothing
-	// in the multi notices another program's creations there, so the cut must be fresh.
-	AssumesAbsence bool
+	// NeedsFreshCut says that it takes the cut's word for what is in a deleted range, or
+	// for a key that it describes. The multi does not notice another program's creations
+	// there, so the cut must have all that was completed before the commit was called.
+	NeedsFreshCut bool
 
 	layout    Layout
 	cut       *tree.Tree
@@ -73,6 +74,7 @@ func New(l Layout, txn store.Txn, cut *tree.Tree) (*Plan, error) {
 		kv := n.Describe(key)
 		kv.Key = key
 		if p.described = append(p.described, kv); !isPut(key) {
+			p.NeedsFreshCut = true
 			if p.checkStamp(l.Stamp(key)); n != nil {
 				p.Multi.Check(key, n.Version)
 			}
@@ -176,7 +178,7 @@ func (p *Plan) deleteAll(ranges []store.Range) error {
 		if p.cut.Get(r.Key).IsKey() {
 			keys = append(keys, r.Key)
 		} else {
-			p.AssumesAbsence = true
+			p.NeedsFreshCut = true
 		}
 	}
 	slices.Sort(keys)
@@ -193,7 +195,7 @@ func (p *Plan) deleteAll(ranges []store.Range) error {
 }
 
 func (p *Plan) deletePrefix(r store.Range) error {
-	p.AssumesAbsence = true
+	p.NeedsFreshCut = true
 	var paths []string
 	size := 0
 	for path := range p.cut.In(r) {
