@@ -23,3 +23,6 @@ func (s *Store) BeforeEachSend(fn func()) { s.onPlanned = fn }
 
 // BeforeNextSend calls fn once, when the next commit has been planned.
 func (s *Store) BeforeNextSend(fn func()) { s.onPlanned = sync.OnceFunc(fn) }
+
+// Released reports whether w's context has ended. Until then, its store's context holds on to it.
+func Released(w store.Watcher) bool { return w.(*watcher).life.Err() != nil }

@@ -121,6 +121,19 @@ func TestClose(t *testing.T) {
 	dial(t, cfg).holds("a", "1") // a lease keeps its time to live
 }
 
+// A watcher lives until it is closed or fails, so a program need not close a failed one.
+func TestTheStoreLetsGoOfAWatcherThatHasFailed(t *testing.T) {
+	t.Parallel()
+	c := dial(t, config(t))
+	w := c.watch()
+	require.NoError(t, c.Compact(t.Context(), c.put("a", "")))
+	for range 2 {
+		_, err := events(w)
+		require.ErrorIs(t, err, store.ErrCompacted)
+	}
+	require.True(t, zookeeper.Released(w))
+}
+
 func TestARestoreIsNoticed(t *testing.T) {
 	t.Parallel()
 	e := zkserver.New(t, zkserver.Options{})

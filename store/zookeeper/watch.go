@@ -56,6 +56,7 @@ func (w *watcher) Next() (store.Batch, error) {
 	}
 	if err != nil {
 		w.err = fmt.Errorf("zookeeper: watch: %w", err)
+		w.end() // the caller need not close a watcher that has failed
 		return store.Batch{}, w.err
 	}
 	w.last = int64(b.Revision)
