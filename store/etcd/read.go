@@ -140,7 +140,7 @@ func (r *reader) getKeys(ctx context.Context, keys []store.Range) error {
 // emit yields kvs, in as many pages as their size requires.
 func (r *reader) emit(kvs []*mvccpb.KeyValue) error {
 	if now := r.store.rpc.Cluster(); r.cluster != 0 && r.cluster != now {
-		return fmt.Errorf("%w: cluster %x has taken the place of %x", store.ErrRestored, now, r.cluster)
+		return rpc.Replaced(r.cluster, now)
 	}
 	for len(kvs) > 0 {
 		n := 1

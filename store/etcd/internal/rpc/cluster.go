@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/metacache/metacache/store"
 )
 
 // identity is which cluster a client talks to.
@@ -40,6 +42,11 @@ func (s *Client) Cluster() uint64 { return s.cluster.id.Load() }
 
 // FormatCluster writes a cluster ID as etcd does.
 func FormatCluster(id uint64) string { return strconv.FormatUint(id, 16) }
+
+// Replaced returns the error for work that began on the cluster old, and has met the cluster now.
+func Replaced(old, now uint64) error {
+	return fmt.Errorf("%w: cluster %x has taken the place of %x", store.ErrRestored, now, old)
+}
 
 // needsFirstContact reports whether the endpoints have yet to be compared. The
 // cluster of a lone endpoint is simply the one that answers first.

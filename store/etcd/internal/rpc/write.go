@@ -22,7 +22,7 @@ func Write[Req any, Resp Reply](ctx context.Context, s *Client, send func(contex
 	w, cluster := new(write), s.Cluster()
 	resp, err := Call(ctx, s, Request[Resp]{write: true, KnownCluster: true, Try: func(ctx context.Context, a *Attempt) (none Resp, _ error) {
 		if cluster != 0 && cluster != s.Cluster() { // its guards and leases were meant for the old one
-			return none, fmt.Errorf("%w: cluster %x has taken the place of %x", store.ErrRestored, s.Cluster(), cluster)
+			return none, Replaced(cluster, s.Cluster())
 		}
 		w.ctx, w.attempt = ctx, a
 		resp, err := send(ctx, req, a.Options(grpc.Peer(&w.to), grpc.OnFinish(w.transmitted))...)

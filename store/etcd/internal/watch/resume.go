@@ -101,7 +101,7 @@ func (w *watcher) reconnect(refusedSize int) (err error) {
 		return err
 	}
 	if id := w.stream.created.GetClusterId(); id != w.cluster {
-		return fmt.Errorf("%w: cluster %x has taken the place of %x", store.ErrRestored, id, w.cluster)
+		return rpc.Replaced(w.cluster, id)
 	}
 	if err := s.CheckVersion(w.ctx, w.stream.conn, w.stream.created.GetMemberId()); err != nil {
 		return err
