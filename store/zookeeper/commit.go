@@ -66,9 +66,12 @@ func (c *commit) try(ctx context.Context) (store.Result, error) {
 	p, err := c.planLocked(l)
 	head := s.history.Head()
 	writes := err == nil && (len(c.txn.Puts) > 0 || p.Deleted > 0 || p.Tidies)
-	// Only a multi checks the tree for itself. Any other answer needs a fresh cut. That
-	// includes "not our lease": the key may exist by now, and then any store can write it.
-	stale := s.link != l || !c.fresh && (!writes || p.NeedsFreshCut || p.Lease != 0 && s.leases[p.Lease] == nil)
+	// A multi may be planned from an old cut, since ZooKeeper checks it against the tree.
+	// An answer that the store gives by itself, such as a conflict, needs a fresh cut. So
+	// does refusing another store's lease: the key may exist by now, and then any store
+	// can write it.
+	needsFresh := !writes || p.NeedsFreshCut || p.Lease != 0 && s.leases[p.Lease] == nil
+	stale := s.link != l || needsFresh && !c.fresh
 	if !stale && writes && p.Needed() && p.Outdated(l.tracker.Created) {
 		stale, c.overtaken = true, c.overtaken+1
 	}
