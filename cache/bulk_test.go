@@ -162,6 +162,17 @@ func TestBulkItemsFailAlone(t *testing.T) {
 	})
 }
 
+func TestABulkItemWithAnImpossibleRevisionFailsAlone(t *testing.T) {
+	b, keys := testbed.Memory(t), numberedKeys(4)
+	c, m := stringMap(t, b)
+	guards := map[string][]cache.WriteOption{keys[1]: {m.IfModifiedAt("other", 0)}, keys[2]: {m.IfCreatedAt("other", -1)}}
+	err := cache.Bulk(t.Context(), c, keys, func(tx *cache.Tx, key string) error { return m.In(tx).Put(key, "v", guards[key]...) })
+	items, committed := itemOutcomes(t, b, keys, err)
+	require.Equal(t, 2, committed)
+	require.ErrorContains(t, items[1], "not positive")
+	require.ErrorContains(t, items[2], "not positive")
+}
+
 func TestABulkErrorInvitesARetryOnlyIfNothingWasWritten(t *testing.T) {
 	down := cache.ErrUnavailable
 	require.ErrorIs(t, &cache.BulkError{Items: []error{down, down}}, down)

@@ -71,7 +71,12 @@ func (col *collection[T]) guard(key string, cond store.Condition, rev store.Revi
 	if err := col.check(key); err != nil {
 		return Guard{bad: new(keyError("guard", key, err))}
 	}
-	return Guard{cond: store.Guard{Key: col.decoder.Prefix() + key, Condition: cond, Revision: rev}}
+	g := Guard{cond: store.Guard{Key: col.decoder.Prefix() + key, Condition: cond, Revision: rev}}
+	// Left to the commit, this would fail every item of a Bulk that shares the transaction.
+	if rev <= 0 && (cond == store.ModifiedAt || cond == store.CreatedAt) {
+		g.bad = new(fmt.Errorf("a guard on %q has revision %d, which is not positive", g.Key(), rev))
+	}
+	return g
 }
 
 // WithCause returns a guard like g whose failure also matches cause, so that
