@@ -60,9 +60,14 @@ func (c *Cache) newSession(ctx context.Context, ttl time.Duration) (*Session, er
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := c.follower.Bind(ctx)
+	defer cancel()
 	sent := time.Now()
 	lease, err := c.st.Lease(ctx, store.LeaseRequest{Op: store.Grant, TTL: ttl})
-	if err != nil {
+	switch {
+	case c.life.Err() != nil:
+		return nil, ErrClosed // a lease that was granted has no keys, and expires
+	case err != nil:
 		return nil, err
 	}
 	s := &Session{

@@ -102,3 +102,18 @@ func TestASessionEndsWhenRevokedOrRestored(t *testing.T) {
 		require.ErrorIs(t, restored.Err(), cache.ErrRestored)
 	})
 }
+
+func TestClosingTheCacheEndsANewSessionThatWaitsForTheStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		c := open(t, b.Store)
+		granting := b.Store.Hold(storetest.BeforeLease, nil)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		session := testbed.Go(func() (*cache.Session, error) { return c.NewSession(ctx, time.Minute) })
+		<-granting.Reached()
+		require.NoError(t, c.Close())
+		require.ErrorIs(t, errOf(session()), cache.ErrClosed)
+		require.NoError(t, ctx.Err())
+	})
+}
