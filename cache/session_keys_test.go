@@ -251,3 +251,31 @@ func TestC11_ATakeoverFencesTheOldInstance(t *testing.T) {
 		require.Equal(t, map[string]cache.SessionID{"b1": s.ID()}, owners(b))
 	})
 }
+
+// Events from before a restore may still wait in the backlog. Their revisions must not
+// hide the lower ones that the same key gets afterwards.
+func TestASessionsKeyIsTrackedThoughALostHistoryHadIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, ctx := testbed.Memory(t), t.Context()
+		c, m := stringMap(t, b)
+		decoding := make(chan struct{})
+		must(cache.NewMirror(ctx, c, "slow/", cache.Codec[string](funcCodec{func(_, _ string) error { <-decoding; return nil }})))
+		old, restore := must(c.NewSession(ctx, time.Hour)), b.Backup()
+		for range 10 {
+			b.Put("/b/filler", "")
+		}
+		b.Put("/b/slow/k", "")
+		synctest.Wait()
+		b.Commit(store.Txn{Puts: []store.Put{{Key: "/b/k", Lease: old.ID()}}})
+		synctest.Wait()
+		restore()
+		synctest.Wait()
+		require.ErrorIs(t, old.Err(), cache.ErrRestored)
+		close(decoding)
+
+		s := must(c.NewSession(ctx, time.Hour))
+		must(m.Create(ctx, "k", "", cache.WithSession(s)))
+		missChanges(t, b, c, func() { b.Delete("/b/k") })
+		require.ErrorIs(t, s.Err(), cache.ErrSessionLost)
+	})
+}

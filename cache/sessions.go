@@ -9,7 +9,8 @@ import (
 	"github.com/metacache/metacache/internal/core"
 )
 
-// sessions has a cache's sessions whose leases may still exist, and their keys.
+// sessions has a cache's sessions whose leases may still exist, and their keys. It
+// forgets those from before a restore, except to wait for their goroutines.
 type sessions struct {
 	running sync.WaitGroup // their goroutines
 	lost    atomic.Uint64
@@ -61,9 +62,12 @@ func (ss *sessions) LoseBefore(epoch core.Epoch) {
 		return
 	}
 	ss.epoch = epoch
-	for _, s := range ss.byID {
+	for id, s := range ss.byID {
 		if s.epoch < epoch {
 			s.lose(ErrRestored)
+			// Events of the lost history may still be applied. They must not bring its
+			// keys back, with revisions that would hide those of the new history.
+			delete(ss.byID, id)
 		}
 	}
 	clear(ss.keys)
