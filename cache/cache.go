@@ -45,8 +45,8 @@ type Cache struct {
 }
 
 // Open starts following prefix, which is empty or ends in a slash. Reads then
-// see every write that was committed before the call, but see [WithOfflineStart]. ctx bounds the opening
-// only; the cache lives until it is closed.
+// see every write that was committed before the call, but see [WithOfflineStart].
+// ctx bounds the opening only; the cache lives until it is closed.
 func Open(ctx context.Context, st store.Store, prefix string, opts ...Option) (*Cache, error) {
 	c, err := open(ctx, st, prefix, opts)
 	if err != nil {

@@ -39,12 +39,12 @@ func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg
 	res, err := c.send(ctx, guarded)
 	if conflict, ok := errors.AsType[*store.ConflictError](err); ok {
 		if err = c.explain(ctx, known, conflict, guarded.Guards, cfg.guards); err == nil {
-			return c.commit(ctx, epoch, txn, cfg)
+			return c.commit(ctx, epoch, txn, cfg) // with the newer versions that IfHeld now asks for
 		}
 	} else if errors.Is(err, store.ErrLeaseNotFound) {
 		for _, s := range cfg.sessions {
 			if !slices.ContainsFunc(txn.Puts, func(p store.Put) bool { return p.Lease != 0 && p.Lease != s.id }) {
-				s.lose(store.ErrLeaseNotFound) // it can be no other
+				s.lose(store.ErrLeaseNotFound) // the transaction names no other lease
 			}
 		}
 		err = fmt.Errorf("%w: %w", ErrSessionLost, err)
@@ -53,7 +53,7 @@ func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg
 		return store.Result{}, 0, err
 	}
 
-	if len(txn.Puts) == 0 && res.Deleted == 0 {
+	if len(txn.Puts) == 0 && res.Deleted == 0 { // nothing changed, so no event will come
 		at := core.Point{Epoch: c.follower.Observe(known, res.Revision), Revision: res.Revision}
 		if err = c.follower.Wait(ctx, at, follow.ForProgress); follow.EpochEnded(err) || at.Epoch != epoch {
 			err = errNewEpoch

@@ -130,7 +130,7 @@ func (v View[T]) Children(key string) ([]string, error) {
 				names = append(names, name)
 			}
 			if deeper {
-				from, more = key+name+string('/'+1), true
+				from, more = key+name+string('/'+1), true // past all of this child's descendants
 				break
 			}
 		}

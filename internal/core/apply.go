@@ -117,6 +117,7 @@ func (s *State) advanceLocked(next Head, updates []update) {
 		u.installLocked(&next) // safeguard: install-before-publishing
 	}
 	s.budget.Trim() // first, so that no published state is over the budget
+	// The store has reached whatever the cache has.
 	if !next.Restored {
 		s.Observe(Point{Epoch: next.Epoch}, next.Revision)
 	}

@@ -75,7 +75,7 @@ func (l *keyLoad[T]) completeLocked(h *Head) {
 		// restore has taken it out of the store's history.
 		l.endLocked(true)
 	default:
-		l.item.stamp = h.stamp
+		l.item.stamp = h.stamp // it is true of this head already, so it needs no step
 		l.m.storeLocked(l.item)
 		l.m.state.budget.Trim()
 	}

@@ -26,6 +26,7 @@ func (f *Follower) reload(ctx context.Context, cause error) (*watch, error) {
 		return nil, err
 	}
 	w := &watch{watcher, f.Observe(known, start.Revision)}
+	// Another cluster has another history. That begins an epoch, unless one has just begun.
 	if was := f.Cluster(); was != start.Cluster && was != "" && start.Cluster != "" && w.epoch == known.Epoch && !f.state.Head().Restored {
 		f.beginEpoch(w.epoch, fmt.Errorf("%w: it was cluster %s, and is now cluster %s", store.ErrRestored, was, start.Cluster))
 		w.epoch++
