@@ -30,7 +30,9 @@ func must[T any](v T, err error) T {
 
 func errOf[T any](_ T, err error) error { return err }
 
+// newCluster starts brokers whose sessions outlast any pause, unless flags say otherwise.
 func newCluster(t *testing.T, flags ...string) *cluster {
+	flags = append([]string{"-ttl", "30s"}, flags...)
 	c := must(startCluster(t.Context(), t.TempDir(), flags...))
 	t.Cleanup(c.close)
 	return c

@@ -64,7 +64,7 @@ func (c *cluster) startNodes(flags ...string) error {
 	for i := range c.nodes {
 		n := &node{id: fmt.Sprint("broker-", i+1)}
 		n.dir = filepath.Join(c.dir, n.id)
-		n.args = append([]string{"serve", "-id", n.id, "-dir", n.dir, "-topics", c.topic(""), "-ttl", "2s"}, flags...)
+		n.args = append([]string{"serve", "-id", n.id, "-dir", n.dir, "-topics", c.topic("")}, flags...)
 		c.nodes[i] = n
 		if err := n.start(); err != nil {
 			return err

@@ -14,7 +14,7 @@ import (
 
 func TestPartitionsFailOverAndComeBack(t *testing.T) {
 	const table, partitions = " /databases/d/tables/t", 12
-	ctx, c := t.Context(), newCluster(t)
+	ctx, c := t.Context(), newCluster(t, "-ttl", "5s") // the victim's must expire
 	n, victim := c.nodes[0], c.nodes[2]
 	must(call[none](ctx, n, "PUT /databases/d", ""))
 	must(call[none](ctx, n, "PUT"+table, fmt.Sprintf(`{"partitions":%d}`, partitions)))
