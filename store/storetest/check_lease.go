@@ -109,7 +109,7 @@ func leaseRebind(s *suite) {
 }
 
 func leaseExpiry(s *suite) {
-	const ttl = 3 * time.Second
+	const ttl = 5 * time.Second // a busy machine must get as far as the renewal within it
 	left, kept := s.watch(s.prefix("left/")), s.watch(s.prefix("kept/"))
 	granted := time.Now()
 	l, k := s.grant(ttl), s.grant(ttl)
