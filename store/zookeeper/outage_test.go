@@ -73,11 +73,12 @@ func TestALostReplyIsAnUnknownOutcome(t *testing.T) {
 func TestASilentServerIsLeft(t *testing.T) {
 	t.Parallel()
 	cfg := config(t)
-	cfg.Servers, cfg.Timeout = append(cfg.Servers, cfg.Servers[0]), 4500*time.Millisecond
+	dial(t, cfg).put("a", "1") // a store with a short timeout could be left in doubt by a slow reply
+	cfg.Servers, cfg.Timeout = append(cfg.Servers, cfg.Servers[0]), 12*time.Second
 	cfg, proxies := viaProxies(t, cfg)
 	proxies[1].Cut()
 	c := dial(t, cfg)
-	c.put("a", "1")
+	c.holds("a", "1")
 	proxies[0].Blackhole()
 	proxies[1].Heal()
 	c.holds("a", "1")

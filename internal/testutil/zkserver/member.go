@@ -62,7 +62,7 @@ func (m *Member) Kill() {
 }
 
 // Freeze suspends m until it is killed, leaving its connections open. It works only on Unix.
-func (m *Member) Freeze() error { return suspend(m.running, true) }
+func (m *Member) Freeze() error { return suspend(m.running) }
 
 // await waits until m serves, and returns "standalone", "leader" or "follower".
 func (m *Member) await() (string, error) {

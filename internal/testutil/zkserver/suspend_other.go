@@ -8,6 +8,6 @@ import (
 	"os"
 )
 
-func suspend(*os.Process, bool) error {
+func suspend(*os.Process) error {
 	return fmt.Errorf("suspending a process: %w", errors.ErrUnsupported)
 }

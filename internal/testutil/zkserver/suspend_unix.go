@@ -3,13 +3,19 @@
 package zkserver
 
 import (
+	"errors"
 	"os"
 	"syscall"
 )
 
-func suspend(p *os.Process, on bool) error {
-	if on {
-		return p.Signal(syscall.SIGSTOP)
+// suspend returns once p has stopped. Its threads run on for a while after the signal.
+func suspend(p *os.Process) error {
+	if err := p.Signal(syscall.SIGSTOP); err != nil {
+		return err
 	}
-	return p.Signal(syscall.SIGCONT)
+	for {
+		if _, err := syscall.Wait4(p.Pid, nil, syscall.WUNTRACED, nil); !errors.Is(err, syscall.EINTR) {
+			return err
+		}
+	}
 }
