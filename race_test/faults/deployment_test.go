@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
 	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/cache"
@@ -109,7 +110,9 @@ func (s beforeSend) SendMsg(m any) error {
 func TestE11_WritesAreTriedAgainWhileLeadershipIsHandedOver(t *testing.T) {
 	t.Parallel()
 	dropped, markDropped := context.WithCancel(deadline(t))
-	c := cluster(t, member.Config{ServerOptions: []grpc.ServerOption{grpc.ChainUnaryInterceptor(
+	// An election would leave writes in doubt, so the writers' load must not cause one.
+	slowElections := func(cfg *embed.Config) { cfg.ElectionMs = 2000 }
+	c := cluster(t, member.Config{Tune: slowElections, ServerOptions: []grpc.ServerOption{grpc.ChainUnaryInterceptor(
 		func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 			resp, err := handle(ctx, req)
 			if err != nil && strings.Contains(err.Error(), "raft proposal dropped") {

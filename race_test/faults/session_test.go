@@ -38,6 +38,7 @@ func TestC10_ABumpedRestoreThatKeepsALeaseAndLosesItsKey(t *testing.T) {
 	wire.Switch(m.Endpoint())
 	wire.Heal()
 	r.converge(outsider{t, dial(t, m.Endpoint())})
+	require.NoError(t, r.Sync(ctx))
 	require.ErrorIs(t, lost.Err(), cache.ErrSessionLost)
 	require.NoError(t, kept.Err())
 }
@@ -50,7 +51,7 @@ func TestC8_ARestartThatRenewsALostTermsLease(t *testing.T) {
 	c, err := cache.Open(ctx, st, "")
 	require.NoError(t, err)
 	defer c.Close()
-	old, err := election.Lock(ctx, c, "lock/", election.WithTTL(2*time.Second))
+	old, err := election.Lock(ctx, c, "lock/", election.WithTTL(4*time.Second))
 	require.NoError(t, err)
 
 	m.Stop()
@@ -63,8 +64,8 @@ func TestC8_ARestartThatRenewsALostTermsLease(t *testing.T) {
 		}
 		return nil
 	})
+	<-revoked // while etcd is down, or else an attempt that is under way could be the last
 	require.NoError(t, m.Start(ctx))
-	<-revoked
 	term, err := election.Lock(ctx, c, "lock/")
 	require.NoError(t, err)
 	require.Greater(t, term.Token(), old.Token())

@@ -41,6 +41,22 @@ func awaitMembers(t *testing.T, client *clientv3.Client, n int) {
 	}
 }
 
+// connected returns a client that has a connection to each endpoint. A store that
+// compares endpoints gives the slower ones little time, which dialing must not use up.
+func connected(t *testing.T, endpoints ...string) *clientv3.Client {
+	t.Helper()
+	client := dial(t, endpoints...)
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	for seen := map[string]bool{}; len(seen) < len(endpoints); {
+		var p peer.Peer
+		_, err := pb.NewKVClient(client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte("k")}, grpc.Peer(&p), grpc.WaitForReady(true))
+		require.NotNil(t, p.Addr, err) // a refusal shows a connection too
+		seen[p.Addr.String()] = true
+	}
+	return client
+}
+
 func TestE3_AnEndpointBeginsToLeadToAnotherCluster(t *testing.T) {
 	t.Parallel()
 	// Whatever is sent first meets the new connection before anything else has.
@@ -63,7 +79,7 @@ func TestE3_AnEndpointBeginsToLeadToAnotherCluster(t *testing.T) {
 				home, foreign := serve(t), serveForeign(t, foreignRev)
 				good, bad := link(t, home), link(t, home)
 				var log logBuffer
-				client := dial(t, good.Addr(), bad.Addr())
+				client := connected(t, good.Addr(), bad.Addr())
 				s := etcd.New(client, log.option())
 				put(t, s, "p/a", "")
 				lease, err := s.Lease(t.Context(), store.LeaseRequest{Op: store.Grant, TTL: time.Hour})
@@ -83,6 +99,11 @@ func TestE3_AnEndpointBeginsToLeadToAnotherCluster(t *testing.T) {
 					}
 				}
 				requireEvents(t, w, put(t, s, "p/b", ""), "p/b")
+				// An endpoint that is slow to answer is avoided for a while, and so not found out.
+				for start := time.Now(); !strings.Contains(log.String(), "endpoint="+bad.Addr()); {
+					require.Less(t, time.Since(start), patience, "nothing is logged")
+					calls["read"](t, s, lease)
+				}
 				require.EqualValues(t, foreignRev, foreign.Server().KV().Rev(), "nothing is written there")
 				require.Equal(t, 1, strings.Count(log.String(), "endpoint="+bad.Addr()+" cluster="+foreign.Server().Cluster().ID().String()), log.String())
 			})
@@ -92,12 +113,19 @@ func TestE3_AnEndpointBeginsToLeadToAnotherCluster(t *testing.T) {
 
 func TestE3_AnEndpointThatFailsAReadIsNamedThoughAnotherAnswersFirst(t *testing.T) {
 	t.Parallel()
-	var switched atomic.Bool
+	var switched, reading atomic.Bool
+	var log logBuffer
 	homeAnswered, release := context.WithCancel(t.Context())
 	defer release()
 	home := serve(t, onUnary(methodMemberList, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		if switched.Load() {
 			context.AfterFunc(ctx, release) // once the reply is sent
+		}
+		return handle(ctx, req)
+	}), onUnary(methodRange, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+		// On a busy machine the read is hedged, and an answer to that would end it early.
+		for start := time.Now(); reading.Load() && log.String() == "" && time.Since(start) < 3*time.Second; {
+			time.Sleep(5 * time.Millisecond)
 		}
 		return handle(ctx, req)
 	}))
@@ -109,9 +137,8 @@ func TestE3_AnEndpointThatFailsAReadIsNamedThoughAnotherAnswersFirst(t *testing.
 		})},
 	})
 	good, bad := link(t, home), link(t, home)
-	var log logBuffer
-	client := dial(t, good.Addr(), bad.Addr())
-	s := etcd.New(client, log.option())
+	client := connected(t, good.Addr(), bad.Addr())
+	s := etcd.New(client, log.option(), etcd.WithTimeout(patience))
 	rev := put(t, s, "p/a", "")
 
 	switched.Store(true)
@@ -123,6 +150,7 @@ func TestE3_AnEndpointThatFailsAReadIsNamedThoughAnotherAnswersFirst(t *testing.
 		require.NoError(t, err)
 		last = resp.Header.MemberId
 	}
+	reading.Store(true)
 	for _, err := range s.Read(t.Context(), store.ReadRequest{Ranges: []store.Range{prefix}, Revision: rev}) {
 		require.NoError(t, err)
 	}
@@ -133,8 +161,7 @@ func TestE3_ANewClusterIsAdoptedOnlyOnceEveryEndpointLeadsToIt(t *testing.T) {
 	t.Parallel()
 	home, foreign := serve(t), serveForeign(t, 10)
 	a, b := link(t, home), link(t, home)
-	client := dial(t, a.Addr(), b.Addr())
-	s := etcd.New(client, etcd.WithTimeout(2*time.Second))
+	s := etcd.New(connected(t, a.Addr(), b.Addr()))
 	put(t, s, "p/a", "")
 	w := verifying(t, s)
 
@@ -177,7 +204,7 @@ func TestE3_EndpointsOfTwoClustersFromTheStart(t *testing.T) {
 		require.NotErrorIs(t, err, store.ErrUnknownOutcome)
 	}
 
-	s := etcd.New(dial(t, foreign.Endpoint(), home.Endpoint(), link(t, home).Addr()))
+	s := etcd.New(connected(t, foreign.Endpoint(), home.Endpoint(), link(t, home).Addr()))
 	for range 6 {
 		put(t, s, "p/a", "")
 	}
@@ -274,7 +301,7 @@ func TestAnEndpointThatIsNotEtcdIsNamedAndNotUsed(t *testing.T) {
 	defer stranger.Stop()
 
 	var log logBuffer
-	s := etcd.New(dial(t, listener.Addr().String(), serve(t).Endpoint()), log.option())
+	s := etcd.New(connected(t, listener.Addr().String(), serve(t).Endpoint()), log.option())
 	for start := time.Now(); !strings.Contains(log.String(), listener.Addr().String()); {
 		require.Less(t, time.Since(start), patience, "nothing is logged")
 		put(t, s, "p/k", "")

@@ -147,7 +147,7 @@ func watchWith(t testing.TB, s store.Store, req store.WatchRequest) store.Watche
 	w, err := s.Watch(t.Context(), req)
 	require.NoError(t, err)
 	t.Cleanup(w.Close)
-	hung := time.AfterFunc(patience, w.Close)
+	hung := time.AfterFunc(4*patience, w.Close) // this bounds the whole test, not one wait
 	t.Cleanup(func() { hung.Stop() })
 	first, err := w.Next()
 	require.NoError(t, err)
