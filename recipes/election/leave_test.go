@@ -49,7 +49,7 @@ func TestC8_ALostTermsPlaceIsFreedOnceTheStoreAnswers(t *testing.T) {
 			testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 				ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 				defer cancel()
-				c, e := join(t, b.Store, election.WithTTL(2*time.Second))
+				c, e := join(t, b.Store, election.WithTTL(3*time.Second))
 				_, rival := join(t, b.Direct)
 				old := must(e.Campaign(ctx, "old"))
 				keepRenewing(t, b, onlyKey(t, b).Lease)
@@ -165,7 +165,7 @@ func TestResignFreesAKeyThatHasJustLostItsSession(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		_, e := join(t, b.Store)
 		term := must(e.Campaign(t.Context(), "leader"))
-		revoking := b.Store.Hold(storetest.BeforeLease, nil)
+		revoking := b.Store.Hold(storetest.BeforeLease, func(call storetest.Call) bool { return call.Lease.Op == store.Revoke })
 		resigned := testbed.Go(func() (struct{}, error) { return struct{}{}, term.Resign() })
 		<-revoking.Reached()
 		b.Put(onlyKey(t, b).Key, "by hand")

@@ -29,9 +29,12 @@ func awaitDeletion(t *testing.T, c *cache.Cache, r *registry, key string) {
 	}
 }
 
+// puts tells an acquisition from the deletions that a registry makes in the background.
+func puts(call storetest.Call) bool { return len(call.Txn.Puts) > 0 }
+
 // delayCreate makes an acquisition fail with an unknown outcome, and returns its create.
 func delayCreate(t *testing.T, b *testbed.Bed, r *registry, key string) (late store.Txn) {
-	b.Store.Hold(storetest.BeforeCommit, func(call storetest.Call) bool { late = call.Txn; return true }).Fail(store.ErrUnknownOutcome)
+	b.Store.Hold(storetest.BeforeCommit, func(call storetest.Call) bool { late = call.Txn; return puts(call) }).Fail(store.ErrUnknownOutcome)
 	require.ErrorIs(t, errOf(r.TryAcquire(t.Context(), key, "late")), cache.ErrUnknownOutcome)
 	return late
 }
@@ -58,7 +61,7 @@ func TestAKeyIsTakenAgainAfterAnUnknownOutcome(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, r := join(t, b.Store)
 		late := delayCreate(t, b, r, "k")
-		create := b.Store.Hold(storetest.BeforeCommit, nil)
+		create := b.Store.Hold(storetest.BeforeCommit, puts)
 		again := testbed.Go(func() (*claim, error) { return r.TryAcquire(t.Context(), "k", "new") })
 		<-create.Reached()
 		landed := b.Commit(late)
