@@ -88,7 +88,8 @@ func (r *run) round(f fault, hold time.Duration) {
 }
 
 // rehearse makes each odd transaction once while nothing else writes, so that
-// every run has each one meet keys that exist and are bound to a session.
+// every run has each one meet keys that exist and are bound to a session. It also
+// makes the rarer calls, which the workers of a busy machine may never get to.
 func (r *run) rehearse(director *worker) {
 	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
 	defer cancel()
@@ -103,6 +104,13 @@ func (r *run) rehearse(director *worker) {
 			return nil
 		})
 	}
+	r.outside.persist("a random transaction", func(ctx context.Context, conn *grpc.ClientConn) error {
+		return director.writeOdd(ctx, conn, "random transaction", director.randomOps(2))
+	})
+	owner.bind(ctx, last[2])
+	owner.refresh(ctx, owner.node.all, last[2])
+	owner.scan(ctx)
+	owner.drop(ctx, directories[len(directories)-1], keys[0])
 	owner.bindAll(ctx, last[:]...)
 	owner.closeSession()
 	r.rehearseClaims(ctx)

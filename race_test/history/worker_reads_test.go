@@ -159,12 +159,16 @@ func (w *worker) readFresh(ctx context.Context) {
 	case 0:
 		w.observe(read{kind: "WaitFor+Get", bounded: true}, after(func(known revision) error { return n.cache.WaitFor(ctx, known) }))
 	case 1:
-		w.observe(read{kind: "Refresh", bounded: true, linearizable: true}, func(rd *read) error { return rd.note(key)(col.Refresh(ctx, key)) })
+		w.refresh(ctx, col, key)
 	case 2:
 		w.scan(ctx)
 	default:
 		w.observe(read{kind: "Sync+Get", bounded: true, linearizable: true}, after(func(revision) error { return n.cache.Sync(ctx) }))
 	}
+}
+
+func (w *worker) refresh(ctx context.Context, col collection, key string) {
+	w.observe(read{kind: "Refresh", bounded: true, linearizable: true}, func(rd *read) error { return rd.note(key)(col.Refresh(ctx, key)) })
 }
 
 // scan reads from the store all of a collection, or one directory of it.

@@ -26,11 +26,16 @@ func (w *worker) useSession(ctx context.Context) {
 		a, b := w.pair()
 		w.bindAll(ctx, a, b)
 	default:
-		key, value := w.key(), w.value()
-		_ = w.attempt("Put in session", []part{{key: key, value: value, session: n.session.ID()}}, func() (revision, error) {
-			return modified(w.collection(key).Put(ctx, key, value, cache.WithSession(n.session)))
-		}) // the outcome is in the record
+		w.bind(ctx, w.key())
 	}
+}
+
+// bind puts one key under the session.
+func (w *worker) bind(ctx context.Context, key string) {
+	n, value := w.node, w.value()
+	_ = w.attempt("Put in session", []part{{key: key, value: value, session: n.session.ID()}}, func() (revision, error) {
+		return modified(w.collection(key).Put(ctx, key, value, cache.WithSession(n.session)))
+	}) // the outcome is in the record
 }
 
 func (w *worker) openSession(ctx context.Context, ttl time.Duration) (ok bool) {

@@ -102,17 +102,10 @@ func (w *worker) writeCache(ctx context.Context) {
 			}))
 		}
 	case 5:
-		// The put names the write, in case its outcome is unknown.
-		dir := directories[w.rand.IntN(len(directories))]
-		if strings.HasPrefix(key, dir) {
-			return
+		if dir := directories[w.rand.IntN(len(directories))]; !strings.HasPrefix(key, dir) {
+			w.drop(ctx, dir, key)
 		}
-		for _, dropped := range under(dir, keys) {
-			parts = append(parts, part{key: dropped})
-		}
-		kind, fn = "DeletePrefix", func() (revision, error) {
-			return w.node.cache.Txn(ctx, func(tx *cache.Tx) error { return errors.Join(tx.DeletePrefix(dir), col.In(tx).Put(key, value)) })
-		}
+		return
 	default:
 		a, b := w.pair()
 		parts = []part{{key: a, value: value, keepsSession: true}, {key: b, value: value, keepsSession: true}}
@@ -120,6 +113,19 @@ func (w *worker) writeCache(ctx context.Context) {
 	}
 	_ = w.attempt(kind, parts, fn) // the outcome is in the record
 	w.writes[len(w.writes)-1].guard = guard
+}
+
+// drop deletes a directory. It also puts a key outside it, which names the write in
+// case its outcome is unknown.
+func (w *worker) drop(ctx context.Context, dir, key string) {
+	col, value := w.collection(key), w.value()
+	parts := []part{{key: key, value: value}}
+	for _, dropped := range under(dir, keys) {
+		parts = append(parts, part{key: dropped})
+	}
+	_ = w.attempt("DeletePrefix", parts, func() (revision, error) {
+		return w.node.cache.Txn(ctx, func(tx *cache.Tx) error { return errors.Join(tx.DeletePrefix(dir), col.In(tx).Put(key, value)) })
+	}) // the outcome is in the record
 }
 
 // transact reads two keys, writes the first, and writes or deletes the second.
