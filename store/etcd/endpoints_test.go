@@ -114,7 +114,8 @@ func TestE3_AnEndpointBeginsToLeadToAnotherCluster(t *testing.T) {
 func TestE3_AnEndpointThatFailsAReadIsNamedThoughAnotherAnswersFirst(t *testing.T) {
 	t.Parallel()
 	var switched, reading atomic.Bool
-	var log logBuffer
+	foreignAsked, releaseReads := context.WithTimeout(t.Context(), patience)
+	defer releaseReads()
 	homeAnswered, release := context.WithCancel(t.Context())
 	defer release()
 	home := serve(t, onUnary(methodMemberList, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
@@ -124,19 +125,21 @@ func TestE3_AnEndpointThatFailsAReadIsNamedThoughAnotherAnswersFirst(t *testing.
 		return handle(ctx, req)
 	}), onUnary(methodRange, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		// On a busy machine the read is hedged, and an answer to that would end it early.
-		for start := time.Now(); reading.Load() && log.String() == "" && time.Since(start) < 3*time.Second; {
-			time.Sleep(5 * time.Millisecond)
+		if reading.Load() {
+			<-foreignAsked.Done()
 		}
 		return handle(ctx, req)
 	}))
 	foreign := serveWith(t, member.Config{
 		Tune: func(cfg *embed.Config) { cfg.InitialClusterToken = "foreign" },
 		ServerOptions: []grpc.ServerOption{onUnary(methodMemberList, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+			context.AfterFunc(ctx, releaseReads) // once the reply is sent, or no longer wanted
 			<-homeAnswered.Done()
 			return handle(ctx, req)
 		})},
 	})
 	good, bad := link(t, home), link(t, home)
+	var log logBuffer
 	client := connected(t, good.Addr(), bad.Addr())
 	s := etcd.New(client, log.option(), etcd.WithTimeout(patience))
 	rev := put(t, s, "p/a", "")
