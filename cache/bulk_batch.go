@@ -24,13 +24,17 @@ type batch struct {
 	// reads has the guard of each key that was read, also by items that write nothing.
 	// A key that is only named by an item's own Guard has the zero value.
 	reads map[string]store.Guard
+	// These are what its items asked to write or delete, but do not, as when a Create
+	// finds its key present. If the batch fails, their next runs may.
+	meantKeys     map[string]bool
+	meantPrefixes []string
 
 	ended int // zero, or its place in the order in which batches ended
 	err   error
 }
 
 func newBatch(cfg writeConfig) *batch {
-	t := &batch{share: math.MaxInt, cfg: cfg, keys: map[string]*txKey{}, reads: map[string]store.Guard{}}
+	t := &batch{share: math.MaxInt, cfg: cfg, keys: map[string]*txKey{}, reads: map[string]store.Guard{}, meantKeys: map[string]bool{}}
 	for _, g := range cfg.guards {
 		t.size.add(1, store.Txn{Guards: []store.Guard{g.forStore()}})
 	}
@@ -74,6 +78,13 @@ func (t *batch) add(p *plan, limits store.Limits, share int) bool {
 	if p.verdict == nil {
 		maps.Copy(t.keys, p.tx.keys)
 		t.prefixes = append(t.prefixes, p.tx.prefixes...)
+	} else {
+		t.meantPrefixes = append(t.meantPrefixes, p.tx.prefixes...)
+	}
+	for _, key := range p.tx.meant {
+		if !t.writes(key) {
+			t.meantKeys[key] = true
+		}
 	}
 	return true
 }
@@ -114,6 +125,23 @@ func (t *batch) overlaps(p *plan) bool {
 	return t.excludes(p)
 }
 
+// mayOverlap reports whether the batch's items, if they run again, may write a key of p's.
+func (t *batch) mayOverlap(p *plan) bool {
+	for key := range p.tx.keys {
+		if t.means(key) {
+			return true
+		}
+	}
+	if len(p.tx.prefixes) > 0 {
+		for key := range t.meantKeys {
+			if p.tx.drops(key) {
+				return true
+			}
+		}
+	}
+	return false // excludes has seen to p's guards
+}
+
 // excludes reports whether p cannot be in the batch even if it has seen the batch's keys.
 func (t *batch) excludes(p *plan) bool {
 	if len(t.plans) > 0 && t.epoch != p.tx.epoch {
@@ -137,13 +165,15 @@ func (t *batch) excludes(p *plan) bool {
 		}
 	}
 	// The store checks all guards before any write, and these are meant for afterwards.
-	return slices.ContainsFunc(p.guards, func(g Guard) bool { return t.writes(g.Key()) })
+	return slices.ContainsFunc(p.guards, func(g Guard) bool { return t.writes(g.Key()) || t.means(g.Key()) })
 }
 
 func (t *batch) writes(key string) bool {
 	k := t.keys[key]
 	return k != nil && k.dirty || covers(t.prefixes, key)
 }
+
+func (t *batch) means(key string) bool { return t.meantKeys[key] || covers(t.meantPrefixes, key) }
 
 // txn returns the transaction, without the guards in cfg.
 func (t *batch) txn() store.Txn {

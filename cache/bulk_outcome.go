@@ -85,18 +85,22 @@ func (b *bulk) shareOf(item int) int {
 	return math.MaxInt
 }
 
-// blame fails the items whose own guards have failed, and has the others run again.
+// blame fails the items whose own guards have failed, and has the others run again. So
+// does an item that may have chosen its guards from the writes of one that has failed.
 func (b *bulk) blame(plans []*plan, refused *GuardError) {
+	blamed := false
 	for _, p := range plans {
 		failed := slices.DeleteFunc(slices.Clone(p.guards), func(g Guard) bool { return !slices.Contains(refused.failed, g) })
 		switch {
-		case len(failed) == 0:
+		case len(failed) == 0, blamed && p.tx.inherited:
 			b.again = append(b.again, p.item)
+			continue
 		case failed[0].outdated():
 			b.outcomes[p.item] = newGuardError(failed, ErrRestored)
 		default:
 			b.outcomes[p.item] = newGuardError(failed)
 		}
+		blamed = true
 	}
 }
 

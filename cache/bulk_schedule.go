@@ -67,6 +67,7 @@ type plan struct {
 	verdict error   // the function's error; then the reads are confirmed, and nothing is written
 	err     error   // why the plan cannot be used
 	after   int     // bulk.ended when it was made
+	base    *batch  // whose keys it has used, if any
 }
 
 func newBulk(ctx context.Context, c *Cache, cfg bulkConfig, items int, fn func(*Tx, int) error) *bulk {
@@ -185,7 +186,9 @@ func (b *bulk) planAll(items []int, epoch core.Epoch) []*plan {
 func (b *bulk) planOnTop(old *plan) *plan {
 	p := b.newPlan(old.item, old.tx.epoch)
 	p.tx.earlier = b.open.keys
-	b.fill(p)
+	if b.fill(p); p.tx.inherited {
+		p.base = b.open
+	}
 	b.releases = append(b.releases, p.tx.releases...)
 	return p
 }
@@ -252,11 +255,11 @@ func (b *bulk) place(p *plan) bool {
 	return false
 }
 
-// sentBefore returns a batch that has been sent, that p overlaps, and whose outcome was
-// not known when p was made. It returns nil if there is none.
+// sentBefore returns a batch that has been sent, that p overlaps or was made on top of,
+// and whose outcome was not known when p was made. It returns nil if there is none.
 func (b *bulk) sentBefore(p *plan) *batch {
 	for _, t := range b.sent {
-		if (t.ended == 0 || t.ended > p.after) && t.overlaps(p) {
+		if (t.ended == 0 || t.ended > p.after) && (t == p.base || t.overlaps(p) || t.mayOverlap(p)) {
 			return t
 		}
 	}

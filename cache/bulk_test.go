@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -313,7 +312,7 @@ func TestBulkConfirmsTheReadsOfAnItemThatFails(t *testing.T) {
 // Random items on a few keys must have the effects and errors of one Txn each, in order.
 func TestBulkEqualsATransactionForEachItem(t *testing.T) {
 	type step struct{ op, key, other int }
-	for seed := range uint64(testbed.Size(12, 300)) {
+	for seed := range uint64(testbed.Size(12, 3000)) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		span, items := 2+r.IntN(40), make([][]step, 150)
 		for i := range items {
@@ -347,40 +346,122 @@ func TestBulkEqualsATransactionForEachItem(t *testing.T) {
 			}
 			return err
 		}
-		run := func(work func(*cache.Cache, *cache.Map[string]) []error) (failed []bool, values map[string]string) {
-			c := must(cache.Open(t.Context(), memory.New(memory.WithLimits(limits)), "/b/"))
-			defer c.Close()
-			m := newMap(t, c, "", cache.String())
-			for _, err := range work(c, m) {
-				failed = append(failed, err != nil)
-			}
-			values = map[string]string{}
+		start := func(st store.Store) (*cache.Cache, *cache.Map[string]) {
+			c := open(t, st)
+			return c, newMap(t, c, "", cache.String())
+		}
+		finish := func(c *cache.Cache, m *cache.Map[string]) map[string]string {
+			values := map[string]string{}
 			for e, err := range m.Scan(t.Context(), "") {
 				require.NoError(t, err)
 				values[e.Key()] = e.Value()
 			}
 			require.Zero(t, m.Registered())
-			return failed, values
+			require.NoError(t, c.Close())
+			return values
 		}
-		wantFailed, want := run(func(c *cache.Cache, m *cache.Map[string]) (errs []error) {
-			for _, steps := range items {
-				errs = append(errs, errOf(c.Txn(t.Context(), func(tx *cache.Tx) error { return apply(m, tx, steps) })))
-			}
-			return errs
-		})
-		gotFailed, got := run(func(c *cache.Cache, m *cache.Map[string]) []error {
-			err := cache.Bulk(t.Context(), c, items, func(tx *cache.Tx, steps []step) error { return apply(m, tx, steps) })
-			if failed, ok := errors.AsType[*cache.BulkError](err); ok {
-				return failed.Items
-			}
-			require.NoError(t, err)
-			return make([]error, len(items))
-		})
-		for i := range items {
-			require.Equal(t, wantFailed[i], gotFailed[i], "seed %d, item %d: %v", seed, i, items[i])
+
+		c, m := start(memory.New(memory.WithLimits(limits)))
+		outcomes := make([]error, len(items))
+		err := cache.Bulk(t.Context(), c, items, func(tx *cache.Tx, steps []step) error { return apply(m, tx, steps) })
+		if failed, ok := errors.AsType[*cache.BulkError](err); ok {
+			outcomes, err = failed.Items, nil
 		}
-		require.True(t, maps.Equal(want, got), "seed %d: %v, want %v", seed, got, want)
+		require.NoError(t, err)
+		got := finish(c, m)
+
+		roomy := memory.New()
+		c, m = start(limitedStore{roomy, limits})
+		large, inLarge := start(roomy)
+		for i, steps := range items {
+			_, err := c.Txn(t.Context(), func(tx *cache.Tx) error { return apply(m, tx, steps) })
+			// An item that shares keys with others in its transaction can take less room than alone.
+			if errors.Is(err, cache.ErrTooLarge) && outcomes[i] == nil {
+				require.NoError(t, large.Sync(t.Context()))
+				_, err = large.Txn(t.Context(), func(tx *cache.Tx) error { return apply(inLarge, tx, steps) })
+				require.NoError(t, c.Sync(t.Context()))
+			}
+			require.Equal(t, err == nil, outcomes[i] == nil, "seed %d, item %d, %v: alone: %v; in bulk: %v", seed, i, steps, err, outcomes[i])
+		}
+		require.NoError(t, large.Close())
+		require.Equal(t, finish(c, m), got, "seed %d", seed)
 	}
+}
+
+// A limitedStore declares lower limits than its store has.
+type limitedStore struct {
+	store.Store
+	limits store.Limits
+}
+
+func (s limitedStore) Limits() store.Limits { return s.limits }
+
+// In each case the first item's guard fails, after later items have seen its write.
+func TestBulkKeepsTheOrderOfItemsThatRunAgain(t *testing.T) {
+	type item = func(m *cache.Map[string], tx *cache.Tx) error
+	doomed := func(m *cache.Map[string], tx *cache.Tx) error { return m.In(tx).Put("a", "", m.IfPresent("absent")) }
+	// This fails while it sees doomed's write, and writes when it runs again.
+	second := func(write item) item {
+		return func(m *cache.Map[string], tx *cache.Tx) error {
+			return errors.Join(write(m, tx), m.In(tx).Create("a", ""))
+		}
+	}
+	put := func(value string) item {
+		return func(m *cache.Map[string], tx *cache.Tx) error { return m.In(tx).Put("dir/k", value) }
+	}
+	for name, items := range map[string][]item{
+		"a put":           {doomed, second(put("earlier")), put("last")},
+		"a prefix delete": {doomed, second(func(_ *cache.Map[string], tx *cache.Tx) error { return tx.DeletePrefix("dir/") }), put("last")},
+		"a guard": {doomed, second(put("last")), func(m *cache.Map[string], tx *cache.Tx) error {
+			return m.In(tx).Put("b", "", m.IfPresent("dir/k"))
+		}},
+		"a guard chosen from what was read": {doomed, func(m *cache.Map[string], tx *cache.Tx) error {
+			if _, err := m.In(tx).Get("a"); err == nil {
+				return m.In(tx).Put("b", "", m.IfPresent("absent"))
+			}
+			return put("last")(m, tx)
+		}},
+	} {
+		for _, maxOps := range []int{2, 128} { // the last item in a later transaction, or in the same
+			t.Run(fmt.Sprint(name, maxOps), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					st := storetest.Wrap(memory.New(memory.WithLimits(store.Limits{MaxOps: maxOps, MaxBytes: 1 << 20})))
+					c := open(t, st)
+					m := newMap(t, c, "", cache.String())
+					items := slices.Clone(items)
+					if maxOps == 2 { // fills the first transaction
+						items = slices.Insert(items, len(items)-1, func(m *cache.Map[string], tx *cache.Tx) error { return m.In(tx).Put("filler", "") })
+					}
+					first := st.Hold(storetest.BeforeCommit, putsKey("/b/a"))
+					done := testbed.Go(func() (struct{}, error) {
+						return struct{}{}, cache.Bulk(t.Context(), c, items, func(tx *cache.Tx, run item) error { return run(m, tx) })
+					})
+					synctest.Wait()
+					first.Release()
+					var failed *cache.BulkError
+					require.ErrorAs(t, errOf(done()), &failed)
+					require.ErrorIs(t, failed.Items[0], cache.ErrConflict)
+					require.NoError(t, errors.Join(failed.Items[1:]...))
+					require.Equal(t, "last", must(m.Get(t.Context(), "dir/k")).Value())
+				})
+			})
+		}
+	}
+}
+
+// The first two items cancel out, so their batch writes nothing. The third still cannot
+// share it, since the key would have two incarnations in one revision.
+func TestBulkPutsAKeyThatEarlierItemsCreatedAndDeleted(t *testing.T) {
+	c, m := stringMap(t, testbed.Memory(t))
+	items := []func(cache.TxCollection[string]) error{
+		func(in cache.TxCollection[string]) error { return in.Create("k", "first") },
+		func(in cache.TxCollection[string]) error { return in.Delete("k") },
+		func(in cache.TxCollection[string]) error { return in.Create("k", "second") },
+	}
+	require.NoError(t, cache.Bulk(t.Context(), c, items, func(tx *cache.Tx, item func(cache.TxCollection[string]) error) error {
+		return item(m.In(tx))
+	}))
+	require.Equal(t, "second", must(m.Get(t.Context(), "k")).Value())
 }
 
 func TestBulkBadInput(t *testing.T) {

@@ -87,6 +87,7 @@ type Tx struct {
 	inBulk    bool
 	earlier   map[string]*txKey
 	inherited bool
+	meant     []string // the keys that the item has asked to write, whatever came of it
 }
 
 // A txKey is what a transaction has learned of a key, and done to it.

@@ -204,7 +204,9 @@ func (t TxCollection[T]) do(op, key string, opts []WriteOption, fn func(*write[T
 	tx.cfg = tx.cfg.and(cfg)
 	cfg.replace = cfg.replace || tx.cfg.replace
 	w := t.col.newWrite(key, cfg)
-	w.epoch = tx.epoch
+	if w.epoch = tx.epoch; tx.inBulk && op != "get" {
+		tx.meant = append(tx.meant, w.storeKey)
+	}
 	return fn(w)
 }
 
