@@ -19,7 +19,8 @@ import (
 // touch the same key take effect in their order, and each sees the writes of those
 // before it; if they share a transaction, those entries have no version yet. Other
 // items take effect in any order, and so may an item that names a key only when it runs
-// again. Maps seldom keep the keys that are only written.
+// again. Maps do not keep the keys that are only written, unless their item keeps
+// losing to other writers.
 //
 // An item fails alone if fn returns an error or panics, if a guard that fn gave to one
 // of its calls fails, if it is too large for a transaction, or if the store refuses it,
