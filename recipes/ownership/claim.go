@@ -98,6 +98,8 @@ func (c *Claim[T]) free(ctx context.Context) error {
 			return nil
 		case err != nil:
 			return err
+		case !c.holds(e) && c.r.c.Stats().Restores != c.lease.restores:
+			return nil // the restore has given c's token to another claim
 		case !c.holds(e):
 			return ownedError(e)
 		}

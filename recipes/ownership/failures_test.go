@@ -174,6 +174,33 @@ func TestARestoreEndsEveryClaim(t *testing.T) {
 	})
 }
 
+// After a restore, the store counts the lost revisions again.
+func TestReleaseLeavesAClaimThatARestoreGaveTheSameToken(t *testing.T) {
+	for name, expired := range map[string]bool{"ended by the restore": false, "expired before it": true} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, b *testbed.Bed) {
+				ctx := t.Context()
+				c, r := join(t, b.Store)
+				restore := b.Backup()
+				old := must(r.TryAcquire(ctx, "k", "old"))
+				require.NoError(t, write(t, c, old))
+				if expired {
+					b.Store.Cut()
+					<-old.Context().Done()
+					b.Store.Heal()
+					require.NoError(t, c.Sync(ctx))
+				}
+				restore()
+				require.NoError(t, c.Sync(ctx))
+				next := must(r.Acquire(ctx, "k", "new"))
+				require.Equal(t, old.Token(), next.Token())
+				require.NoError(t, old.Release(ctx))
+				require.NoError(t, write(t, c, next))
+			})
+		})
+	}
+}
+
 func TestAKeyThatCameAndWentUnheardEndsItsClaimAndItsWait(t *testing.T) {
 	inBubble(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()

@@ -15,6 +15,8 @@ const maxSessions = 100
 // A lease is one of a registry's sessions.
 type lease struct {
 	session *cache.Session
+	// restores is the cache's count of them when the session began.
+	restores uint64
 	// ctx is the parent of its claims' contexts. It ends just after the session's,
 	// once the loss is logged: an owner may close its cache, and with it the log, as
 	// soon as a claim's context ends.
@@ -56,12 +58,12 @@ func (r *Registry[T]) liveOrNewLease(ctx context.Context) (*lease, error) {
 }
 
 func (r *Registry[T]) addLease(session *cache.Session, ours []cache.SessionID) (*lease, error) {
+	l := &lease{session: session, restores: r.c.Stats().Restores}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err := context.Cause(r.life); err != nil {
 		return nil, err
 	}
-	l := &lease{session: session}
 	l.ctx, l.end = untilLost(context.Background())
 	r.leases, r.ours = remember(r.leases, l), ours
 	context.AfterFunc(session.Context(), func() { r.endIfOver(l) })
