@@ -60,7 +60,8 @@ func (f *follower) readMirrors() {
 	w := f.w
 	for _, c := range f.reloading.Unread() {
 		if err := cmp.Or(c.Add(store.Page{Revision: f.at.Revision, KVs: f.atHistory.all(f.at.Revision)}), c.Finish()); err != nil {
-			w.require(f.atEra != f.era, func() string { return "a false alarm: " + err.Error() })
+			// The mirror may be of the earlier history, or have opened in a later one.
+			w.require(f.atEra != f.era || w.opener.era > f.atEra, func() string { return "a false alarm: " + err.Error() })
 			w.state.BeginEpoch(f.at.Epoch)
 		}
 	}
@@ -94,6 +95,7 @@ type opener struct {
 	opening *core.Opening[string]
 	began   store.Revision
 	read    *core.Point
+	era     int              // of the history that was read
 	skipped []store.Revision // where each reload since began jumped from, and to
 	mirror  *core.Mirror[string]
 	// late says that the mirror opened while a reload was under way.
@@ -120,7 +122,7 @@ func (o *opener) actions() []action {
 	case o.read == nil:
 		return []action{{"read the mirror's keys", func() {
 			rev := w.history.revision()
-			o.read = &core.Point{Epoch: w.observe(w.state.Known(), rev), Revision: rev}
+			o.read, o.era = &core.Point{Epoch: w.observe(w.state.Known(), rev), Revision: rev}, w.era
 			_ = o.opening.Compare(0).Add(store.Page{Revision: rev, KVs: w.history.all(rev)}) // it has no limit to exceed
 		}}}
 	case h.Epoch != o.read.Epoch || h.Reached(o.read.Revision):
@@ -166,7 +168,7 @@ func (o *opener) fold() {
 }
 
 func (o *opener) fingerprint(b io.Writer) {
-	if o.opening != nil {
+	if fmt.Fprint(b, o.era > o.w.follower.era); o.opening != nil {
 		fmt.Fprint(b, "opening", o.began, o.read, o.skipped)
 	} else if o.mirror != nil {
 		st := o.w.state.Stats()
