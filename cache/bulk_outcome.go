@@ -32,9 +32,10 @@ func (b *bulk) settle(t *batch) {
 	case byGuard:
 		b.blame(t.plans, refused)
 	case len(t.plans) == 1:
-		b.outcomes[t.plans[0].item] = t.err
+		item := t.plans[0].item
+		b.outcomes[item] = t.err
 		if !errors.Is(t.err, ErrTooLarge) && !t.lostItemSession(b.c) {
-			if b.refusals++; b.refusals == bulkRefusals {
+			if b.refused[item] = true; b.refusalsAround(item) >= bulkRefusals {
 				b.stop(t.err)
 			}
 		}
@@ -43,6 +44,24 @@ func (b *bulk) settle(t *batch) {
 			b.share[p.item], b.again = len(t.plans)/2, append(b.again, p.item)
 		}
 	}
+}
+
+// refusalsAround counts the refused items in the row that item is part of. The row ends
+// at an item that is committed or yet may be, and passes over those that failed otherwise.
+// It goes by position, since halving leaves all the refusals to come last in time.
+func (b *bulk) refusalsAround(item int) int {
+	n := 1
+	for _, step := range []int{-1, 1} {
+		for i := item + step; i >= 0 && i < len(b.outcomes); i += step {
+			if outcome := b.outcomes[i]; outcome == nil || outcome == errStopped { //nolint:errorlint // as in explainStop
+				break
+			}
+			if b.refused[i] {
+				n++
+			}
+		}
+	}
+	return n
 }
 
 // conclude gives their outcomes to plans that the store has accepted.
@@ -55,7 +74,6 @@ func (b *bulk) conclude(plans []*plan) {
 		}
 	}
 	if b.committed > before {
-		b.refusals = 0
 		for _, report := range b.progress {
 			report(b.committed)
 		}

@@ -55,8 +55,8 @@ type bulk struct {
 
 	outcomes  []error // errStopped until an item has one
 	committed int
-	refusals  int   // items that the store has refused since the last was committed
-	stopped   error // why no more is sent
+	refused   map[int]bool // the items that the store has refused
+	stopped   error        // why no more is sent
 }
 
 // A plan is what one run of an item's function has read and written.
@@ -73,7 +73,7 @@ type plan struct {
 func newBulk(ctx context.Context, c *Cache, cfg bulkConfig, items int, fn func(*Tx, int) error) *bulk {
 	b := &bulk{
 		ctx: ctx, c: c, cfg: cfg.write, fn: fn, progress: cfg.progress,
-		queue: make([]int, items), outcomes: make([]error, items), share: map[int]int{},
+		queue: make([]int, items), outcomes: make([]error, items), share: map[int]int{}, refused: map[int]bool{},
 		open: newBatch(cfg.write), results: make(chan *batch, bulkInFlight),
 	}
 	for i := range items {

@@ -216,6 +216,33 @@ func TestBulkFailsAnItemThatTheStoreRefusesAndStopsIfItRefusesAll(t *testing.T) 
 	require.Less(t, commits, 100)
 }
 
+func TestBulkCountsRefusalsInARowByPosition(t *testing.T) {
+	for name, refused := range map[string]func(i int) bool{
+		"two short rows": func(i int) bool { return i >= 120 && i < 128 || i >= 256 && i < 264 },
+		"8 in 16":        func(i int) bool { return i%16 < 8 },
+		"15 in 16":       func(i int) bool { return i%16 != 0 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				b, keys, allowed := testbed.Memory(t), numberedKeys(400), 0
+				for i := range keys {
+					if refused(i) {
+						keys[i] += "!"
+					} else {
+						allowed++
+					}
+				}
+				st := storetest.Wrap(pickyStore{b.Store, "!"})
+				st.Delay(storetest.BeforeCommit, time.Millisecond)
+				c := must(cache.Open(t.Context(), st, "/b/"))
+				defer c.Close()
+				_, committed := itemOutcomes(t, b, keys, cache.Bulk(t.Context(), c, keys, putEach(must(cache.NewMap(c, "", cache.String())))))
+				require.Equal(t, allowed, committed)
+			})
+		})
+	}
+}
+
 func TestBulkStops(t *testing.T) {
 	keys, deposed := numberedKeys(2000), errors.New("deposed")
 	for name, want := range map[string]error{"guard": deposed, "cancel": context.Canceled, "cut": cache.ErrUnavailable, "close": cache.ErrClosed} {
