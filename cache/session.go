@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/dependents"
 	"github.com/metacache/metacache/store"
 )
 
@@ -30,6 +31,8 @@ type Session struct {
 	epoch core.Epoch
 	ctx   context.Context
 	end   context.CancelCauseFunc
+
+	dependents dependents.Set // terms and claims, which end before the keys are freed
 
 	mu       sync.Mutex
 	deadline time.Time
@@ -74,7 +77,7 @@ func (c *Cache) newSession(ctx context.Context, ttl time.Duration) (*Session, er
 		c: c, id: lease.ID, ttl: lease.TTL, epoch: epoch, deadline: safeUntil(sent, lease),
 		closed: make(chan struct{}), revoking: make(chan struct{}, 1), revoked: make(chan struct{}),
 	}
-	s.ctx, s.end = context.WithCancelCause(context.Background())
+	s.ctx, s.end = context.WithCancelCause(s.dependents.Attach(context.Background()))
 	// If this fails, the lease has no keys, and expires.
 	return s, c.sessions.start(s, func() error { return s.run(sent) })
 }
@@ -112,6 +115,7 @@ func (s *Session) lose(cause error) { s.end(fmt.Errorf("%w: %w", ErrSessionLost,
 // once, and after the session was lost.
 func (s *Session) Close() error {
 	s.end(ErrClosed)
+	s.dependents.End()
 	s.closeOnce.Do(func() { close(s.closed) })
 	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
 	defer cancel()
@@ -135,6 +139,7 @@ func (s *Session) run(granted time.Time) error {
 		s.c.log.Warn("session is lost", slog.String("prefix", s.c.prefix), slog.Int64("session", int64(s.id)), slog.Any("cause", err))
 		s.awaitOwner()
 	}
+	s.dependents.End()
 	return s.keepRevoking()
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/dependents"
 )
 
 // Campaign joins the queue under a name, such as an address, and waits to win.
@@ -19,11 +20,12 @@ func (e *Election) Campaign(ctx context.Context, name string) (*Term, error) {
 	if err != nil {
 		return nil, fmt.Errorf("election: campaign: %w", err)
 	}
-	stopFollowing := context.AfterFunc(t.session.Context(), t.endWithSession)
+	stopFollowing := dependents.Add(t.session.Context(), t.endWithSession)
 	if err = t.win(ctx, name); err != nil {
 		t.end(errWithdrawn)
 	}
 	context.AfterFunc(t.ctx, func() {
+		t.end(nil)      // it is over, but this waits until the contexts below t.ctx have ended too
 		stopFollowing() // a shared session outlives its terms
 		t.vacate()
 	})

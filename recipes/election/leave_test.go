@@ -239,3 +239,24 @@ func TestATermHasEndedOnceItsSessionHas(t *testing.T) {
 		must(closed())
 	}
 }
+
+func TestWorkUnderATermEndsBeforeClosingFreesItsKey(t *testing.T) {
+	for round := range 200 {
+		b := testbed.Memory(t)
+		c := must(cache.Open(t.Context(), b.Store, ""))
+		session := must(c.NewSession(t.Context(), time.Minute))
+		work, cancel := context.WithCancel(must(election.Lock(t.Context(), c, "e/", election.WithSession(session))).Context())
+		b.Store.Intercept(func(_ context.Context, call storetest.Call) error {
+			if call.Point == storetest.BeforeLease && call.Lease.Op == store.Revoke && work.Err() == nil {
+				t.Errorf("round %d: the key is being freed while the work goes on", round)
+			}
+			return nil
+		})
+		if round%2 == 0 {
+			require.NoError(t, session.Close())
+		}
+		require.NoError(t, c.Close())
+		require.Error(t, work.Err())
+		cancel()
+	}
+}

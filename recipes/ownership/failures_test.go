@@ -220,3 +220,19 @@ func TestAKeyThatCameAndWentUnheardEndsItsClaimAndItsWait(t *testing.T) {
 		must(waiting())
 	})
 }
+
+func TestAClaimEndsBeforeClosingTheCacheFreesItsKey(t *testing.T) {
+	for round := range 200 {
+		b := testbed.Memory(t)
+		c, r := join(t, b.Store)
+		work := must(r.TryAcquire(t.Context(), "k", "")).Context()
+		b.Store.Intercept(func(_ context.Context, call storetest.Call) error {
+			if call.Point == storetest.BeforeLease && call.Lease.Op == store.Revoke && work.Err() == nil {
+				t.Errorf("round %d: the key is being freed while the claim goes on", round)
+			}
+			return nil
+		})
+		require.NoError(t, c.Close())
+		require.ErrorIs(t, context.Cause(work), ownership.ErrLost)
+	}
+}

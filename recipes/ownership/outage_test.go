@@ -3,6 +3,7 @@ package ownership_test
 import (
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"testing"
 	"testing/synctest"
@@ -13,6 +14,7 @@ import (
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/recipes/ownership"
+	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/storetest"
 )
 
@@ -85,5 +87,46 @@ func TestOneRegistryAtATimeHasASessionFile(t *testing.T) {
 		must(ownership.Open(t.Context(), c, "p/", cache.String(), file))
 		require.NoError(t, c.Close())
 		join(t, b.Store, file)
+	})
+}
+
+func TestCloseEndsACallThatIsWaitingForASession(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *testbed.Bed) {
+		_, r := join(t, b.Store)
+		grant := b.Store.Hold(storetest.BeforeLease, nil)
+		acquired := testbed.Go(func() (*claim, error) { return r.Acquire(t.Context(), "k", "") })
+		<-grant.Reached()
+		start := time.Now()
+		require.NoError(t, r.Close())
+		require.ErrorIs(t, errOf(acquired()), cache.ErrClosed)
+		require.Zero(t, time.Since(start))
+	})
+}
+
+// lateLeases answers about a lease only once arrived is closed, even if the caller has given up.
+type lateLeases struct {
+	store.Store
+	arrived <-chan struct{}
+}
+
+func (s lateLeases) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease, error) {
+	defer func() { <-s.arrived }()
+	return s.Store.Lease(ctx, req)
+}
+
+func TestAClosedRegistryLeavesItsSessionFileToTheNext(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *testbed.Bed) {
+		ctx, file, arrived := t.Context(), filepath.Join(t.TempDir(), "sessions"), make(chan struct{})
+		_, closed := join(t, lateLeases{b.Store, arrived}, ownership.WithSessionFile(file))
+		acquired := testbed.Go(func() (*claim, error) { return closed.Acquire(ctx, "k", "") })
+		synctest.Wait()
+		require.NoError(t, closed.Close())
+
+		_, next := join(t, b.Direct, ownership.WithSessionFile(file))
+		must(next.Acquire(ctx, "k", ""))
+		want := must(os.ReadFile(file))
+		close(arrived)
+		require.ErrorIs(t, errOf(acquired()), cache.ErrClosed)
+		require.Equal(t, want, must(os.ReadFile(file)))
 	})
 }

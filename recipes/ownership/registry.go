@@ -42,6 +42,7 @@ type Registry[T any] struct {
 	owners *cache.Mirror[T]
 
 	fileLock *flock.Flock // nil without a session file
+	fileMu   sync.Mutex   // keeps the file from being unlocked during a write
 
 	life    context.Context // ends, with cache.ErrClosed, when the registry or its cache closes
 	end     context.CancelCauseFunc
@@ -157,6 +158,8 @@ func (r *Registry[T]) open(ctx context.Context, prefix string, opts []Option) (e
 }
 
 func (r *Registry[T]) unlockFile() {
+	r.fileMu.Lock()
+	defer r.fileMu.Unlock()
 	if r.fileLock != nil {
 		_ = r.fileLock.Unlock() // at worst, the lock goes with the process
 	}

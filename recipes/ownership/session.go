@@ -1,11 +1,13 @@
 package ownership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/dependents"
 )
 
 // maxSessions is how many of its sessions a registry remembers. The last is not
@@ -40,21 +42,33 @@ func (r *Registry[T]) liveOrNewLease(ctx context.Context) (*lease, error) {
 	if l != nil {
 		return l, nil
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.life, cancel)()
 	session, err := r.c.NewSession(ctx, r.ttl)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(context.Cause(r.life), err)
 	}
 	// The id is on disk before any key is bound to it.
-	if ours = remember(ours, session.ID()); r.file != "" {
-		err = writeSessions(r.file, ours)
-	}
-	if err == nil {
+	ours = remember(ours, session.ID())
+	if err = r.saveSessions(ours); err == nil {
 		l, err = r.addLease(session, ours)
 	}
 	if err != nil {
 		_ = session.Close() // it has no key
 	}
 	return l, err
+}
+
+// saveSessions writes the session file, if there is one. A closed registry does not,
+// since another may have the file by then.
+func (r *Registry[T]) saveSessions(ids []cache.SessionID) error {
+	r.fileMu.Lock()
+	defer r.fileMu.Unlock()
+	if err := context.Cause(r.life); err != nil || r.file == "" {
+		return err
+	}
+	return writeSessions(r.file, ids)
 }
 
 func (r *Registry[T]) addLease(session *cache.Session, ours []cache.SessionID) (*lease, error) {
@@ -66,7 +80,7 @@ func (r *Registry[T]) addLease(session *cache.Session, ours []cache.SessionID) (
 	}
 	l.ctx, l.end = untilLost(context.Background())
 	r.leases, r.ours = remember(r.leases, l), ours
-	context.AfterFunc(session.Context(), func() { r.endIfOver(l) })
+	dependents.Add(session.Context(), func() { r.endIfOver(l) })
 	return l, nil
 }
 
