@@ -94,7 +94,9 @@ func TestCloseEndsACallThatIsWaitingForASession(t *testing.T) {
 	inBubble(t, func(t *testing.T, b *testbed.Bed) {
 		_, r := join(t, b.Store)
 		grant := b.Store.Hold(storetest.BeforeLease, nil)
-		acquired := testbed.Go(func() (*claim, error) { return r.Acquire(t.Context(), "k", "") })
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		acquired := testbed.Go(func() (*claim, error) { return r.Acquire(ctx, "k", "") })
 		<-grant.Reached()
 		start := time.Now()
 		require.NoError(t, r.Close())
