@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/metacache/metacache/internal/core"
-	"github.com/metacache/metacache/internal/dependents"
 	"github.com/metacache/metacache/store"
 )
 
@@ -32,11 +31,10 @@ type Session struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
 
-	dependents dependents.Set // terms and claims, which end before the keys are freed
-
 	mu       sync.Mutex
 	deadline time.Time
 	expiry   *time.Timer // ends the session at the deadline
+	onEnd    map[*func()]struct{}
 
 	closed    chan struct{} // closed by Close
 	closeOnce sync.Once
@@ -74,10 +72,10 @@ func (c *Cache) newSession(ctx context.Context, ttl time.Duration) (*Session, er
 		return nil, err
 	}
 	s := &Session{
-		c: c, id: lease.ID, ttl: lease.TTL, epoch: epoch, deadline: safeUntil(sent, lease),
+		c: c, id: lease.ID, ttl: lease.TTL, epoch: epoch, deadline: safeUntil(sent, lease), onEnd: map[*func()]struct{}{},
 		closed: make(chan struct{}), revoking: make(chan struct{}, 1), revoked: make(chan struct{}),
 	}
-	s.ctx, s.end = context.WithCancelCause(s.dependents.Attach(context.Background()))
+	s.ctx, s.end = context.WithCancelCause(context.Background())
 	// If this fails, the lease has no keys, and expires.
 	return s, c.sessions.start(s, func() error { return s.run(sent) })
 }
@@ -115,7 +113,7 @@ func (s *Session) lose(cause error) { s.end(fmt.Errorf("%w: %w", ErrSessionLost,
 // once, and after the session was lost.
 func (s *Session) Close() error {
 	s.end(ErrClosed)
-	s.dependents.End()
+	s.stopDependents()
 	s.closeOnce.Do(func() { close(s.closed) })
 	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
 	defer cancel()
@@ -139,7 +137,7 @@ func (s *Session) run(granted time.Time) error {
 		s.c.log.Warn("session is lost", slog.String("prefix", s.c.prefix), slog.Int64("session", int64(s.id)), slog.Any("cause", err))
 		s.awaitOwner()
 	}
-	s.dependents.End()
+	s.stopDependents()
 	return s.keepRevoking()
 }
 

@@ -8,7 +8,6 @@ import (
 	"fmt"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/internal/dependents"
 )
 
 // Campaign joins the queue under a name, such as an address, and waits to win.
@@ -20,7 +19,7 @@ func (e *Election) Campaign(ctx context.Context, name string) (*Term, error) {
 	if err != nil {
 		return nil, fmt.Errorf("election: campaign: %w", err)
 	}
-	stopFollowing := dependents.Add(t.session.Context(), t.endWithSession)
+	stopFollowing := t.session.OnEnd(t.endWithSession)
 	if err = t.win(ctx, name); err != nil {
 		t.end(errWithdrawn)
 	}

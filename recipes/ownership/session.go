@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/internal/dependents"
 )
 
 // maxSessions is how many of its sessions a registry remembers. The last is not
@@ -80,7 +79,7 @@ func (r *Registry[T]) addLease(session *cache.Session, ours []cache.SessionID) (
 	}
 	l.ctx, l.end = untilLost(context.Background())
 	r.leases, r.ours = remember(r.leases, l), ours
-	dependents.Add(session.Context(), func() { r.endIfOver(l) })
+	session.OnEnd(func() { r.endIfOver(l) })
 	return l, nil
 }
 
