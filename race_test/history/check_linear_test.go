@@ -1,12 +1,17 @@
 package history_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
+	"slices"
+	"testing"
 	"time"
 
 	"github.com/anishathalye/porcupine"
+	"github.com/stretchr/testify/require"
 )
 
 // A step is an operation on one key, together with its result: a condition
@@ -40,7 +45,7 @@ func register(initial string) porcupine.Model {
 }
 
 // checkLinearizable checks each key's writes and fresh reads, by their values
-// and times alone.
+// and times.
 func (c *checker) checkLinearizable(reads []read, writes []write) {
 	byKey := map[string][]porcupine.Operation{}
 	var end time.Duration
@@ -63,7 +68,7 @@ func (c *checker) checkLinearizable(reads []read, writes []write) {
 			}
 		}
 	}
-	for _, w := range writes {
+	for _, w := range withEnds(writes) {
 		for _, p := range w.parts {
 			if w.outcome != applied {
 				p.require = p.require.negated()
@@ -82,6 +87,34 @@ func (c *checker) checkLinearizable(reads []read, writes []write) {
 			return
 		}
 	}
+}
+
+// withEnds gives an end to the writes that no reply has ended: each had taken effect by
+// the time that any writer was told of a later revision. Left open, they would double
+// porcupine's search one by one.
+func withEnds(writes []write) []write {
+	writes = slices.Clone(writes)
+	slices.SortStableFunc(writes, func(a, b write) int { return cmp.Compare(b.rev, a.rev) })
+	told := time.Duration(math.MaxInt64)
+	for i, w := range writes {
+		if w.end == math.MaxInt64 && w.rev != 0 && told > w.start {
+			writes[i].end = told
+		}
+		told = min(told, w.end)
+	}
+	return writes
+}
+
+func TestAWriteWithNoReplyEndsWithTheFirstReplyOfALaterRevision(t *testing.T) {
+	const open = math.MaxInt64
+	ends := map[revision]time.Duration{}
+	for _, w := range withEnds([]write{
+		{rev: 1, span: span{1, 2}}, {rev: 2, span: span{1, open}}, {rev: 3, span: span{1, 9}},
+		{rev: 4, span: span{1, 7}}, {rev: 5, span: span{1, open}}, {rev: 0, span: span{1, 3}},
+	}) {
+		ends[w.rev] = w.end
+	}
+	require.Equal(t, map[revision]time.Duration{0: 3, 1: 2, 2: 7, 3: 9, 4: 7, 5: open}, ends)
 }
 
 func (c *checker) draw(model porcupine.Model, ops []porcupine.Operation) (path string, err error) {

@@ -74,7 +74,7 @@ func (c *checker) checkWrites(writes []write) (settled []write) {
 		for _, ch := range c.truth.between(p.key, max(c.base, w.known), c.truth.head) {
 			if ch.value == p.value && unclaimed[keyAt{p.key, ch.rev}] {
 				claim(w.write, ch.rev)
-				w.outcome, w.end = applied, math.MaxInt64
+				w.outcome, w.rev, w.end = applied, ch.rev, math.MaxInt64
 				settled = append(settled, w.write)
 				return true
 			}
