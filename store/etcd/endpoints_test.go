@@ -114,7 +114,8 @@ func TestE3_AnEndpointBeginsToLeadToAnotherCluster(t *testing.T) {
 func TestE3_AnEndpointThatFailsAReadIsNamedThoughAnotherAnswersFirst(t *testing.T) {
 	t.Parallel()
 	var switched, reading atomic.Bool
-	foreignAsked, releaseReads := context.WithTimeout(t.Context(), patience)
+	var surveys atomic.Int32 // of the foreign endpoint, before anything is logged
+	logged, releaseReads := context.WithTimeout(t.Context(), patience)
 	defer releaseReads()
 	homeAnswered, release := context.WithCancel(t.Context())
 	defer release()
@@ -126,20 +127,22 @@ func TestE3_AnEndpointThatFailsAReadIsNamedThoughAnotherAnswersFirst(t *testing.
 	}), onUnary(methodRange, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
 		// On a busy machine the read is hedged, and an answer to that would end it early.
 		if reading.Load() {
-			<-foreignAsked.Done()
+			<-logged.Done()
 		}
 		return handle(ctx, req)
 	}))
 	foreign := serveWith(t, member.Config{
 		Tune: func(cfg *embed.Config) { cfg.InitialClusterToken = "foreign" },
 		ServerOptions: []grpc.ServerOption{onUnary(methodMemberList, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
-			context.AfterFunc(ctx, releaseReads) // once the reply is sent, or no longer wanted
+			if logged.Err() == nil {
+				surveys.Add(1)
+			}
 			<-homeAnswered.Done()
 			return handle(ctx, req)
 		})},
 	})
 	good, bad := link(t, home), link(t, home)
-	var log logBuffer
+	log := logBuffer{onWrite: releaseReads}
 	client := connected(t, good.Addr(), bad.Addr())
 	s := etcd.New(client, log.option(), etcd.WithTimeout(patience))
 	rev := put(t, s, "p/a", "")
@@ -158,6 +161,7 @@ func TestE3_AnEndpointThatFailsAReadIsNamedThoughAnotherAnswersFirst(t *testing.
 		require.NoError(t, err)
 	}
 	require.Contains(t, log.String(), "endpoint="+bad.Addr())
+	require.EqualValues(t, 1, surveys.Load(), "the first survey waits for the endpoint that failed")
 }
 
 func TestE3_ANewClusterIsAdoptedOnlyOnceEveryEndpointLeadsToIt(t *testing.T) {

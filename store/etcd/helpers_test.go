@@ -178,6 +178,8 @@ func requireEvents(t testing.TB, w store.Watcher, rev store.Revision, want ...st
 
 // A logBuffer collects what a store logs.
 type logBuffer struct {
+	onWrite func() // if set, it is called for each record
+
 	mu   sync.Mutex
 	text strings.Builder
 }
@@ -189,6 +191,9 @@ func (l *logBuffer) option() etcd.Option {
 func (l *logBuffer) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.onWrite != nil {
+		l.onWrite()
+	}
 	return l.text.Write(p)
 }
 
