@@ -62,8 +62,12 @@ func TestG8_TheSketchFollowsTheNumberOfEntries(t *testing.T) {
 	add(1, 300<<10)
 	add(10_000, 512)
 	require.InEpsilon(t, limit/512, b.main.sizedFor, 0.25)
+	// Any small entry that stayed, in the window too, might win against the large ones.
 	for _, t := range slices.Clone(b.main.held) {
 		b.Remove(t)
+	}
+	for b.window.Len() > 0 {
+		b.Remove(b.window.Front().Value.(*Ticket))
 	}
 	add(1000, 16<<10)
 	require.Less(t, b.main.sizedFor, 4*limit/(16<<10))
