@@ -109,12 +109,14 @@ func TestAWriteWithNoReplyEndsWithTheFirstReplyOfALaterRevision(t *testing.T) {
 	const open = math.MaxInt64
 	ends := map[revision]time.Duration{}
 	for _, w := range withEnds([]write{
-		{rev: 1, span: span{1, 2}}, {rev: 2, span: span{1, open}}, {rev: 3, span: span{1, 9}},
-		{rev: 4, span: span{1, 7}}, {rev: 5, span: span{1, open}}, {rev: 0, span: span{1, 3}},
+		{rev: 2, span: span{1, open}}, {rev: 3, span: span{1, 9}},
+		{rev: 4, span: span{1, 7}}, {rev: 5, span: span{1, open}},
+		{rev: 1, span: span{8, open}}, {rev: 0, span: span{1, open}},
 	}) {
 		ends[w.rev] = w.end
 	}
-	require.Equal(t, map[revision]time.Duration{0: 3, 1: 2, 2: 7, 3: 9, 4: 7, 5: open}, ends)
+	// 0 has no revision, 1 began after the reply to 4, and 5 is the last: they stay open.
+	require.Equal(t, map[revision]time.Duration{0: open, 1: open, 2: 7, 3: 9, 4: 7, 5: open}, ends)
 }
 
 func (c *checker) draw(model porcupine.Model, ops []porcupine.Operation) (path string, err error) {
