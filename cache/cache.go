@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"reflect"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/metacache/metacache/internal/contract"
@@ -40,8 +39,9 @@ type Cache struct {
 	commits   commitCounts
 	recorder  observe.Recorder
 
-	closeOnce sync.Once
-	closeErr  error
+	closing  atomic.Bool
+	closed   chan struct{} // closed once closeErr is set
+	closeErr error
 }
 
 // Open starts following prefix, which is empty or ends in a slash. Reads then
@@ -66,7 +66,7 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 	if err != nil {
 		return nil, err
 	}
-	c := &Cache{st: contract.Enforce(st), prefix: prefix, config: cfg, log: logqueue.New(cfg.logger)}
+	c := &Cache{st: contract.Enforce(st), prefix: prefix, config: cfg, log: logqueue.New(cfg.logger), closed: make(chan struct{})}
 	c.state = core.New(core.Config{MaxBytes: cfg.maxBytes, SubscriberBuffer: cfg.subscriberBuffer, Checkpoints: cfg.checkpointDir != ""})
 	c.follower = follow.New(c.state, follow.Config{
 		Store: c.st, Prefix: prefix, MaxStaleness: cfg.maxStaleness, SubscriberBuffer: cfg.subscriberBuffer,
@@ -89,20 +89,25 @@ func (c *Cache) Revision() store.Revision { return c.state.Head().Revision }
 // with [ErrClosed]; a write already sent returns its outcome or
 // [ErrUnknownOutcome]. Close may be called more than once.
 //
-// It waits at most 2 s for the store to delete the keys of its sessions. It fails
-// only if some may be left; the store deletes those when their sessions expire.
+// It waits at most 2 s for the functions given to [Session.OnEnd], and 2 s for the
+// store to delete the keys of its sessions. It fails only if some keys may be left;
+// the store deletes those when their sessions expire.
 func (c *Cache) Close() error {
-	c.closeOnce.Do(func() {
-		c.follower.Stop()
-		c.closeErr = c.sessions.close()
-		c.follower.Join()
-		c.loader.Close()
-		if c.keeper != nil {
-			c.keeper.Close()
-		}
-		c.log.Close()
-		c.state.Release()
-	})
+	// Not a sync.Once: the clock of testing/synctest stands still while a caller waits on one.
+	if c.closing.Swap(true) {
+		<-c.closed
+		return c.closeErr
+	}
+	defer close(c.closed)
+	c.follower.Stop()
+	c.closeErr = c.sessions.close()
+	c.follower.Join()
+	c.loader.Close()
+	if c.keeper != nil {
+		c.keeper.Close()
+	}
+	c.log.Close()
+	c.state.Release()
 	return c.closeErr
 }
 

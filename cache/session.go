@@ -33,8 +33,8 @@ type Session struct {
 
 	mu       sync.Mutex
 	deadline time.Time
-	expiry   *time.Timer // ends the session at the deadline
-	onEnd    map[*func()]struct{}
+	expiry   *time.Timer                // ends the session at the deadline
+	stops    map[chan struct{}]struct{} // one for each function given to OnEnd, closed when it is over
 
 	closed    chan struct{} // closed by Close
 	closeOnce sync.Once
@@ -72,7 +72,7 @@ func (c *Cache) newSession(ctx context.Context, ttl time.Duration) (*Session, er
 		return nil, err
 	}
 	s := &Session{
-		c: c, id: lease.ID, ttl: lease.TTL, epoch: epoch, deadline: safeUntil(sent, lease), onEnd: map[*func()]struct{}{},
+		c: c, id: lease.ID, ttl: lease.TTL, epoch: epoch, deadline: safeUntil(sent, lease), stops: map[chan struct{}]struct{}{},
 		closed: make(chan struct{}), revoking: make(chan struct{}, 1), revoked: make(chan struct{}),
 	}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
@@ -108,13 +108,15 @@ func (s *Session) Err() error {
 func (s *Session) lose(cause error) { s.end(fmt.Errorf("%w: %w", ErrSessionLost, cause)) }
 
 // Close ends the session and deletes its keys. If it returns nil, they are gone,
-// for readers of the cache too. It waits at most 2 s for the store. If it fails,
-// the cache goes on trying for as long as it is open. Close may be called more than
-// once, and after the session was lost.
+// for readers of the cache too. It waits at most 2 s for the functions given to
+// [Session.OnEnd], and 2 s for the store. If it fails, the cache goes on trying for as
+// long as it is open. Close may be called more than once, and after the session was lost.
 func (s *Session) Close() error {
 	s.end(ErrClosed)
-	s.stopDependents()
 	s.closeOnce.Do(func() { close(s.closed) })
+	if err := s.awaitStops(s.closed); err != nil {
+		return fmt.Errorf("cache: close session: its keys may still exist: %w", err)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), revokeTimeout)
 	defer cancel()
 	if err := s.revoke(ctx); err != nil {
@@ -137,7 +139,9 @@ func (s *Session) run(granted time.Time) error {
 		s.c.log.Warn("session is lost", slog.String("prefix", s.c.prefix), slog.Int64("session", int64(s.id)), slog.Any("cause", err))
 		s.awaitOwner()
 	}
-	s.stopDependents()
+	if err := s.awaitStops(s.c.life.Done()); err != nil {
+		return err
+	}
 	return s.keepRevoking()
 }
 

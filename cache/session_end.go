@@ -2,47 +2,72 @@ package cache
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
-	"sync/atomic"
+	"time"
 )
 
-// OnEnd calls stop once the session has ended, and before the cache deletes its keys.
-// It differs from [context.AfterFunc] in that the deletion, and so Close, waits for stop.
-// Use it to cancel work that must not outlast the keys. stop must be quick, and must not
-// close the session or the cache. remove withdraws it, unless it has begun.
-func (s *Session) OnEnd(stop func()) (remove func()) {
+// stopTimeout is how long Close waits for the functions given to OnEnd. It has a limit
+// because one of them may itself be waiting for Close.
+const stopTimeout = 2 * time.Second
+
+var errStillStopping = errors.New("a function given to OnEnd has not returned")
+
+// OnEnd calls stop, in a goroutine of its own, once the session has ended. It differs from
+// [context.AfterFunc] in that the cache does not delete the session's keys until stop has
+// returned. Use it to cancel work that must not outlast the keys. The store does not wait,
+// so the keys of a lost session may be gone already. If the session is over when OnEnd is
+// called, stop runs at once, and the deletion may not wait for it. A nil stop is ignored.
+//
+// stop must be quick. Closing the session or the cache waits 2 s for it and then fails. So
+// does a call from stop itself that waits for the keys to go, such as [Session.Close].
+//
+// remove withdraws stop and reports true, unless stop has begun or was withdrawn before.
+// It does not wait for stop.
+func (s *Session) OnEnd(stop func()) (remove func() bool) {
 	if stop == nil {
-		return func() {}
+		return func() bool { return false }
 	}
-	var begun atomic.Bool
 	done := make(chan struct{})
-	// A later caller waits for the first: on a channel, which testing/synctest can wait out.
-	once := func() {
-		if !begun.Swap(true) {
-			stop()
-			close(done)
-		}
-		<-done
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.onEnd[&once] = struct{}{}
-	cancel := context.AfterFunc(s.ctx, once)
-	return func() {
-		cancel()
+	s.stops[done] = struct{}{}
+	finish := func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.onEnd, &once)
+		delete(s.stops, done)
+		close(done)
+	}
+	withdraw := context.AfterFunc(s.ctx, func() {
+		defer finish()
+		stop()
+	})
+	return func() bool {
+		withdrawn := withdraw()
+		if withdrawn {
+			finish()
+		}
+		return withdrawn
 	}
 }
 
-// stopDependents returns once the functions given to OnEnd have. The session has ended.
-func (s *Session) stopDependents() {
+// awaitStops waits for the functions given to OnEnd, once the session has ended. It gives
+// up stopTimeout after closing is closed.
+func (s *Session) awaitStops(closing <-chan struct{}) error {
 	s.mu.Lock()
-	stops := slices.Collect(maps.Keys(s.onEnd))
+	pending := slices.Collect(maps.Keys(s.stops))
 	s.mu.Unlock()
-	for _, stop := range stops {
-		(*stop)()
+	var late <-chan time.Time
+	for len(pending) > 0 {
+		select {
+		case <-pending[0]:
+			pending = pending[1:]
+		case <-closing:
+			closing, late = nil, time.After(stopTimeout)
+		case <-late:
+			return errStillStopping
+		}
 	}
+	return nil
 }

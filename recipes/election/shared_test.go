@@ -2,6 +2,7 @@ package election_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"testing"
@@ -126,5 +127,19 @@ func TestPeekLeaderAnswersWhileTheCacheIsStale(t *testing.T) {
 		require.Equal(t, election.Leader{Name: "one", Token: term.Token()}, must(e.PeekLeader()))
 		require.NoError(t, e.Close())
 		require.ErrorIs(t, errOf(e.PeekLeader()), cache.ErrClosed)
+	})
+}
+
+func TestResigningFromOnEndDoesNotHangClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, b := t.Context(), testbed.Memory(t)
+		c, _ := join(t, b.Store)
+		s := must(c.NewSession(ctx, time.Hour))
+		term := must(election.Lock(ctx, c, "lock/", election.WithSession(s)))
+		resigned := make(chan error, 1)
+		s.OnEnd(func() { resigned <- term.Resign() })
+		require.ErrorContains(t, errors.Join(s.Close(), <-resigned), "OnEnd")
+		require.NoError(t, s.Close())
+		require.Empty(t, b.Dump("lock/"))
 	})
 }
