@@ -91,7 +91,8 @@ func (c *Cache) Revision() store.Revision { return c.state.Head().Revision }
 //
 // It waits at most 2 s for the functions given to [Session.OnEnd], and 2 s for the
 // store to delete the keys of its sessions. It fails only if some keys may be left;
-// the store deletes those when their sessions expire.
+// the store deletes those when their sessions expire. A function that is late is
+// left running.
 func (c *Cache) Close() error {
 	// Not a sync.Once: the clock of testing/synctest stands still while a caller waits on one.
 	if c.closing.Swap(true) {

@@ -90,7 +90,8 @@ func (s *Session) ID() SessionID { return s.id }
 // any time that the process is paused, so guard the writes that depend on it.
 //
 // The owner of a lost session has a tenth of its time to live to stop. Then the
-// cache deletes the session's keys, as soon as the store answers.
+// cache waits for the functions given to [Session.OnEnd], and deletes the session's
+// keys as soon as the store answers.
 func (s *Session) Context() context.Context { return s.ctx }
 
 // Err returns nil while the session lasts. Afterwards it matches [ErrClosed], or

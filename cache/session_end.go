@@ -20,8 +20,9 @@ var errStillStopping = errors.New("a function given to OnEnd has not returned")
 // so the keys of a lost session may be gone already. If the session is over when OnEnd is
 // called, stop runs at once, and the deletion may not wait for it. A nil stop is ignored.
 //
-// stop must be quick. Closing the session or the cache waits 2 s for it and then fails. So
-// does a call from stop itself that waits for the keys to go, such as [Session.Close].
+// stop must be quick. Closing the session or the cache waits 2 s for it and then fails, and
+// a closed cache leaves the keys to expire. So if stop is to close either, or to resign a
+// term that is on the session, it should start a goroutine for that.
 //
 // remove withdraws stop and reports true, unless stop has begun or was withdrawn before.
 // It does not wait for stop.
@@ -63,6 +64,8 @@ func (s *Session) awaitStops(closing <-chan struct{}) error {
 		select {
 		case <-pending[0]:
 			pending = pending[1:]
+		case <-s.revoked: // there are no keys left to hold back
+			return nil
 		case <-closing:
 			closing, late = nil, time.After(stopTimeout)
 		case <-late:

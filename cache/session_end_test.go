@@ -151,3 +151,14 @@ func TestTheKeysOfASessionGoOnceASlowOnEndHasReturned(t *testing.T) {
 		require.Zero(t, keys())
 	})
 }
+
+func TestCloseDoesNotWaitForOnEndOnceTheKeysAreGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, _, s, _ := heldKey(t)
+		require.NoError(t, s.Close())
+		stopped := make(chan struct{})
+		defer close(stopped)
+		s.OnEnd(func() { <-stopped })
+		require.NoError(t, s.Close())
+	})
+}

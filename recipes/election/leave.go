@@ -21,7 +21,7 @@ const (
 
 // leave makes one attempt to free the place of a term that has ended.
 func (t *Term) leave() error {
-	if t.e.shared && !errors.Is(t.session.Err(), cache.ErrClosed) {
+	if t.e.shared && (t.free.isSet() || !errors.Is(t.session.Err(), cache.ErrClosed)) {
 		return t.leaveShared()
 	}
 	if err := t.session.Close(); err != nil && !t.free.isSet() {

@@ -130,6 +130,19 @@ func TestPeekLeaderAnswersWhileTheCacheIsStale(t *testing.T) {
 	})
 }
 
+func TestResigningAgainFromOnEndDoesNotDelayClose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, b := t.Context(), testbed.Memory(t)
+		c, _ := join(t, b.Store)
+		s := must(c.NewSession(ctx, time.Hour))
+		term := must(election.Lock(ctx, c, "lock/", election.WithSession(s)))
+		require.NoError(t, term.Resign())
+		resigned := make(chan error, 1)
+		s.OnEnd(func() { resigned <- term.Resign() })
+		require.NoError(t, errors.Join(s.Close(), <-resigned))
+	})
+}
+
 func TestResigningFromOnEndDoesNotHangClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, b := t.Context(), testbed.Memory(t)
