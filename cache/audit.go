@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -66,7 +66,7 @@ func (c *Cache) audit(ctx context.Context) (AuditReport, error) {
 	defer cancel()
 	h, audits := c.state.Audits()
 	report := AuditReport{Revision: h.Revision}
-	slices.SortStableFunc(audits, func(a, b core.Audit) int { return cmp.Compare(a.Prefix(), b.Prefix()) })
+	slices.SortStableFunc(audits, func(a, b state.Audit) int { return cmp.Compare(a.Prefix(), b.Prefix()) })
 	for _, a := range audits {
 		differs := func(key, problem string) {
 			if report.Mismatched++; report.Mismatched <= maxDifferences {

@@ -7,7 +7,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -15,7 +15,7 @@ import (
 type batch struct {
 	plans []*plan
 	share int // the most plans that it may have
-	epoch core.Epoch
+	epoch state.Epoch
 	cfg   writeConfig // the call's, with the guards and sessions of the items too
 	size  txnSize
 

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 )
 
 const (
@@ -156,7 +156,7 @@ func (b *bulk) runWindow() {
 // planAll runs the functions of items concurrently. A goroutine that finds an item left
 // starts one more, and takes items until it has to wait for the store. So there are only
 // a few if all keys are in memory, and one for each item if all have to wait.
-func (b *bulk) planAll(items []int, epoch core.Epoch) []*plan {
+func (b *bulk) planAll(items []int, epoch state.Epoch) []*plan {
 	plans := make([]*plan, len(items))
 	for i, item := range items {
 		plans[i] = b.newPlan(item, epoch)
@@ -195,7 +195,7 @@ func (b *bulk) planOnTop(old *plan) *plan {
 
 var errExited = errors.New("the function ended its goroutine")
 
-func (b *bulk) newPlan(item int, epoch core.Epoch) *plan {
+func (b *bulk) newPlan(item int, epoch state.Epoch) *plan {
 	tx := b.c.newTx(b.ctx, epoch, b.cfg)
 	tx.inBulk = true
 	return &plan{item: item, tx: tx, err: errExited, after: b.ended}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"unsafe"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 )
 
 // borrow returns key as a string, without a copy. It may be compared and hashed, but must
@@ -15,7 +15,7 @@ func borrow(key []byte) string { return unsafe.String(unsafe.SliceData(key), len
 // allocates nothing. It never keeps key.
 func (m *Map[T]) GetBytes(ctx context.Context, key []byte) (*Entry[T], error) {
 	if h := m.core.Hit(m.state, borrow(key)); h != nil {
-		it := core.ItemOf[T](h)
+		it := state.ItemOf[T](h)
 		it.Use()
 		return answer(&it.Entry)
 	}
@@ -26,7 +26,7 @@ func (m *Map[T]) GetBytes(ctx context.Context, key []byte) (*Entry[T], error) {
 // keeps key. It allocates nothing, except to show an absent key to a key filter.
 func (m *Mirror[T]) GetBytes(ctx context.Context, key []byte) (*Entry[T], error) {
 	if h := m.core.Hit(m.state, borrow(key)); h != nil {
-		return answer(core.EntryOf[T](h))
+		return answer(state.EntryOf[T](h))
 	}
 	if m.isPlainKey(key) && m.state.Head().Serving() && m.core.Peek(borrow(key)) == nil && m.core.Err() == nil {
 		m.core.CountHit()

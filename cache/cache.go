@@ -10,12 +10,12 @@ import (
 	"sync/atomic"
 
 	"github.com/metacache/metacache/internal/contract"
-	"github.com/metacache/metacache/internal/core"
-	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/driver"
 	"github.com/metacache/metacache/internal/load"
 	"github.com/metacache/metacache/internal/logqueue"
 	"github.com/metacache/metacache/internal/observe"
-	"github.com/metacache/metacache/internal/restart"
+	"github.com/metacache/metacache/internal/persist"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -27,10 +27,10 @@ type Cache struct {
 	config config
 	log    *logqueue.Queue
 
-	state    *core.State
-	follower *follow.Follower
+	state    *state.State
+	follower *driver.Follower
 	loader   *load.Loader
-	keeper   *restart.Keeper // nil without checkpoints
+	keeper   *persist.Keeper // nil without checkpoints
 	life     context.Context // ends when Close begins
 
 	turns     turns
@@ -67,8 +67,8 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 		return nil, err
 	}
 	c := &Cache{st: contract.Enforce(st), prefix: prefix, config: cfg, log: logqueue.New(cfg.logger), closed: make(chan struct{})}
-	c.state = core.New(core.Config{MaxBytes: cfg.maxBytes, SubscriberBuffer: cfg.subscriberBuffer, Checkpoints: cfg.checkpointDir != ""})
-	c.follower = follow.New(c.state, follow.Config{
+	c.state = state.New(state.Config{MaxBytes: cfg.maxBytes, SubscriberBuffer: cfg.subscriberBuffer, Checkpoints: cfg.checkpointDir != ""})
+	c.follower = driver.New(c.state, driver.Config{
 		Store: c.st, Prefix: prefix, MaxStaleness: cfg.maxStaleness, SubscriberBuffer: cfg.subscriberBuffer,
 		Log: c.log.Logger, Sessions: &c.sessions,
 	})

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/metacache/metacache/internal/core"
-	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/driver"
 	"github.com/metacache/metacache/internal/load"
-	"github.com/metacache/metacache/internal/restart"
+	"github.com/metacache/metacache/internal/persist"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -78,9 +78,9 @@ type CheckpointStats struct {
 
 // start reaches the store, or goes offline.
 func (c *Cache) start(ctx context.Context) (err error) {
-	var saved follow.Saved
+	var saved driver.Saved
 	if dir := c.config.checkpointDir; dir != "" {
-		if c.keeper, err = restart.Open(dir, c.prefix, c.state, c.follower, c.log.Logger); err != nil {
+		if c.keeper, err = persist.Open(dir, c.prefix, c.state, c.follower, c.log.Logger); err != nil {
 			return err
 		}
 		saved = c.keeper.Saved()
@@ -97,12 +97,12 @@ func (c *Cache) start(ctx context.Context) (err error) {
 }
 
 // openMirror opens a mirror, from the checkpoint if that has it.
-func openMirror[T any](ctx context.Context, c *Cache, schema core.Schema[T], limit int64) (*core.Mirror[T], error) {
+func openMirror[T any](ctx context.Context, c *Cache, schema state.Schema[T], limit int64) (*state.Mirror[T], error) {
 	if c.keeper == nil {
-		return follow.OpenMirror(ctx, c.follower, schema, limit, nil)
+		return driver.OpenMirror(ctx, c.follower, schema, limit, nil)
 	}
 	seed, opened := c.keeper.Seed(schema.Range(), schema.Belongs())
-	m, err := follow.OpenMirror(ctx, c.follower, schema, limit, seed)
+	m, err := driver.OpenMirror(ctx, c.follower, schema, limit, seed)
 	if err == nil {
 		opened(m.ID())
 	}
@@ -110,11 +110,11 @@ func openMirror[T any](ctx context.Context, c *Cache, schema core.Schema[T], lim
 }
 
 // keepWarm has the checkpoint remember a map's keys. It returns nil if they are not kept.
-func keepWarm[T any](c *Cache, m *core.Map[T]) *restart.KeptMap {
+func keepWarm[T any](c *Cache, m *state.Map[T]) *persist.KeptMap {
 	if c.keeper == nil {
 		return nil
 	}
-	return c.keeper.AddMap(restart.Map{Prefix: m.Prefix(), Keys: m.Keys, Load: func(ctx context.Context, keys []string) error {
+	return c.keeper.AddMap(persist.Map{Prefix: m.Prefix(), Keys: m.Keys, Load: func(ctx context.Context, keys []string) error {
 		_, err := load.Entries(ctx, c.loader, m, slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
 			ok, _ := m.Contains(key)
 			return !ok

@@ -6,14 +6,14 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
 // A collection has the methods that do not depend on how entries are held.
 type collection[T any] struct {
 	c       *Cache
-	decoder *core.Decoder[T]
+	decoder *state.Decoder[T]
 	source  source[T]
 	feed    feed[T]
 	bare    bool // whether prefixes need not end in a slash
@@ -24,14 +24,14 @@ type source[T any] interface {
 	// usable returns the error, if any, that fails every call.
 	usable() error
 	// current returns key's published entry, whether or not the cache is stale.
-	current(ctx context.Context, key string) (*core.Entry[T], error)
+	current(ctx context.Context, key string) (*state.Entry[T], error)
 	// currentMany is current for several keys, at one revision.
-	currentMany(ctx context.Context, keys []string) ([]*core.Entry[T], error)
+	currentMany(ctx context.Context, keys []string) ([]*state.Entry[T], error)
 	// expect makes a change to key stay in memory if it comes before done is called.
 	expect(key string) (done func())
 }
 
-func newSchema[T any](c *Cache, prefix string, codec Codec[T], opts []CollectionOption) (schema core.Schema[T], cfg collectionConfig, err error) {
+func newSchema[T any](c *Cache, prefix string, codec Codec[T], opts []CollectionOption) (schema state.Schema[T], cfg collectionConfig, err error) {
 	switch {
 	case c == nil:
 		return schema, cfg, errors.New("the cache is nil")
@@ -48,7 +48,7 @@ func newSchema[T any](c *Cache, prefix string, codec Codec[T], opts []Collection
 	if err := checkPrefix(prefix); err != nil && !cfg.barePrefix {
 		return schema, cfg, fmt.Errorf("%w; see WithBarePrefix and WithOnlyKey", err)
 	}
-	return core.Schema[T]{
+	return state.Schema[T]{
 		Prefix:  c.prefix + prefix,
 		OnlyKey: cfg.onlyKey,
 		Filter:  cfg.filter,

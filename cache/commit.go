@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/metacache/metacache/internal/backoff"
-	"github.com/metacache/metacache/internal/core"
-	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/driver"
 	"github.com/metacache/metacache/internal/observe"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -27,7 +27,7 @@ var (
 //
 // It installs nothing. It commits, then waits until the watch has brought the
 // outcome: the write itself or, after a conflict, the one that won.
-func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg writeConfig) (store.Result, core.Epoch, error) {
+func (c *Cache) commit(ctx context.Context, epoch state.Epoch, txn store.Txn, cfg writeConfig) (store.Result, state.Epoch, error) {
 	known := c.state.Known()
 	if known.Epoch != epoch {
 		return store.Result{}, 0, errNewEpoch
@@ -54,15 +54,15 @@ func (c *Cache) commit(ctx context.Context, epoch core.Epoch, txn store.Txn, cfg
 	}
 
 	if len(txn.Puts) == 0 && res.Deleted == 0 { // nothing changed, so no event will come
-		at := core.Point{Epoch: c.follower.Observe(known, res.Revision), Revision: res.Revision}
-		if err = c.follower.Wait(ctx, at, follow.ForProgress); follow.EpochEnded(err) || at.Epoch != epoch {
+		at := state.Point{Epoch: c.follower.Observe(known, res.Revision), Revision: res.Revision}
+		if err = c.follower.Wait(ctx, at, driver.ForProgress); driver.EpochEnded(err) || at.Epoch != epoch {
 			err = errNewEpoch
 		}
 		return res, at.Epoch, err
 	}
 	// The commit made a new revision, so the store was one short of it before.
-	at := core.Point{Epoch: c.follower.Observe(known, res.Revision-1), Revision: res.Revision}
-	if err := c.follower.Wait(ctx, at, follow.ForEvent); err != nil { // safeguard: write-waits-for-its-event
+	at := state.Point{Epoch: c.follower.Observe(known, res.Revision-1), Revision: res.Revision}
+	if err := c.follower.Wait(ctx, at, driver.ForEvent); err != nil { // safeguard: write-waits-for-its-event
 		return store.Result{}, 0, &CommittedError{Revision: res.Revision, cause: err}
 	}
 	return res, at.Epoch, nil
@@ -92,10 +92,10 @@ func (c *Cache) addGuards(txn store.Txn, cfg writeConfig) (store.Txn, error) {
 // explain waits until the cache shows the write that won a conflict, and returns the
 // error for it. sent ends with the callers' guards. It returns nil if only guards from
 // IfHeld failed, and they still hold.
-func (c *Cache) explain(ctx context.Context, known core.Point, conflict *store.ConflictError, sent []store.Guard, callers []Guard) error {
+func (c *Cache) explain(ctx context.Context, known state.Point, conflict *store.ConflictError, sent []store.Guard, callers []Guard) error {
 	c.conflicts.Add(1)
-	at := core.Point{Epoch: c.follower.Observe(known, conflict.Revision), Revision: conflict.Revision}
-	err := c.follower.Wait(ctx, at, follow.ForProgress)
+	at := state.Point{Epoch: c.follower.Observe(known, conflict.Revision), Revision: conflict.Revision}
+	err := c.follower.Wait(ctx, at, driver.ForProgress)
 	own := len(sent) - len(callers)
 	var failed []Guard
 	for _, i := range conflict.Failed {
@@ -107,7 +107,7 @@ func (c *Cache) explain(ctx context.Context, known core.Point, conflict *store.C
 		}
 	}
 	switch {
-	case follow.EpochEnded(err):
+	case driver.EpochEnded(err):
 		return errNewEpoch
 	case err != nil:
 		return fmt.Errorf("nothing was written: %w", err)
@@ -150,7 +150,7 @@ func (c *Cache) send(ctx context.Context, txn store.Txn) (store.Result, error) {
 }
 
 // retry runs attempt until it is overtaken by neither a write nor a restore.
-func (c *Cache) retry(ctx context.Context, attempt func(core.Epoch) error) error {
+func (c *Cache) retry(ctx context.Context, attempt func(state.Epoch) error) error {
 	// The pause stays short, so that a retry fits in the gap that a busy cache leaves.
 	pause := backoff.Backoff{Min: time.Millisecond, Max: 8 * time.Millisecond}
 	for first := true; ; first = false {

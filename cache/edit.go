@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"context"
 
-	"github.com/metacache/metacache/internal/core"
-	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/driver"
+	"github.com/metacache/metacache/internal/state"
 )
 
 // An editFunc makes a key's next value from a private copy of its current one.
@@ -58,7 +58,7 @@ type basis struct {
 }
 
 // basisOf needs an entry that has its bytes.
-func basisOf[T any](e *core.Entry[T]) basis {
+func basisOf[T any](e *state.Entry[T]) basis {
 	b := basis{created: e.Created, session: e.Lease}
 	if !e.Undecodable {
 		b.bytes = e.Raw()
@@ -68,7 +68,7 @@ func basisOf[T any](e *core.Entry[T]) basis {
 
 // A version is a key's next version, ready to be written.
 type version[T any] struct {
-	core.Draft[T]
+	state.Draft[T]
 	created Revision // zero if that is not known
 	session SessionID
 }
@@ -112,7 +112,7 @@ func (w *write[T]) encode(v T, from basis) (*version[T], error) {
 
 // edit returns the version that fn makes of base, or nil if that is the same as base.
 // Every Update and Upsert goes through it, in a transaction too.
-func (w *write[T]) edit(base *core.Entry[T], fn editFunc[T]) (*version[T], error) {
+func (w *write[T]) edit(base *state.Entry[T], fn editFunc[T]) (*version[T], error) {
 	var v T
 	var err error
 	if !base.Absent() {
@@ -134,7 +134,7 @@ func (w *write[T]) edit(base *core.Entry[T], fn editFunc[T]) (*version[T], error
 }
 
 // editable returns key's published entry, with the bytes that it came from.
-func (col *collection[T]) editable(ctx context.Context, key string) (*core.Entry[T], error) {
+func (col *collection[T]) editable(ctx context.Context, key string) (*state.Entry[T], error) {
 	e, err := col.source.current(ctx, key)
 	if err != nil {
 		return nil, err
@@ -144,12 +144,12 @@ func (col *collection[T]) editable(ctx context.Context, key string) (*core.Entry
 
 // withBytes returns e with the bytes that it came from. If a mirror did not keep them,
 // and the value no longer gives them, it returns the entry that the store has now.
-func (col *collection[T]) withBytes(ctx context.Context, e *core.Entry[T]) (*core.Entry[T], error) {
+func (col *collection[T]) withBytes(ctx context.Context, e *state.Entry[T]) (*state.Entry[T], error) {
 	if whole := col.decoder.Whole(e); whole != nil {
 		return whole, nil
 	}
 	switch at, kv, err := col.c.follower.ReadKey(ctx, e.Prefix+e.Key); {
-	case follow.EpochEnded(err):
+	case driver.EpochEnded(err):
 		return nil, errNewEpoch
 	case err != nil:
 		return nil, err

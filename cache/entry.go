@@ -3,13 +3,13 @@ package cache
 import (
 	"unsafe"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
 // An Entry is one immutable version of a key. A hit returns the pointer that
 // the cache holds.
-type Entry[T any] struct{ core core.Entry[T] }
+type Entry[T any] struct{ core state.Entry[T] }
 
 // Key returns the key, relative to its collection.
 func (e *Entry[T]) Key() string { return e.core.Key }
@@ -34,10 +34,10 @@ func (e *Entry[T]) Modified() store.Revision { return e.core.Modified }
 func (e *Entry[T]) Session() SessionID { return e.core.Lease }
 
 // wrap converts without copying, which is sound since core is Entry's only field.
-func wrap[T any](e *core.Entry[T]) *Entry[T] { return (*Entry[T])(unsafe.Pointer(e)) }
+func wrap[T any](e *state.Entry[T]) *Entry[T] { return (*Entry[T])(unsafe.Pointer(e)) }
 
 // answer is what a read returns for e: a value, an absence or a broken value.
-func answer[T any](e *core.Entry[T]) (*Entry[T], error) {
+func answer[T any](e *state.Entry[T]) (*Entry[T], error) {
 	if e.Err != nil {
 		return nil, e.Err
 	}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/driver"
 	"github.com/metacache/metacache/store"
 )
 
@@ -16,7 +16,7 @@ type Revision = store.Revision
 var (
 	// ErrStale means that the store has not confirmed the cache within the bound
 	// of [WithMaxStaleness]. The error also says why, when that is known.
-	ErrStale = follow.ErrStale
+	ErrStale = driver.ErrStale
 	// ErrNotCached means that Peek does not know whether the key exists.
 	ErrNotCached = errors.New("key is not cached")
 	// ErrOutsideCollection means that the collection's key filter rejects the key, or

@@ -3,7 +3,7 @@ package cache
 import (
 	"fmt"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -30,7 +30,7 @@ const (
 	Missed
 )
 
-var eventKinds = [...]EventKind{core.Created: Created, core.Updated: Updated, core.Deleted: Deleted, core.Synced: Synced, core.Missed: Missed}
+var eventKinds = [...]EventKind{state.Created: Created, state.Updated: Updated, state.Deleted: Deleted, state.Synced: Synced, state.Missed: Missed}
 
 func (k EventKind) String() string {
 	if k < Created || k > Missed {
@@ -57,7 +57,7 @@ type Event[T any] struct {
 	Last bool
 }
 
-func newEvent[T any](ev core.Event[T], rev store.Revision) Event[T] {
+func newEvent[T any](ev state.Event[T], rev store.Revision) Event[T] {
 	out := Event[T]{Kind: eventKinds[ev.Kind], Key: ev.Key, Revision: rev}
 	if ev.Old != nil {
 		out.Old, _ = answer(ev.Old)

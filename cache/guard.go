@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -17,8 +17,8 @@ import (
 type Guard struct {
 	cond store.Guard
 	// A guard made from an entry dies with the history that the entry is from.
-	state *core.State
-	epoch core.Epoch
+	state *state.State
+	epoch state.Epoch
 	held  *hold  // for IfHeld
 	cause *error // behind a pointer, since not every error can be compared
 	bad   *error // why the guard cannot be used

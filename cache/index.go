@@ -8,14 +8,14 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 )
 
 // An Index finds a mirror's entries by something other than their keys. It
 // changes atomically with the mirror, and lasts as long.
 type Index[T any] struct {
 	m    *Mirror[T]
-	core *core.Index[T]
+	core *state.Index[T]
 	err  error
 }
 
@@ -37,7 +37,7 @@ func NewIndex[T any](m *Mirror[T], fn func(*Entry[T]) []string) *Index[T] {
 	case fn == nil:
 		x.err = errNilFunc
 	default:
-		x.core, x.err = m.core.AddIndex(func(e *core.Entry[T]) []string { return fn(wrap(e)) })
+		x.core, x.err = m.core.AddIndex(func(e *state.Entry[T]) []string { return fn(wrap(e)) })
 	}
 	return x
 }
@@ -85,7 +85,7 @@ func (x *Index[T]) over(view func(*Mirror[T]) View[T]) IndexView[T] {
 
 // An IndexView is one index in a [Snapshot].
 type IndexView[T any] struct {
-	core *core.Index[T]
+	core *state.Index[T]
 	view View[T]
 }
 
@@ -106,7 +106,7 @@ func (x IndexView[T]) Find(term string) iter.Seq2[*Entry[T], error] {
 			yield(nil, err)
 			return
 		}
-		x.core.Find(x.view.core, term)(func(e *core.Entry[T]) bool { return yield(wrap(e), nil) })
+		x.core.Find(x.view.core, term)(func(e *state.Entry[T]) bool { return yield(wrap(e), nil) })
 	}
 }
 

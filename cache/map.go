@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/internal/load"
-	"github.com/metacache/metacache/internal/restart"
+	"github.com/metacache/metacache/internal/persist"
+	"github.com/metacache/metacache/internal/state"
 )
 
 //lint:file-ignore U1000 The checker misses calls through source, a generic interface.
@@ -15,10 +15,10 @@ import (
 // A Map is a collection that loads keys on demand, keeps them current, and
 // evicts them under the cache's budget. It remembers absences too.
 type Map[T any] struct {
-	core  *core.Map[T]
-	state *core.State
+	core  *state.Map[T]
+	state *state.State
 	collection[T]
-	kept *restart.KeptMap // nil unless checkpoints remember its keys
+	kept *persist.KeptMap // nil unless checkpoints remember its keys
 }
 
 // NewMap returns a map of the keys under prefix, which is relative to the
@@ -33,7 +33,7 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
 	m := &Map[T]{state: c.state}
-	if m.core, err = core.NewMap(c.state, schema); err != nil {
+	if m.core, err = state.NewMap(c.state, schema); err != nil {
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
 	m.collection = collection[T]{c: c, decoder: &m.core.Decoder, source: m, feed: m.core, bare: cfg.barePrefix}
@@ -48,7 +48,7 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 // its value is broken, and at once with [ErrStale] if the cache is stale.
 func (m *Map[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
 	if h := m.core.Hit(m.state, key); h != nil {
-		it := core.ItemOf[T](h)
+		it := state.ItemOf[T](h)
 		it.Use()
 		return answer(&it.Entry)
 	}
@@ -81,7 +81,7 @@ func (m *Map[T]) Close() error {
 
 func (m *Map[T]) usable() error { return m.core.Err() }
 
-func (m *Map[T]) current(ctx context.Context, key string) (*core.Entry[T], error) {
+func (m *Map[T]) current(ctx context.Context, key string) (*state.Entry[T], error) {
 	if e := m.core.Peek(key); e != nil {
 		return e, nil
 	}
@@ -93,7 +93,7 @@ func (m *Map[T]) current(ctx context.Context, key string) (*core.Entry[T], error
 	return entries[0], nil
 }
 
-func (m *Map[T]) currentMany(ctx context.Context, keys []string) ([]*core.Entry[T], error) {
+func (m *Map[T]) currentMany(ctx context.Context, keys []string) ([]*state.Entry[T], error) {
 	for _, key := range keys {
 		if m.core.Peek(key) == nil {
 			m.core.CountMiss()

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 )
 
 //lint:file-ignore U1000 The checker misses calls through source, a generic interface.
@@ -17,8 +17,8 @@ import (
 // [ErrStale] as Get does. For several reads at one revision, or to read through
 // an outage, use [Mirror.At].
 type Mirror[T any] struct {
-	core  *core.Mirror[T]
-	state *core.State
+	core  *state.Mirror[T]
+	state *state.State
 	collection[T]
 }
 
@@ -28,7 +28,7 @@ type Mirror[T any] struct {
 func NewMirror[T any](ctx context.Context, c *Cache, prefix string, codec Codec[T], opts ...CollectionOption) (*Mirror[T], error) {
 	schema, cfg, err := newSchema(c, prefix, codec, opts)
 	schema.Reproduce = reproducer(codec)
-	var mirror *core.Mirror[T]
+	var mirror *state.Mirror[T]
 	if err == nil {
 		mirror, err = openMirror(ctx, c, schema, cfg.limit)
 	}
@@ -46,7 +46,7 @@ func NewMirror[T any](ctx context.Context, c *Cache, prefix string, codec Codec[
 // its value is broken, and with [ErrStale] if the cache is stale.
 func (m *Mirror[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
 	if h := m.core.Hit(m.state, key); h != nil {
-		return answer(core.EntryOf[T](h))
+		return answer(state.EntryOf[T](h))
 	}
 	if err := m.c.follower.AwaitServing(ctx); err != nil {
 		return nil, keyError("get", key, err)
@@ -115,7 +115,7 @@ func (m *Mirror[T]) usable() error {
 	return nil
 }
 
-func (m *Mirror[T]) current(_ context.Context, key string) (*core.Entry[T], error) {
+func (m *Mirror[T]) current(_ context.Context, key string) (*state.Entry[T], error) {
 	epoch := m.c.state.Head().Epoch
 	e := m.core.Peek(key)
 	if e == nil {
@@ -125,13 +125,13 @@ func (m *Mirror[T]) current(_ context.Context, key string) (*core.Entry[T], erro
 	return e, m.core.Err()
 }
 
-func (m *Mirror[T]) currentMany(_ context.Context, keys []string) ([]*core.Entry[T], error) {
+func (m *Mirror[T]) currentMany(_ context.Context, keys []string) ([]*state.Entry[T], error) {
 	h := m.c.state.Head()
 	view := m.At(Snapshot{m.c.state.Snapshot(h)})
 	if view.err != nil {
 		return nil, view.err
 	}
-	entries := make([]*core.Entry[T], len(keys))
+	entries := make([]*state.Entry[T], len(keys))
 	for i, key := range keys {
 		if entries[i] = view.core.Get(key); entries[i] == nil {
 			entries[i] = m.core.Absence(h.Epoch, key)

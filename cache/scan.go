@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/driver"
 	"github.com/metacache/metacache/store"
 )
 
@@ -35,7 +35,7 @@ func (col *collection[T]) Scan(ctx context.Context, prefix string) iter.Seq2[*En
 		req := store.ReadRequest{Ranges: []store.Range{scanned}}
 		for page, err := range col.c.follower.Read(ctx, req) {
 			if err == nil { // whoever sees these entries must not see older ones next
-				err = col.c.follower.Wait(ctx, page.At, follow.ForProgress)
+				err = col.c.follower.Wait(ctx, page.At, driver.ForProgress)
 			}
 			if err != nil {
 				fail(err)

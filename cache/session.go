@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -27,7 +27,7 @@ type Session struct {
 	c     *Cache
 	id    SessionID
 	ttl   time.Duration // as granted
-	epoch core.Epoch
+	epoch state.Epoch
 	ctx   context.Context
 	end   context.CancelCauseFunc
 

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -107,7 +107,7 @@ func (ss *sessions) writing(txn store.Txn) (done func(store.Result, error)) {
 
 // Verify checks the sessions' keys at a point that the cache is about to jump to,
 // and ends each session that has lost one.
-func (ss *sessions) Verify(ctx context.Context, st store.Store, at core.Point) error {
+func (ss *sessions) Verify(ctx context.Context, st store.Store, at state.Point) error {
 	ss.LoseBefore(at.Epoch)
 	req := store.ReadRequest{Revision: at.Revision}
 	ss.mu.Lock()

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 )
 
 // sessions has a cache's sessions whose leases may still exist, and their keys. It
@@ -18,7 +18,7 @@ type sessions struct {
 	mu     sync.Mutex
 	byID   map[SessionID]*Session
 	keys   map[string]*boundKey // by their names in the store
-	epoch  core.Epoch           // sessions from before it are lost
+	epoch  state.Epoch          // sessions from before it are lost
 	closed bool
 	// Of the leases that could not be revoked before the cache was closed.
 	left     int
@@ -55,7 +55,7 @@ func (ss *sessions) finish(s *Session, err error) {
 
 // LoseBefore ends the sessions from before an epoch. A restore may have kept a
 // lease and lost its keys.
-func (ss *sessions) LoseBefore(epoch core.Epoch) {
+func (ss *sessions) LoseBefore(epoch state.Epoch) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	if epoch <= ss.epoch {

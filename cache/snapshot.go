@@ -8,13 +8,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
 // A Snapshot is all of a cache's mirrors at one revision. It never changes and
 // needs no closing, but keeps in memory the entries that have changed since.
-type Snapshot struct{ core core.Snapshot }
+type Snapshot struct{ core state.Snapshot }
 
 // Snapshot returns the current state of the cache's mirrors, in constant time.
 // It works while the cache is stale. Read it with [Mirror.At] and [Index.At].
@@ -32,7 +32,7 @@ var errNotInSnapshot = errors.New("it is not in the snapshot, which is older tha
 // that they yield.
 type View[T any] struct {
 	m    *Mirror[T]
-	core *core.View[T]
+	core *state.View[T]
 	err  error
 }
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/driver"
 	"github.com/metacache/metacache/store"
 )
 
@@ -91,7 +91,7 @@ func (c *Cache) Stats() Stats {
 		stats.Checkpoint = CheckpointStats{Revision: k.Revision, Written: k.Written, ReadErr: k.ReadErr, WriteErr: k.WriteErr, Errors: k.Failures}
 	}
 	status := c.follower.Status()
-	stats.Confirmed, stats.Reloading = status.Confirmed, status.Phase == follow.Reloading || status.Phase == follow.Restored
+	stats.Confirmed, stats.Reloading = status.Confirmed, status.Phase == driver.Reloading || status.Phase == driver.Restored
 	for _, t := range status.Transitions {
 		stats.Transitions = append(stats.Transitions, Transition{TransitionKind(t.Kind), t.Time, t.Revision, t.Cause})
 	}

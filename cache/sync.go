@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/metacache/metacache/internal/core"
-	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/driver"
 	"github.com/metacache/metacache/internal/observe"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -34,7 +34,7 @@ func (c *Cache) WaitFor(ctx context.Context, rev store.Revision) error {
 	if rev < 0 {
 		return fmt.Errorf("cache: wait for revision %d: the revision is negative", rev)
 	}
-	if err := c.follower.Wait(ctx, core.Point{Epoch: c.state.Head().Epoch, Revision: rev}, follow.ForFuture); err != nil {
+	if err := c.follower.Wait(ctx, state.Point{Epoch: c.state.Head().Epoch, Revision: rev}, driver.ForFuture); err != nil {
 		return fmt.Errorf("cache: wait for revision %d: %w", rev, err)
 	}
 	return nil

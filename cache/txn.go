@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/internal/observe"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -49,7 +49,7 @@ func (c *Cache) transact(ctx context.Context, fn func(*Tx) error, cfg writeConfi
 	defer func() { call.End(asReturned(err)) }()
 	held := txTurns{c: c}
 	defer func() { held.end(err == nil) }()
-	err = c.retry(ctx, func(epoch core.Epoch) (err error) {
+	err = c.retry(ctx, func(epoch state.Epoch) (err error) {
 		for err = errWaited; errors.Is(err, errWaited); {
 			rev, err = c.newTx(ctx, epoch, cfg).run(fn, &held)
 		}
@@ -58,7 +58,7 @@ func (c *Cache) transact(ctx context.Context, fn func(*Tx) error, cfg writeConfi
 	return rev, err
 }
 
-func (c *Cache) newTx(ctx context.Context, epoch core.Epoch, cfg writeConfig) *Tx {
+func (c *Cache) newTx(ctx context.Context, epoch state.Epoch, cfg writeConfig) *Tx {
 	return &Tx{c: c, ctx: ctx, epoch: epoch, cfg: cfg, keys: map[string]*txKey{}}
 }
 
@@ -74,7 +74,7 @@ func (c *Cache) Limits() store.Limits { return c.st.Limits() }
 type Tx struct {
 	c     *Cache
 	ctx   context.Context
-	epoch core.Epoch
+	epoch state.Epoch
 	cfg   writeConfig
 
 	keys     map[string]*txKey // by their names in the store

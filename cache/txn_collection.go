@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -220,7 +220,7 @@ func (t TxCollection[T]) fail(op, key string, err error) error {
 }
 
 // read is lookUp for a call that shows the value to the caller.
-func (t TxCollection[T]) read(w *write[T], needBytes bool) (*core.Entry[T], error) {
+func (t TxCollection[T]) read(w *write[T], needBytes bool) (*state.Entry[T], error) {
 	e, err := t.lookUp(w, needBytes)
 	if k := t.tx.keys[w.storeKey]; err == nil && k != nil {
 		k.read, k.readLease = true, e.Lease
@@ -230,7 +230,7 @@ func (t TxCollection[T]) read(w *write[T], needBytes bool) (*core.Entry[T], erro
 
 // lookUp returns the key's entry as the transaction sees it, with its bytes if they
 // are needed.
-func (t TxCollection[T]) lookUp(w *write[T], needBytes bool) (*core.Entry[T], error) {
+func (t TxCollection[T]) lookUp(w *write[T], needBytes bool) (*state.Entry[T], error) {
 	tx, decoder := t.tx, t.col.decoder
 	k := tx.find(w.storeKey)
 	if k == nil && !tx.drops(w.storeKey) {
@@ -271,7 +271,7 @@ func (t TxCollection[T]) aboutToRead(key string) {
 }
 
 // record makes the transaction depend on an entry that it has read from the collection.
-func (t TxCollection[T]) record(storeKey string, e *core.Entry[T]) *txKey {
+func (t TxCollection[T]) record(storeKey string, e *state.Entry[T]) *txKey {
 	k := &txKey{guard: unchanged(storeKey, e), present: !e.Absent(), read: true, readLease: e.Lease, cached: &cachedEntry[T]{t.col, e}}
 	t.tx.keys[storeKey] = k
 	return k
@@ -280,7 +280,7 @@ func (t TxCollection[T]) record(storeKey string, e *core.Entry[T]) *txKey {
 // A cachedEntry is the entry that a transaction has read from a collection.
 type cachedEntry[T any] struct {
 	col   *collection[T]
-	entry *core.Entry[T]
+	entry *state.Entry[T]
 }
 
 // stored returns the entry as the store has it. Getting the bytes may cost an

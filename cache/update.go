@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -46,7 +46,7 @@ func (col *collection[T]) modify(ctx context.Context, op, key string, fn editFun
 			turn.end(wrote)
 		}
 	}()
-	return col.write(ctx, op, key, opts, func(ctx context.Context, w *write[T]) (e *core.Entry[T], err error) {
+	return col.write(ctx, op, key, opts, func(ctx context.Context, w *write[T]) (e *state.Entry[T], err error) {
 		if turn == nil {
 			if turn, err = col.c.turns.take(ctx, col.c.life, w.storeKey); err != nil {
 				return nil, err
@@ -58,7 +58,7 @@ func (col *collection[T]) modify(ctx context.Context, op, key string, fn editFun
 }
 
 // modify is one attempt at an Update or an Upsert.
-func (w *write[T]) modify(ctx context.Context, fn editFunc[T]) (e *core.Entry[T], wrote bool, err error) {
+func (w *write[T]) modify(ctx context.Context, fn editFunc[T]) (e *state.Entry[T], wrote bool, err error) {
 	base, err := w.col.editable(ctx, w.key)
 	if err != nil {
 		return nil, false, err

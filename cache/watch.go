@@ -7,7 +7,7 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -21,7 +21,7 @@ import (
 // [WithSubscriberBuffer], and after a reload, a mirror's subscriber gets the
 // difference from what it last saw as one transaction, and a map's gets [Missed].
 func (col *collection[T]) Watch(ctx context.Context) iter.Seq2[Event[T], error] {
-	return col.watch(ctx, core.Topic{})
+	return col.watch(ctx, state.Topic{})
 }
 
 // WatchKey is Watch for one key. Changes to other keys cost its subscriber nothing.
@@ -29,7 +29,7 @@ func (col *collection[T]) WatchKey(ctx context.Context, key string) iter.Seq2[Ev
 	if err := col.checkKey(key); err != nil {
 		return failed[Event[T]](keyError("watch", key, err))
 	}
-	return col.watch(ctx, core.KeyTopic(strings.Clone(key)))
+	return col.watch(ctx, state.KeyTopic(strings.Clone(key)))
 }
 
 // failed returns an iteration that yields only err.
@@ -37,7 +37,7 @@ func failed[V any](err error) iter.Seq2[V, error] {
 	return func(yield func(V, error) bool) { yield(*new(V), err) }
 }
 
-func (col *collection[T]) watch(ctx context.Context, topic core.Topic) iter.Seq2[Event[T], error] {
+func (col *collection[T]) watch(ctx context.Context, topic state.Topic) iter.Seq2[Event[T], error] {
 	return func(yield func(Event[T], error) bool) {
 		for change, err := range col.c.watch(ctx, topic, false, col) {
 			if err != nil {
@@ -58,20 +58,20 @@ func (col *collection[T]) watch(ctx context.Context, topic core.Topic) iter.Seq2
 
 // A Collection is a *[Map] or a *[Mirror] of any type.
 type Collection interface {
-	subscribable() (*Cache, core.Source)
+	subscribable() (*Cache, state.Source)
 }
 
-func (col *collection[T]) subscribable() (*Cache, core.Source) { return col.c, col.feed }
+func (col *collection[T]) subscribable() (*Cache, state.Source) { return col.c, col.feed }
 
 // A feed is a core map or mirror.
 type feed[T any] interface {
-	core.Source
-	Events(*core.Delivery) iter.Seq[core.Event[T]]
+	state.Source
+	Events(*state.Delivery) iter.Seq[state.Event[T]]
 }
 
 // A Change is one transaction as a subscriber of several collections sees it.
 // Pass it to each collection's Events method.
-type Change struct{ delivery *core.Delivery }
+type Change struct{ delivery *state.Delivery }
 
 // Revision returns the revision that the change leads to.
 func (ch Change) Revision() store.Revision {
@@ -93,18 +93,18 @@ func (ch Change) Snapshot() Snapshot {
 // Change for each transaction that touches any. The first has the mirrors'
 // current state. Otherwise it behaves as [Mirror.Watch] does.
 func (c *Cache) Watch(ctx context.Context, collections ...Collection) iter.Seq2[Change, error] {
-	return c.watch(ctx, core.Topic{}, true, collections...)
+	return c.watch(ctx, state.Topic{}, true, collections...)
 }
 
 // watch is Watch. snapshots says whether the caller may use Change.Snapshot.
-func (c *Cache) watch(ctx context.Context, topic core.Topic, snapshots bool, collections ...Collection) iter.Seq2[Change, error] {
+func (c *Cache) watch(ctx context.Context, topic state.Topic, snapshots bool, collections ...Collection) iter.Seq2[Change, error] {
 	return func(yield func(Change, error) bool) {
 		sub, err := c.subscribe(topic, snapshots, collections)
 		if err == nil {
 			defer sub.Close()
 		}
 		for err == nil {
-			var delivery *core.Delivery
+			var delivery *state.Delivery
 			if delivery, err = nextDelivery(ctx, sub); err == nil && !yield(Change{delivery}, nil) {
 				return
 			}
@@ -113,11 +113,11 @@ func (c *Cache) watch(ctx context.Context, topic core.Topic, snapshots bool, col
 	}
 }
 
-func (c *Cache) subscribe(topic core.Topic, snapshots bool, collections []Collection) (*core.Subscription, error) {
+func (c *Cache) subscribe(topic state.Topic, snapshots bool, collections []Collection) (*state.Subscription, error) {
 	if len(collections) == 0 {
 		return nil, errors.New("no collection is given")
 	}
-	sources := make([]core.Source, len(collections))
+	sources := make([]state.Source, len(collections))
 	for i, col := range collections {
 		if isNil(col) {
 			return nil, errors.New("a collection is nil")
@@ -130,7 +130,7 @@ func (c *Cache) subscribe(topic core.Topic, snapshots bool, collections []Collec
 	return c.state.Subscribe(topic, snapshots, sources...)
 }
 
-func nextDelivery(ctx context.Context, sub *core.Subscription) (*core.Delivery, error) {
+func nextDelivery(ctx context.Context, sub *state.Subscription) (*state.Delivery, error) {
 	for ctx.Err() == nil {
 		if delivery, err := sub.Next(); delivery != nil || err != nil {
 			return delivery, err

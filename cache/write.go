@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/internal/observe"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -18,7 +18,7 @@ import (
 // If it fails with [ErrUnknownOutcome] it may have been applied, or may be yet;
 // after any other error, nothing was written.
 func (col *collection[T]) Create(ctx context.Context, key string, v T, opts ...WriteOption) (*Entry[T], error) {
-	return col.write(ctx, "create", key, opts, func(ctx context.Context, w *write[T]) (*core.Entry[T], error) {
+	return col.write(ctx, "create", key, opts, func(ctx context.Context, w *write[T]) (*state.Entry[T], error) {
 		next, err := w.encode(v, basis{})
 		if err != nil {
 			return nil, err
@@ -37,7 +37,7 @@ func (col *collection[T]) Create(ctx context.Context, key string, v T, opts ...W
 // edits the key as Update does: the key keeps its session, and stored fields that
 // T does not know survive, unless [Replace] is given.
 func (col *collection[T]) Put(ctx context.Context, key string, v T, opts ...WriteOption) (*Entry[T], error) {
-	return col.write(ctx, "put", key, opts, func(ctx context.Context, w *write[T]) (*core.Entry[T], error) {
+	return col.write(ctx, "put", key, opts, func(ctx context.Context, w *write[T]) (*state.Entry[T], error) {
 		var from basis
 		var own []store.Guard
 		if slices.ContainsFunc(w.cfg.guards, w.pins) {
@@ -59,7 +59,7 @@ func (col *collection[T]) Put(ctx context.Context, key string, v T, opts ...Writ
 // [ErrNotFound] if the key is absent.
 func (col *collection[T]) Delete(ctx context.Context, key string, opts ...WriteOption) (store.Revision, error) {
 	var rev store.Revision
-	_, err := col.write(ctx, "delete", key, opts, func(ctx context.Context, w *write[T]) (*core.Entry[T], error) {
+	_, err := col.write(ctx, "delete", key, opts, func(ctx context.Context, w *write[T]) (*state.Entry[T], error) {
 		res, _, err := col.c.commit(ctx, w.epoch, store.Txn{
 			Guards:  []store.Guard{{Key: w.storeKey, Condition: store.Present}},
 			Deletes: []store.Range{{Key: w.storeKey}},
@@ -93,7 +93,7 @@ type write[T any] struct {
 	col           *collection[T]
 	key, storeKey string
 	cfg           writeConfig
-	epoch         core.Epoch
+	epoch         state.Epoch
 }
 
 // newWrite copies key, since the caller's string may be part of a large buffer.
@@ -107,7 +107,7 @@ func (col *collection[T]) newWrite(key string, cfg writeConfig) *write[T] {
 }
 
 // write runs attempt until nothing overtakes it.
-func (col *collection[T]) write(ctx context.Context, op, key string, opts []WriteOption, attempt func(context.Context, *write[T]) (*core.Entry[T], error)) (*Entry[T], error) {
+func (col *collection[T]) write(ctx context.Context, op, key string, opts []WriteOption, attempt func(context.Context, *write[T]) (*state.Entry[T], error)) (*Entry[T], error) {
 	if err := col.check(key); err != nil {
 		return nil, keyError(op, key, err)
 	}
@@ -117,10 +117,10 @@ func (col *collection[T]) write(ctx context.Context, op, key string, opts []Writ
 	}
 	w := col.newWrite(key, cfg)
 	defer col.source.expect(w.key)() // safeguard: write-holds-its-key
-	var e *core.Entry[T]
+	var e *state.Entry[T]
 	ctx, call := col.c.recorder.Begin(ctx, observe.Write, op, w.storeKey)
 	defer func() { call.End(asReturned(err)) }()
-	err = col.c.retry(ctx, func(epoch core.Epoch) (err error) {
+	err = col.c.retry(ctx, func(epoch state.Epoch) (err error) {
 		w.epoch = epoch
 		e, err = attempt(ctx, w)
 		return err
@@ -137,7 +137,7 @@ func (col *collection[T]) write(ctx context.Context, op, key string, opts []Writ
 func (w *write[T]) pins(g Guard) bool { return g.cond.Key == w.storeKey && g.cond.Revision != 0 }
 
 // unchanged returns the guard that holds while e is its key's current entry.
-func unchanged[T any](storeKey string, e *core.Entry[T]) store.Guard {
+func unchanged[T any](storeKey string, e *state.Entry[T]) store.Guard {
 	if e.Absent() {
 		return store.Guard{Key: storeKey, Condition: store.Absent}
 	}
@@ -146,7 +146,7 @@ func unchanged[T any](storeKey string, e *core.Entry[T]) store.Guard {
 
 // put commits next and returns its entry. own, if given, pins the key to the entry
 // that next was derived from, so the key's incarnation is known without asking.
-func (w *write[T]) put(ctx context.Context, next *version[T], own ...store.Guard) (*core.Entry[T], error) {
+func (w *write[T]) put(ctx context.Context, next *version[T], own ...store.Guard) (*state.Entry[T], error) {
 	txn := store.Txn{Guards: own, Puts: []store.Put{{Key: w.storeKey, Value: next.Bytes, Lease: next.session}}}
 	if len(own) == 0 {
 		txn.Describe = []string{w.storeKey}
@@ -159,5 +159,5 @@ func (w *write[T]) put(ctx context.Context, next *version[T], own ...store.Guard
 	if len(own) == 0 {
 		created = res.Described[0].Created
 	}
-	return next.Committed(core.Point{Epoch: epoch, Revision: res.Revision}, created, next.session), nil
+	return next.Committed(state.Point{Epoch: epoch, Revision: res.Revision}, created, next.session), nil
 }

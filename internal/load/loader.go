@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/metacache/metacache/internal/core"
 	"github.com/metacache/metacache/internal/observe"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -25,27 +25,27 @@ const (
 // A Source is the store, as the follower places its answers in history.
 type Source interface {
 	// Fetch reads keys linearizably, within a timeout, and returns those that exist.
-	Fetch(keys []store.Range) (core.Point, []store.KeyValue, error)
+	Fetch(keys []store.Range) (state.Point, []store.KeyValue, error)
 	// AwaitDue returns once the cache has reached a point that the store has, or
 	// that point's epoch has ended. hasEvent says that it changed the cache's prefix.
-	AwaitDue(at core.Point, hasEvent bool) error
+	AwaitDue(at state.Point, hasEvent bool) error
 }
 
 // A Loader loads keys for all of a state's maps.
 type Loader struct {
-	state    *core.State
+	state    *state.State
 	source   Source
 	recorder *observe.Recorder
-	batcher  *Batcher[core.Load]
+	batcher  *Batcher[state.Load]
 	// batchOf has the loads whose batches have not ended. It is guarded by the
 	// batcher's lock, which is taken before the state's.
-	batchOf map[core.Load]*batch[core.Load]
+	batchOf map[state.Load]*batch[state.Load]
 	failed  atomic.Uint64
 }
 
 // NewLoader returns a loader that must be closed after state is shut.
-func NewLoader(state *core.State, source Source, recorder *observe.Recorder) *Loader {
-	l := &Loader{state: state, source: source, recorder: recorder, batchOf: map[core.Load]*batch[core.Load]{}}
+func NewLoader(s *state.State, source Source, recorder *observe.Recorder) *Loader {
+	l := &Loader{state: s, source: source, recorder: recorder, batchOf: map[state.Load]*batch[state.Load]{}}
 	l.batcher = NewBatcher(l.send)
 	return l
 }
@@ -59,10 +59,10 @@ func (l *Loader) Failed() uint64 { return l.failed.Load() }
 // Entries returns the entries of keys, all as of one revision, and loads those that
 // m lacks. It waits for the first key that has no entry, until an event fills that or
 // its read ends, and then looks again.
-func Entries[T any](ctx context.Context, l *Loader, m *core.Map[T], keys ...string) (_ []*core.Entry[T], failure error) {
+func Entries[T any](ctx context.Context, l *Loader, m *state.Map[T], keys ...string) (_ []*state.Entry[T], failure error) {
 	var miss observe.Call // begins only if there is a load to wait for
 	defer func() { miss.End(failure) }()
-	var few [2]*batch[core.Load]
+	var few [2]*batch[state.Load]
 	hold := m.Acquire(keys...)
 	defer hold.Release()
 	for n := window; ; {
@@ -96,7 +96,7 @@ func Entries[T any](ctx context.Context, l *Loader, m *core.Map[T], keys ...stri
 
 // poll polls hold, sends the loads that this starts, and returns a channel for the
 // result of the batch that has the awaited one. It appends those batches to batches.
-func poll[T any](l *Loader, hold *core.Hold[T], window int, batches []*batch[core.Load]) (p core.Poll[T], _ []*batch[core.Load], result <-chan singleflight.Result, err error) {
+func poll[T any](l *Loader, hold *state.Hold[T], window int, batches []*batch[state.Load]) (p state.Poll[T], _ []*batch[state.Load], result <-chan singleflight.Result, err error) {
 	b := l.batcher
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -123,7 +123,7 @@ func poll[T any](l *Loader, hold *core.Hold[T], window int, batches []*batch[cor
 	return p, batches, result, nil
 }
 
-func isOver(load core.Load) bool {
+func isOver(load state.Load) bool {
 	select {
 	case <-load.Over():
 		return true
@@ -133,7 +133,7 @@ func isOver(load core.Load) bool {
 }
 
 // send reads the keys of a batch, and completes every one of its loads.
-func (l *Loader) send(loads []core.Load, readDone func()) error {
+func (l *Loader) send(loads []state.Load, readDone func()) error {
 	defer func() {
 		l.batcher.mu.Lock()
 		defer l.batcher.mu.Unlock()
@@ -169,14 +169,14 @@ func (l *Loader) send(loads []core.Load, readDone func()) error {
 }
 
 type result struct {
-	load      core.Load
+	load      state.Load
 	kv        store.KeyValue // only its Key if that is absent
-	visibleAt core.Point
+	visibleAt state.Point
 }
 
 // decode decodes results that were read at a point, and drops those that an event has
 // overtaken.
-func decode(at core.Point, results []result) []result {
+func decode(at state.Point, results []result) []result {
 	results = slices.DeleteFunc(results, func(r result) bool { return isOver(r.load) })
 	for i := range results {
 		results[i].visibleAt = results[i].load.Decode(at, results[i].kv)
@@ -187,7 +187,7 @@ func decode(at core.Point, results []result) []result {
 // completeWhenVisible completes each load once the cache has caught up with it.
 func (l *Loader) completeWhenVisible(results []result) error {
 	slices.SortFunc(results, func(a, b result) int { return cmp.Compare(a.visibleAt.Revision, b.visibleAt.Revision) })
-	loads := make([]core.Load, len(results))
+	loads := make([]state.Load, len(results))
 	for i, r := range results {
 		loads[i] = r.load
 	}
@@ -206,7 +206,7 @@ func (l *Loader) completeWhenVisible(results []result) error {
 	return nil
 }
 
-func (l *Loader) fail(loads []core.Load, err error) error {
+func (l *Loader) fail(loads []state.Load, err error) error {
 	l.failed.Add(uint64(len(loads)))
 	l.state.FailLoads(loads...)
 	return err

@@ -3,7 +3,7 @@ package sim_test
 import (
 	"fmt"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -23,13 +23,13 @@ type checker struct {
 }
 
 type stalled struct {
-	entry *core.Entry[string]
+	entry *state.Entry[string]
 	since store.Revision
 }
 
 // is requires that e, which is nil for an absence, was key's state at some
 // revision from least to most.
-func (c *checker) is(who, key string, e *core.Entry[string], least, most store.Revision) {
+func (c *checker) is(who, key string, e *state.Entry[string], least, most store.Revision) {
 	if !c.w.sound() {
 		return
 	}
@@ -84,11 +84,11 @@ func (c *checker) read() {
 			c.is("the map", key, e, rev, rev)
 		}
 		if hit := w.lazy.Hit(w.state, key); hit != nil {
-			c.is("the map's fast path", key, core.EntryOf[string](hit), rev, rev)
+			c.is("the map's fast path", key, state.EntryOf[string](hit), rev, rev)
 		}
 		if m := w.opener.mirror; m != nil {
 			if hit := m.Hit(w.state, key); hit != nil {
-				c.is("the mirror's fast path", key, core.EntryOf[string](hit), rev, rev)
+				c.is("the mirror's fast path", key, state.EntryOf[string](hit), rev, rev)
 			}
 			c.is("the mirror", key, m.Peek(key), rev, rev)
 			c.is("a snapshot", key, m.At(w.state.Snapshot(w.state.Head())).Get(key), rev, rev)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -18,16 +18,16 @@ type client struct {
 	ops  []string
 
 	stage stage
-	hold  *core.Hold[string]
+	hold  *state.Hold[string]
 	least store.Revision // the oldest revision that the answer may be from
 	era   int
-	due   core.Point
+	due   state.Point
 
-	awaited core.Load // as of its last poll
-	leading core.Load // the load that it started
+	awaited state.Load // as of its last poll
+	leading state.Load // the load that it started
 	since   store.Revision
-	mark    core.Point
-	read    *core.Point
+	mark    state.Point
+	read    *state.Point
 	kv      store.KeyValue
 }
 
@@ -105,7 +105,7 @@ func (c *client) next(op, key string) (string, func()) {
 }
 
 // inFlight reports whether whoever waits for load is still asleep.
-func (w *world) inFlight(load core.Load) bool {
+func (w *world) inFlight(load state.Load) bool {
 	select {
 	case <-load.Over():
 		return false
@@ -119,7 +119,7 @@ func (c *client) load(key string) (string, func()) {
 	if c.read == nil {
 		return "the store reads", func() {
 			rev := w.history.revision()
-			c.read, c.kv = &core.Point{Epoch: w.observe(c.mark, rev), Revision: rev}, w.history.get(rev, key)
+			c.read, c.kv = &state.Point{Epoch: w.observe(c.mark, rev), Revision: rev}, w.history.get(rev, key)
 		}
 	}
 	// The core must be safe even if the load does not wait until it is visible. But
@@ -142,7 +142,7 @@ func (c *client) complete() {
 // answered takes a linearizable answer, which reads must then reflect.
 func (c *client) answered(observed, rev store.Revision) {
 	w := c.w
-	c.due = core.Point{Epoch: w.observe(w.state.Known(), observed), Revision: rev}
+	c.due = state.Point{Epoch: w.observe(w.state.Known(), observed), Revision: rev}
 	c.least, c.era, c.stage = rev, w.era, waiting
 }
 

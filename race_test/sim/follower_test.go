@@ -5,20 +5,20 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
 // A follower takes the steps of the cache's own goroutine.
 type follower struct {
 	w       *world
-	epoch   core.Epoch
+	epoch   state.Epoch
 	era     int     // of the history that the cache holds
 	history history // that history, as far as it has been applied
 
 	// A reload that has picked its point and is reading the mirror.
-	reloading *core.Reload
-	at        core.Point
+	reloading *state.Reload
+	at        state.Point
 	atEra     int
 	atHistory history
 }
@@ -51,7 +51,7 @@ func (f *follower) actions() []action {
 func (f *follower) beginReload() {
 	w := f.w
 	rev := w.history.revision()
-	f.at = core.Point{Epoch: w.observe(w.state.Known(), rev), Revision: rev}
+	f.at = state.Point{Epoch: w.observe(w.state.Known(), rev), Revision: rev}
 	f.reloading, f.atEra, f.atHistory = w.state.BeginReload(f.at, true), w.era, w.history
 	f.readMirrors()
 }
@@ -92,16 +92,16 @@ func (f *follower) fingerprint(b io.Writer) {
 // An opener opens a mirror, and then reads a subscription to it.
 type opener struct {
 	w       *world
-	opening *core.Opening[string]
+	opening *state.Opening[string]
 	began   store.Revision
-	read    *core.Point
+	read    *state.Point
 	era     int              // of the history that was read
 	skipped []store.Revision // where each reload since began jumped from, and to
-	mirror  *core.Mirror[string]
+	mirror  *state.Mirror[string]
 	// late says that the mirror opened while a reload was under way.
 	late   bool
-	sub    *core.Subscription
-	folded map[string]*core.Entry[string]
+	sub    *state.Subscription
+	folded map[string]*state.Entry[string]
 	seen   store.Revision
 }
 
@@ -116,13 +116,13 @@ func (o *opener) actions() []action {
 		return nil
 	case o.opening == nil:
 		return []action{{"begin to open the mirror", func() {
-			o.opening, _ = core.NewMirror(w.state, schema, 0)
+			o.opening, _ = state.NewMirror(w.state, schema, 0)
 			o.began, o.skipped = h.Revision, nil
 		}}}
 	case o.read == nil:
 		return []action{{"read the mirror's keys", func() {
 			rev := w.history.revision()
-			o.read, o.era = &core.Point{Epoch: w.observe(w.state.Known(), rev), Revision: rev}, w.era
+			o.read, o.era = &state.Point{Epoch: w.observe(w.state.Known(), rev), Revision: rev}, w.era
 			_ = o.opening.Compare(0).Add(store.Page{Revision: rev, KVs: w.history.all(rev)}) // it has no limit to exceed
 		}}}
 	case h.Epoch != o.read.Epoch || h.Reached(o.read.Revision):
@@ -130,7 +130,7 @@ func (o *opener) actions() []action {
 			if o.mirror, _ = o.opening.Finish(*o.read); o.mirror == nil {
 				o.opening.Abort()
 			} else {
-				o.sub, _ = w.state.Subscribe(core.Topic{}, w.snapshots, o.mirror)
+				o.sub, _ = w.state.Subscribe(state.Topic{}, w.snapshots, o.mirror)
 				o.late = w.follower.reloading != nil
 			}
 			o.opening, o.read = nil, nil
@@ -148,12 +148,12 @@ func (o *opener) fold() {
 		return
 	}
 	if o.folded == nil {
-		o.folded = map[string]*core.Entry[string]{}
+		o.folded = map[string]*state.Entry[string]{}
 	}
 	for ev := range o.mirror.Events(step) {
-		if ev.Kind != core.Synced {
+		if ev.Kind != state.Synced {
 			held := o.folded[ev.Key]
-			w.require(ev.Old == held && (ev.Kind == core.Created) == (held == nil) && (ev.Kind != core.Updated || held.Created == ev.New.Created),
+			w.require(ev.Old == held && (ev.Kind == state.Created) == (held == nil) && (ev.Kind != state.Updated || held.Created == ev.New.Created),
 				func() string {
 					return fmt.Sprintf("P10: event %v does not follow from %s", ev.Kind, describe(held))
 				})

@@ -1,4 +1,4 @@
-// Package sim_test drives the cache's real core, internal/core, one step at a
+// Package sim_test drives the cache's real core, internal/state, one step at a
 // time against a model of the store. Nothing here runs concurrently: a schedule
 // is a list of choices, so it can be enumerated and replayed.
 package sim_test

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/internal/testutil/figure"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 )
@@ -186,7 +186,7 @@ func TestALoadFromALostHistoryIsDropped(t *testing.T) {
 	w.interleave = nil
 	hold := w.lazy.Acquire("b")
 	p, _ := hold.Poll(1)
-	p.Awaited.Decode(core.Point{Revision: 2}, w.history.commit("-p", 0).get(2, "b"))
+	p.Awaited.Decode(state.Point{Revision: 2}, w.history.commit("-p", 0).get(2, "b"))
 	_ = w.state.Apply(0, w.history.commit("p-", 1).batch(2))
 	w.state.CompleteLoads(p.Awaited)
 	p, _ = hold.Poll(0)

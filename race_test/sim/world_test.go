@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/metacache/metacache/internal/core"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -29,8 +29,8 @@ type world struct {
 	scenario // its counts go down as they are used
 	history  history
 	era      int // restores so far
-	state    *core.State
-	lazy     *core.Map[string]
+	state    *state.State
+	lazy     *state.Map[string]
 	clients  []*client
 	follower follower
 	opener   opener
@@ -46,13 +46,13 @@ type action struct {
 	do   func()
 }
 
-var schema = core.Schema[string]{
+var schema = state.Schema[string]{
 	Decode: func(_ string, data []byte) (string, error) { return string(data), nil },
 }
 
 func newWorld(s scenario) *world {
 	w := &world{scenario: s, history: newHistory()}
-	w.state = core.New(core.Config{
+	w.state = state.New(state.Config{
 		MaxBytes: s.budget, SubscriberBuffer: 5000, // room for two changes
 		Interleave: func() {
 			if w.interleave != nil {
@@ -60,8 +60,8 @@ func newWorld(s scenario) *world {
 			}
 		},
 	})
-	w.state.BeginReload(core.Point{Revision: 1}, false).Finish()
-	w.lazy, _ = core.NewMap(w.state, schema)
+	w.state.BeginReload(state.Point{Revision: 1}, false).Finish()
+	w.lazy, _ = state.NewMap(w.state, schema)
 	w.checker.w, w.follower.w, w.opener.w = w, w, w
 	w.follower.history = w.history
 	w.interleave = w.checker.midChange
@@ -105,7 +105,7 @@ func (w *world) actions() []action {
 }
 
 // observe takes a linearizable answer as the follower does, and returns its epoch.
-func (w *world) observe(known core.Point, answered store.Revision) core.Epoch {
+func (w *world) observe(known state.Point, answered store.Revision) state.Epoch {
 	if !w.state.Observe(known, answered) {
 		return known.Epoch
 	}
@@ -157,7 +157,7 @@ func (w *world) fingerprint() string {
 	return b.String()
 }
 
-func describe(e *core.Entry[string]) string {
+func describe(e *state.Entry[string]) string {
 	switch {
 	case e == nil:
 		return "unknown"
