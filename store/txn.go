@@ -17,7 +17,8 @@ type Txn struct {
 	Describe []string
 }
 
-// A Condition is what a [Guard] requires of its key.
+// A Condition is what a [Guard] requires of its key. More may be added. A store must
+// refuse a commit with one that it does not know, and never treat that as met.
 type Condition int
 
 const (
@@ -29,13 +30,17 @@ const (
 	CreatedAt
 	// ModifiedAt requires that the key exists and was last written at the revision.
 	ModifiedAt
+	// HeldBy is CreatedAt, and also requires that the key is bound to the lease. It
+	// counts as two guards against [Limits.MaxOps], since it compares two things.
+	HeldBy
 )
 
 // A Guard is a condition on one key, checked atomically with a commit.
 type Guard struct {
 	Key       string
 	Condition Condition
-	Revision  Revision // for CreatedAt and ModifiedAt; positive
+	Revision  Revision // for CreatedAt, ModifiedAt and HeldBy; positive
+	Lease     LeaseID  // for HeldBy; not zero
 }
 
 // Holds reports whether g is met by kv, the current version of its key. The
@@ -51,6 +56,8 @@ func (g Guard) Holds(kv KeyValue) bool {
 		return present && kv.Created == g.Revision
 	case ModifiedAt:
 		return present && kv.Modified == g.Revision
+	case HeldBy:
+		return present && kv.Created == g.Revision && kv.Lease == g.Lease
 	}
 	return false
 }
@@ -66,6 +73,8 @@ func (g Guard) String() string {
 		return fmt.Sprintf("%q is the incarnation created at revision %d", g.Key, g.Revision)
 	case ModifiedAt:
 		return fmt.Sprintf("%q is unchanged since revision %d", g.Key, g.Revision)
+	case HeldBy:
+		return fmt.Sprintf("%q is the incarnation created at revision %d, and is bound to session %x", g.Key, g.Revision, g.Lease)
 	}
 	return fmt.Sprintf("%q meets unknown condition %d", g.Key, g.Condition)
 }
@@ -74,10 +83,12 @@ func (g Guard) validate() error {
 	switch {
 	case g.Key == "":
 		return errors.New("store: guard on an empty key")
-	case g.Condition < Absent || g.Condition > ModifiedAt:
+	case g.Condition < Absent || g.Condition > HeldBy:
 		return fmt.Errorf("store: guard on %q has unknown condition %d", g.Key, g.Condition)
 	case g.Condition >= CreatedAt && g.Revision <= 0:
 		return fmt.Errorf("store: guard on %q has revision %d, which is not positive", g.Key, g.Revision)
+	case g.Condition == HeldBy && g.Lease == 0:
+		return fmt.Errorf("store: guard on %q requires a lease, and names none", g.Key)
 	}
 	return nil
 }
@@ -105,7 +116,7 @@ type Result struct {
 
 // Limits bound one [Txn], and declare what a store cannot do.
 type Limits struct {
-	// MaxOps bounds the number of guards and, separately, the number of
+	// MaxOps bounds [Txn.GuardCount] and, separately, the number of
 	// deletes, puts and keys to describe together.
 	MaxOps int
 	// MaxBytes bounds [Txn.Size].
@@ -149,7 +160,7 @@ const opOverhead = 48
 func (t Txn) Size() int {
 	n := 0
 	for _, g := range t.Guards {
-		n += 2*len(g.Key) + opOverhead
+		n += g.weight() * (2*len(g.Key) + opOverhead)
 	}
 	for _, d := range t.Deletes {
 		n += 2*len(d.Key) + opOverhead
@@ -163,6 +174,23 @@ func (t Txn) Size() int {
 	return n
 }
 
+// GuardCount is the number of guards that t counts against [Limits.MaxOps].
+func (t Txn) GuardCount() int {
+	n := 0
+	for _, g := range t.Guards {
+		n += g.weight()
+	}
+	return n
+}
+
+// weight is the number of comparisons that g takes.
+func (g Guard) weight() int {
+	if g.Condition == HeldBy {
+		return 2
+	}
+	return 1
+}
+
 // Validate returns the error with which a store that has these limits must
 // refuse t, or nil. The error matches [ErrTooLarge] if t exceeds them.
 func (t Txn) Validate(limits Limits) error {
@@ -172,8 +200,8 @@ func (t Txn) Validate(limits Limits) error {
 		return errors.New("store: empty transaction")
 	case ops > limits.MaxOps:
 		return fmt.Errorf("%w: %d operations, and the store's limit is %d", ErrTooLarge, ops, limits.MaxOps)
-	case len(t.Guards) > limits.MaxOps:
-		return fmt.Errorf("%w: %d guards, and the store's limit is %d", ErrTooLarge, len(t.Guards), limits.MaxOps)
+	case t.GuardCount() > limits.MaxOps:
+		return fmt.Errorf("%w: %d guards, and the store's limit is %d", ErrTooLarge, t.GuardCount(), limits.MaxOps)
 	case t.Size() > limits.MaxBytes:
 		return fmt.Errorf("%w: %d bytes, and the store's limit is %d", ErrTooLarge, t.Size(), limits.MaxBytes)
 	}

@@ -13,6 +13,16 @@ type Backoff struct {
 	ceiling  time.Duration
 }
 
+// Reconnect is for reaching a store that is down, or for reading it all again.
+func Reconnect() Backoff { return Backoff{Min: 10 * time.Millisecond, Max: time.Second} }
+
+// Resend is for repeating one small request that somebody is waiting for.
+func Resend() Backoff { return Backoff{Min: 10 * time.Millisecond, Max: 250 * time.Millisecond} }
+
+// Conflict is for trying again after another writer has won. It stays short, so that
+// the next try fits in the gap that a busy writer leaves.
+func Conflict() Backoff { return Backoff{Min: time.Millisecond, Max: 8 * time.Millisecond} }
+
 // Next returns the next delay, between half of the current ceiling and all of it.
 func (b *Backoff) Next() time.Duration {
 	b.ceiling = min(max(2*b.ceiling, b.Min), b.Max)

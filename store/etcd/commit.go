@@ -31,15 +31,18 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Result, error)
 }
 
 func (s *Store) commit(ctx context.Context, txn store.Txn) (store.Result, error) {
-	var resp *pb.TxnResponse
-	var err error
-	switch {
-	case isLonePut(txn):
+	if isLonePut(txn) {
 		return s.put(ctx, txn.Puts[0], len(txn.Describe) > 0)
-	case len(txn.Puts)+len(txn.Deletes) == 0:
-		resp, err = s.rpc.ReadTxn(ctx, encodeTxn(txn, s.namespace), nil)
-	default:
-		resp, err = rpc.Write(ctx, s.rpc, s.rpc.KV.Txn, encodeTxn(txn, s.namespace))
+	}
+	req, err := encodeTxn(txn, s.namespace)
+	if err != nil {
+		return store.Result{}, err
+	}
+	var resp *pb.TxnResponse
+	if len(txn.Puts)+len(txn.Deletes) == 0 {
+		resp, err = s.rpc.ReadTxn(ctx, req, nil)
+	} else {
+		resp, err = rpc.Write(ctx, s.rpc, s.rpc.KV.Txn, req)
 	}
 	if err != nil {
 		return store.Result{}, err

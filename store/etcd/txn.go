@@ -1,6 +1,8 @@
 package etcd
 
 import (
+	"fmt"
+
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/metacache/metacache/store"
@@ -13,11 +15,16 @@ import (
 // On failure it reads the key of each guard, to tell which ones failed. Those
 // reads also make a txn of guards alone linearizable: etcd answers one that has
 // no operation in either branch from local state.
-func encodeTxn(txn store.Txn, ns namespace) *pb.TxnRequest {
+func encodeTxn(txn store.Txn, ns namespace) (*pb.TxnRequest, error) {
 	req := &pb.TxnRequest{Success: make([]*pb.RequestOp, 0, len(txn.Deletes)+len(txn.Puts)+len(txn.Describe))}
 	for _, g := range txn.Guards {
-		req.Compare = append(req.Compare, encodeGuard(g))
-		req.Failure = append(req.Failure, statOp(g.Key))
+		compares, err := encodeGuard(g)
+		if err != nil {
+			return nil, err
+		}
+		req.Compare = append(req.Compare, compares...)
+		// From 3.7, a read without values leaves out the lease too.
+		req.Failure = append(req.Failure, rpc.GetOp(&pb.RangeRequest{Key: []byte(g.Key), KeysOnly: g.Condition != store.HeldBy}))
 	}
 	for _, d := range txn.Deletes {
 		key, end := rpc.Bounds(d)
@@ -34,11 +41,11 @@ func encodeTxn(txn store.Txn, ns namespace) *pb.TxnRequest {
 	for _, key := range txn.Describe {
 		req.Success = append(req.Success, statOp(key))
 	}
-	return req
+	return req, nil
 }
 
 // encodeGuard relies on etcd giving an absent key the revision zero.
-func encodeGuard(g store.Guard) *pb.Compare {
+func encodeGuard(g store.Guard) ([]*pb.Compare, error) {
 	c := &pb.Compare{Key: []byte(g.Key), Result: pb.Compare_EQUAL, Target: pb.Compare_CREATE}
 	switch g.Condition {
 	case store.Absent:
@@ -49,8 +56,14 @@ func encodeGuard(g store.Guard) *pb.Compare {
 		c.TargetUnion = &pb.Compare_CreateRevision{CreateRevision: int64(g.Revision)}
 	case store.ModifiedAt:
 		c.Target, c.TargetUnion = pb.Compare_MOD, &pb.Compare_ModRevision{ModRevision: int64(g.Revision)}
+	case store.HeldBy:
+		c.TargetUnion = &pb.Compare_CreateRevision{CreateRevision: int64(g.Revision)}
+		lease := &pb.Compare{Key: c.Key, Result: pb.Compare_EQUAL, Target: pb.Compare_LEASE, TargetUnion: &pb.Compare_Lease{Lease: int64(g.Lease)}}
+		return []*pb.Compare{c, lease}, nil
+	default:
+		return nil, fmt.Errorf("the guard on %q has condition %d, which this store does not know", g.Key, g.Condition)
 	}
-	return c
+	return []*pb.Compare{c}, nil
 }
 
 func statOp(key string) *pb.RequestOp {
@@ -65,11 +78,20 @@ func decodeStat(key string, op *pb.ResponseOp) store.KeyValue {
 	return store.KeyValue{Key: key, Created: store.Revision(kvs[0].CreateRevision), Modified: store.Revision(kvs[0].ModRevision)}
 }
 
+func decodeLease(op *pb.ResponseOp) store.LeaseID {
+	if kvs := op.GetResponseRange().GetKvs(); len(kvs) > 0 {
+		return store.LeaseID(kvs[0].Lease)
+	}
+	return 0
+}
+
 func decodeTxn(txn store.Txn, resp *pb.TxnResponse) (store.Result, error) {
 	if !resp.Succeeded {
 		conflict := &store.ConflictError{Revision: rpc.Revision(resp.Header)}
 		for i, g := range txn.Guards {
-			if !g.Holds(decodeStat(g.Key, resp.Responses[i])) {
+			kv := decodeStat(g.Key, resp.Responses[i])
+			kv.Lease = decodeLease(resp.Responses[i])
+			if !g.Holds(kv) {
 				conflict.Failed = append(conflict.Failed, i)
 			}
 		}

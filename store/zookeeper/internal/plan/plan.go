@@ -137,7 +137,7 @@ func (p *Plan) guard(g store.Guard, isPut bool) {
 	switch n := p.cut.Get(g.Key); {
 	case g.Condition == store.Present:
 		p.pin(g.Key, wire.AnyVersion)
-	case g.Condition == store.CreatedAt:
+	case g.Condition == store.CreatedAt, g.Condition == store.HeldBy: // a node's session never changes
 		p.pin(g.Key, wire.AnyVersion)
 		p.expectSame(g.Key)
 	case n != nil: // ModifiedAt, or Absent of a directory
