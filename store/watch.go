@@ -66,6 +66,11 @@ type Batch struct {
 	// ErrCompacted, and if history is provably lost, with ErrRestored.
 	Unproven bool
 
+	// Resumed says that the watcher has reconnected since the batch before, and has
+	// proved only that the store still has the history that was yielded. A restore may
+	// have lost later commits, which a read can have seen meanwhile.
+	Resumed bool
+
 	// Cluster, in the first batch only, identifies the cluster that holds the
 	// store: for etcd, its cluster ID in hexadecimal. It is empty if the store
 	// has no such identity. Revisions of different clusters are unrelated. Equal

@@ -31,7 +31,8 @@ func (s *Store) Backup() *Backup {
 // backup's leases start their time to live afresh, and all others are gone.
 //
 // A watcher that has yielded a revision that b lacks ends with
-// [store.ErrRestored]. Any other carries on in the restored history.
+// [store.ErrRestored]. Any other carries on in the restored history, with a batch that
+// is [store.Batch.Resumed].
 func (s *Store) Restore(b *Backup) {
 	h := b.history.clone()
 	h.branch = &branch{parent: h.branch, fork: h.revision()}
@@ -63,6 +64,7 @@ func (s *Store) Restore(b *Backup) {
 		if lost.origin(w.cursor) != h.branch.origin(w.cursor) {
 			w.cursor = w.yielded
 		}
+		w.resumed = true
 		w.advanceLocked()
 	}
 }

@@ -25,6 +25,7 @@ type watcher struct {
 	// a compaction ends the watcher only by taking an event that it still owes.
 	yielded, cursor store.Revision
 	started         bool
+	resumed         bool             // there was a restore since the last batch
 	wants           []store.Revision // ascending, all above yielded
 	err             error
 }
@@ -45,8 +46,7 @@ func (s *Store) Watch(ctx context.Context, req store.WatchRequest) (store.Watche
 }
 
 func (w *watcher) Next() (store.Batch, error) {
-	rev, changes, err := w.take()
-	batch := store.Batch{Revision: rev}
+	batch, changes, err := w.take()
 	batch.Events = slices.Grow(batch.Events, len(changes))
 	for _, v := range changes {
 		ev := v.Event
@@ -57,12 +57,12 @@ func (w *watcher) Next() (store.Batch, error) {
 }
 
 // take waits for the next batch and moves past it.
-func (w *watcher) take() (store.Revision, commit, error) {
+func (w *watcher) take() (store.Batch, commit, error) {
 	w.store.mu.Lock()
 	defer w.store.mu.Unlock()
 	if w.err == nil && !w.started {
 		w.started = true
-		return w.yielded, nil, nil
+		return store.Batch{Revision: w.yielded}, nil, nil
 	}
 	for !w.readyLocked() {
 		w.wake.Wait()
@@ -72,7 +72,7 @@ func (w *watcher) take() (store.Revision, commit, error) {
 		w.endLocked(fmt.Errorf("memory: watch at revision %d: %w", w.cursor, store.ErrCompacted))
 	}
 	if w.err != nil {
-		return 0, nil, w.err
+		return store.Batch{}, nil, w.err
 	}
 	var changes commit
 	if w.cursor < h.revision() {
@@ -83,7 +83,9 @@ func (w *watcher) take() (store.Revision, commit, error) {
 	met, _ := slices.BinarySearch(w.wants, w.yielded+1)
 	w.wants = w.wants[met:]
 	w.advanceLocked()
-	return w.yielded, changes, nil
+	batch := store.Batch{Revision: w.yielded, Resumed: w.resumed}
+	w.resumed = false
+	return batch, changes, nil
 }
 
 // readyLocked reports whether there is an error, an event or a wanted mark to yield.
