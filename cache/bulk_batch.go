@@ -36,7 +36,7 @@ type batch struct {
 func newBatch(cfg writeConfig) *batch {
 	t := &batch{share: math.MaxInt, cfg: cfg, keys: map[string]*txKey{}, reads: map[string]store.Guard{}, meantKeys: map[string]bool{}}
 	for _, g := range cfg.guards {
-		t.size.add(1, store.Txn{Guards: []store.Guard{g.forStore()}})
+		t.size.add(1, store.Txn{Guards: []store.Guard{g.cond}})
 	}
 	return t
 }
@@ -47,7 +47,7 @@ type txnSize struct{ ops, guards, bytes int }
 // add counts part, or with a sign of -1 takes it back.
 func (s *txnSize) add(sign int, part store.Txn) {
 	s.ops += sign * (len(part.Puts) + len(part.Deletes))
-	s.guards += sign * len(part.Guards)
+	s.guards += sign * part.GuardCount()
 	s.bytes += sign * part.Size()
 }
 
@@ -102,7 +102,7 @@ func (t *batch) sizeWith(p *plan) txnSize {
 	}
 	for _, g := range p.guards {
 		if !slices.Contains(t.cfg.guards, g) {
-			added.Guards = append(added.Guards, g.forStore())
+			added.Guards = append(added.Guards, g.cond)
 		}
 	}
 	if p.verdict == nil {

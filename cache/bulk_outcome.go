@@ -158,7 +158,7 @@ func tooLarge(p *plan, cfg writeConfig, limits store.Limits) error {
 	t.add(p, store.Limits{MaxOps: math.MaxInt, MaxBytes: math.MaxInt}, 1)
 	txn := t.txn()
 	for _, g := range t.cfg.guards {
-		txn.Guards = append(txn.Guards, g.forStore())
+		txn.Guards = append(txn.Guards, g.cond)
 	}
 	name, most := "", -1
 	for key, k := range p.tx.keys {

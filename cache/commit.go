@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/driver"
@@ -38,9 +37,7 @@ func (c *Cache) commit(ctx context.Context, epoch state.Epoch, txn store.Txn, cf
 	}
 	res, err := c.send(ctx, guarded)
 	if conflict, ok := errors.AsType[*store.ConflictError](err); ok {
-		if err = c.explain(ctx, known, conflict, guarded.Guards, cfg.guards); err == nil {
-			return c.commit(ctx, epoch, txn, cfg) // with the newer versions that IfHeld now asks for
-		}
+		err = c.explain(ctx, known, conflict, len(txn.Guards), cfg.guards)
 	} else if errors.Is(err, store.ErrLeaseNotFound) {
 		for _, s := range cfg.sessions {
 			if !slices.ContainsFunc(txn.Puts, func(p store.Put) bool { return p.Lease != 0 && p.Lease != s.id }) {
@@ -76,7 +73,7 @@ func (c *Cache) addGuards(txn store.Txn, cfg writeConfig) (store.Txn, error) {
 		if g.outdated() { // safeguard: restore-voids-guards
 			return txn, newGuardError([]Guard{g}, ErrRestored)
 		}
-		txn.Guards = append(txn.Guards, g.forStore())
+		txn.Guards = append(txn.Guards, g.cond)
 	}
 	for _, s := range cfg.sessions {
 		if s.c != c {
@@ -90,20 +87,15 @@ func (c *Cache) addGuards(txn store.Txn, cfg writeConfig) (store.Txn, error) {
 }
 
 // explain waits until the cache shows the write that won a conflict, and returns the
-// error for it. sent ends with the callers' guards. It returns nil if only guards from
-// IfHeld failed, and they still hold.
-func (c *Cache) explain(ctx context.Context, known state.Point, conflict *store.ConflictError, sent []store.Guard, callers []Guard) error {
+// error for it. The transaction had own guards before those of the callers.
+func (c *Cache) explain(ctx context.Context, known state.Point, conflict *store.ConflictError, own int, callers []Guard) error {
 	c.conflicts.Add(1)
 	at := state.Point{Epoch: c.follower.Observe(known, conflict.Revision), Revision: conflict.Revision}
 	err := c.follower.Wait(ctx, at, driver.ForProgress)
-	own := len(sent) - len(callers)
 	var failed []Guard
 	for _, i := range conflict.Failed {
-		if i >= own && err == nil {
-			var held bool
-			if held, err = c.stillHeld(ctx, callers[i-own], sent[i]); !held {
-				failed = append(failed, callers[i-own])
-			}
+		if i >= own {
+			failed = append(failed, callers[i-own])
 		}
 	}
 	switch {
@@ -113,10 +105,8 @@ func (c *Cache) explain(ctx context.Context, known state.Point, conflict *store.
 		return fmt.Errorf("nothing was written: %w", err)
 	case len(failed) > 0:
 		return newGuardError(failed)
-	case slices.Min(conflict.Failed) < own:
-		return errOwnGuard
 	}
-	return nil
+	return errOwnGuard
 }
 
 // send gives txn to the store, once.
@@ -151,9 +141,11 @@ func (c *Cache) send(ctx context.Context, txn store.Txn) (store.Result, error) {
 
 // retry runs attempt until it is overtaken by neither a write nor a restore.
 func (c *Cache) retry(ctx context.Context, attempt func(state.Epoch) error) error {
-	// The pause stays short, so that a retry fits in the gap that a busy cache leaves.
-	pause := backoff.Backoff{Min: time.Millisecond, Max: 8 * time.Millisecond}
+	pause := backoff.Conflict()
 	for first := true; ; first = false {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		epoch, err := c.follower.CurrentEpoch(ctx)
 		if err != nil {
 			return err

@@ -3,6 +3,7 @@ package cache
 import (
 	"bytes"
 	"context"
+	"errors"
 
 	"github.com/metacache/metacache/internal/driver"
 	"github.com/metacache/metacache/internal/state"
@@ -133,9 +134,19 @@ func (w *write[T]) edit(base *state.Entry[T], fn editFunc[T]) (*version[T], erro
 	return next, err
 }
 
+// latest returns the entry that a write of key starts from. A mirror that has outgrown
+// its limit holds nothing, so the store is asked instead.
+func (col *collection[T]) latest(ctx context.Context, key string) (*state.Entry[T], error) {
+	e, err := col.source.current(ctx, key)
+	if errors.Is(err, ErrTooLarge) {
+		return col.fromStore(ctx, key)
+	}
+	return e, err
+}
+
 // editable returns key's published entry, with the bytes that it came from.
 func (col *collection[T]) editable(ctx context.Context, key string) (*state.Entry[T], error) {
-	e, err := col.source.current(ctx, key)
+	e, err := col.latest(ctx, key)
 	if err != nil {
 		return nil, err
 	}
@@ -148,13 +159,17 @@ func (col *collection[T]) withBytes(ctx context.Context, e *state.Entry[T]) (*st
 	if whole := col.decoder.Whole(e); whole != nil {
 		return whole, nil
 	}
-	switch at, kv, err := col.c.follower.ReadKey(ctx, e.Prefix+e.Key); {
+	return col.fromStore(ctx, e.Key)
+}
+
+func (col *collection[T]) fromStore(ctx context.Context, key string) (*state.Entry[T], error) {
+	switch at, kv, err := col.c.follower.ReadKey(ctx, col.decoder.Prefix()+key); {
 	case driver.EpochEnded(err):
 		return nil, errNewEpoch
 	case err != nil:
 		return nil, err
 	case kv.Created == 0:
-		return col.decoder.Absence(at.Epoch, e.Key), nil
+		return col.decoder.Absence(at.Epoch, key), nil
 	default:
 		return col.decoder.Present(at.Epoch, kv), nil
 	}

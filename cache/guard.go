@@ -19,7 +19,6 @@ type Guard struct {
 	// A guard made from an entry dies with the history that the entry is from.
 	state *state.State
 	epoch state.Epoch
-	held  *hold  // for IfHeld
 	cause *error // behind a pointer, since not every error can be compared
 	bad   *error // why the guard cannot be used
 }
@@ -31,6 +30,21 @@ func IfUnchanged[T any](e *Entry[T]) Guard { return entryGuard(e, store.Modified
 // IfAlive requires that e's key has not been deleted since e was read, though
 // it may have been updated. A key that was deleted and created again fails it.
 func IfAlive[T any](e *Entry[T]) Guard { return entryGuard(e, store.CreatedAt) }
+
+// IfHeld is [IfAlive] for a key that is bound to a session. It also requires that
+// the key is still bound to that session, which a Put without it would undo. It
+// counts as two guards against [Cache.Limits].
+func IfHeld[T any](e *Entry[T]) Guard {
+	g := IfAlive(e)
+	switch {
+	case g.bad != nil:
+	case e.Session() == 0:
+		g = Guard{bad: new(fmt.Errorf("IfHeld: %q is bound to no session", e.Key()))}
+	default:
+		g.cond.Condition, g.cond.Lease = store.HeldBy, e.Session() // safeguard: held-means-the-same-session
+	}
+	return g
+}
 
 func entryGuard[T any](e *Entry[T], cond store.Condition) Guard {
 	if e == nil || e.core.Origin == nil {

@@ -149,7 +149,8 @@ func WithOnlyKey(key string) CollectionOption {
 // there is no bound. A mirror never shows only some of its keys: one that is over
 // the limit fails to open with [ErrTooLarge], and one that outgrows it frees its
 // memory and fails every read with that error from then on. It can still be
-// written to, or scanned in the store; close it and open another to read again.
+// scanned in the store, and written to: writes and transactions then read from the
+// store. Close it and open another to read again.
 func WithMirrorLimit(bytes int64) CollectionOption {
 	return CollectionOption{func(cfg *collectionConfig) error {
 		cfg.limit = bytes

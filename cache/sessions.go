@@ -45,9 +45,7 @@ func (ss *sessions) start(s *Session, run func() error) error {
 func (ss *sessions) finish(s *Session, err error) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	if ss.byID[s.id] == s { // after a restore, a store may give out an id again
-		delete(ss.byID, s.id)
-	}
+	delete(ss.byID, s.id)
 	if err != nil {
 		ss.left, ss.firstErr = ss.left+1, cmp.Or(ss.firstErr, err)
 	}

@@ -58,7 +58,7 @@ func (t TxCollection[T]) GetMany(keys ...string) ([]*Entry[T], error) {
 			t.aboutToRead(key)
 		}
 		found, err := t.col.source.currentMany(t.tx.ctx, unread)
-		if err != nil {
+		if err != nil && !errors.Is(err, ErrTooLarge) { // in which case Get asks the store
 			return nil, t.tx.fail(fmt.Errorf("get %d keys: %w", len(keys), err))
 		}
 		for i, e := range found {
@@ -104,7 +104,7 @@ func (t TxCollection[T]) Put(key string, v T, opts ...WriteOption) error {
 				return t.encodeAndPut(w, v, basis{})
 			}
 			if k != nil { // an earlier Put has replaced the guarded version unread
-				guarded, err := t.col.source.current(t.tx.ctx, w.key)
+				guarded, err := t.col.latest(t.tx.ctx, w.key)
 				if err != nil {
 					return t.fail("put", w.key, err)
 				}
@@ -235,7 +235,7 @@ func (t TxCollection[T]) lookUp(w *write[T], needBytes bool) (*state.Entry[T], e
 	k := tx.find(w.storeKey)
 	if k == nil && !tx.drops(w.storeKey) {
 		t.aboutToRead(w.key)
-		e, err := t.col.source.current(tx.ctx, w.key)
+		e, err := t.col.latest(tx.ctx, w.key)
 		if err != nil {
 			return nil, t.fail("get", w.key, err)
 		}

@@ -77,7 +77,7 @@ func (col *collection[T]) Delete(ctx context.Context, key string, opts ...WriteO
 // created says whether this call did. The options apply only to the creation.
 func (col *collection[T]) GetOrCreate(ctx context.Context, key string, v T, opts ...WriteOption) (e *Entry[T], created bool, err error) {
 	for {
-		e, err = col.get(ctx, "get", key)
+		e, err = col.getToWrite(ctx, key)
 		if !errors.Is(err, ErrNotFound) {
 			return e, false, err
 		}
@@ -86,6 +86,22 @@ func (col *collection[T]) GetOrCreate(ctx context.Context, key string, v T, opts
 			return e, err == nil, err
 		}
 	}
+}
+
+// getToWrite is Get that also works on a mirror that has outgrown its limit.
+func (col *collection[T]) getToWrite(ctx context.Context, key string) (*Entry[T], error) {
+	if err := cmp.Or(col.check(key), col.c.follower.AwaitServing(ctx)); err != nil {
+		return nil, keyError("get", key, err)
+	}
+	var e *state.Entry[T]
+	err := col.c.retry(ctx, func(state.Epoch) (err error) {
+		e, err = col.latest(ctx, key)
+		return err
+	})
+	if err != nil {
+		return nil, keyError("get", key, err)
+	}
+	return answer(e)
 }
 
 // A write is one attempt to change one key.

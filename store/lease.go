@@ -7,6 +7,10 @@ import (
 )
 
 // A LeaseID names a lease. Zero is no lease.
+//
+// A store never grants the same ID twice, not even after it was restored from a backup
+// or emptied: the owner of a lost lease goes on to revoke it, and would end another's.
+// So a counter that is kept with the data will not do. Random IDs will.
 type LeaseID int64
 
 // A LeaseOp is something to do with a lease.

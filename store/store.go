@@ -5,8 +5,7 @@
 // zookeeper or memory and hand it to package cache. To write another, implement
 // [Store] and check it with package storetest.
 //
-// The interfaces here never gain methods. The structs may gain fields whose
-// zero values keep today's meaning, so write their literals with field names.
+// The structs here may gain fields, so write their literals with field names.
 package store
 
 import (

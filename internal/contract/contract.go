@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/metacache/metacache/store"
 )
@@ -21,9 +22,12 @@ func Breach(format string, args ...any) error {
 
 // Enforce returns a store that passes calls to st, and turns each answer that the
 // contract forbids into an error.
-func Enforce(st store.Store) store.Store { return checked{st} }
+func Enforce(st store.Store) store.Store { return checked{st, new(sync.Map)} }
 
-type checked struct{ store.Store }
+type checked struct {
+	store.Store
+	unrevoked *sync.Map // has the IDs of the leases that were granted, and may be revoked yet
+}
 
 // checkVersion checks a version that a key is said to have at revision at.
 func checkVersion(kv *store.KeyValue, at store.Revision) error {
@@ -35,13 +39,22 @@ func checkVersion(kv *store.KeyValue, at store.Revision) error {
 
 func (s checked) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease, error) {
 	lease, err := s.Store.Lease(ctx, req)
+	if req.Op == store.Revoke && (err == nil || errors.Is(err, store.ErrLeaseNotFound)) {
+		s.unrevoked.Delete(req.ID)
+	}
 	switch {
 	case err != nil || req.Op == store.Revoke:
 		return lease, err
-	case req.Op == store.Grant && lease.ID == 0:
-		return store.Lease{}, Breach("it granted a lease with no ID")
 	case lease.TTL <= 0:
 		return store.Lease{}, Breach("it gave a lease a time to live of %v", lease.TTL)
+	case req.Op == store.Renew:
+		return lease, nil
+	case lease.ID == 0:
+		return store.Lease{}, Breach("it granted a lease with no ID")
+	}
+	_, twice := s.unrevoked.LoadOrStore(lease.ID, nil)
+	if twice {
+		return store.Lease{}, Breach("it granted the lease ID %x twice", lease.ID)
 	}
 	return lease, nil
 }

@@ -10,7 +10,7 @@ var writeBugs = []bug{
 	{"Bulk", "bulk-is-not-resent", before("if errors.Is(t.err, ErrUnknownOutcome) { t.err = errOwnGuard }"), unit, "TestBulkNeverResends/memory"},
 	{"Bulk", "bulk-guards-every-transaction", before("t.cfg.guards = nil"), unit, "TestBulkStops/guard"},
 	{"fairness", "busy-writer-leaves-gaps", always, unit, "TestG5_ASteadyWriter"},
-	{"IfHeld", "held-means-the-same-session", before("kv.Lease = g.held.session"), unit, "TestIfHeldFollows/memory"},
+	{"IfHeld", "held-means-the-same-session", drop, unit, "TestIfHeldFollows/memory"},
 	{"sessions", "lost-key-ends-its-session", never, unit, "TestC10_"},
 	{"sessions", "revoke-until-it-is-gone", always, unit, "TestC8_"},
 }

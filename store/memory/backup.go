@@ -48,7 +48,6 @@ func (s *Store) Restore(b *Backup) {
 	clear(s.leases)
 	for id, ttl := range b.leases {
 		s.grantLocked(id, ttl)
-		s.lastLease = max(s.lastLease, id)
 	}
 	for _, v := range h.keys.Values() {
 		if v.Lease != 0 {

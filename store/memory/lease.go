@@ -3,6 +3,8 @@ package memory
 import (
 	"context"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"time"
 
 	"github.com/metacache/metacache/store"
@@ -16,6 +18,7 @@ type lease struct {
 }
 
 // Lease implements [store.Store]. A lease lives exactly as long as was asked.
+// Its ID is random, so that no other Store, and no other history, has the same.
 func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease, error) {
 	if err := s.admit(ctx, req.Validate()); err != nil {
 		return store.Lease{}, err
@@ -23,9 +26,9 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if req.Op == store.Grant {
-		s.lastLease++
-		s.grantLocked(s.lastLease, req.TTL)
-		return store.Lease{ID: s.lastLease, TTL: req.TTL}, nil
+		id := 1 + rand.N[store.LeaseID](math.MaxInt64)
+		s.grantLocked(id, req.TTL)
+		return store.Lease{ID: id, TTL: req.TTL}, nil
 	}
 	l := s.leases[req.ID]
 	if l == nil {

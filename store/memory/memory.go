@@ -20,11 +20,10 @@ type Store struct {
 	keep    int   // how many revisions automatic compaction leaves
 	invalid error // why the options were refused, if they were
 
-	mu        sync.Mutex // guards the fields below, and those of watchers and leases
-	history   *history
-	watchers  map[*watcher]struct{} // those that have not ended
-	leases    map[store.LeaseID]*lease
-	lastLease store.LeaseID
+	mu       sync.Mutex // guards the fields below, and those of watchers and leases
+	history  *history
+	watchers map[*watcher]struct{} // those that have not ended
+	leases   map[store.LeaseID]*lease
 }
 
 var _ store.Store = (*Store)(nil)

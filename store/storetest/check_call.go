@@ -10,6 +10,7 @@ import (
 
 var callChecks = []check{
 	{"Call/InvalidRequests", callInvalidRequests},
+	{"Call/UnknownCondition", callUnknownCondition},
 	{"Call/EndedContext", callEndedContext},
 	{"Call/SlicesBelongToReceiver", callSlices},
 }
@@ -40,6 +41,7 @@ func callInvalidRequests(s *suite) {
 		"a guard on an empty key":       {Puts: put, Guards: []store.Guard{{Condition: store.Absent}}},
 		"no condition":                  {Puts: put, Guards: []store.Guard{s.guard("a", 0, 0)}},
 		"no revision":                   {Puts: put, Guards: []store.Guard{s.guard("a", store.ModifiedAt, 0)}},
+		"no lease to be held by":        {Puts: put, Guards: []store.Guard{s.guard("a", store.HeldBy, 1)}},
 		"a key put twice":               {Puts: s.puts("v", "a", "a")},
 		"a put in a deleted range":      {Puts: put, Deletes: []store.Range{s.prefix("")}},
 	} {
@@ -56,6 +58,21 @@ func callInvalidRequests(s *suite) {
 		s.refused("Lease with "+what, err)
 	}
 	s.holds()
+}
+
+// A later release may add conditions. To report one as a conflict is wrong too, since
+// the caller would try again for ever.
+func callUnknownCondition(s *suite) {
+	kv := s.bind("a", s.grant(s.longTTL()).ID)
+	for _, name := range []string{"a", "absent"} {
+		for _, puts := range [][]store.Put{nil, s.puts("v", "out")} {
+			g := store.Guard{Key: s.root + name, Condition: 1000, Revision: kv.Created, Lease: kv.Lease}
+			_, err := s.st.Commit(s.ctx, store.Txn{Guards: []store.Guard{g}, Puts: puts})
+			s.refused("Commit with an unknown condition", err)
+			equal(s, "whether an unknown condition is a conflict", errors.Is(err, store.ErrConflict), false)
+		}
+	}
+	s.holds(kv)
 }
 
 func callEndedContext(s *suite) {

@@ -3,6 +3,8 @@ package storetest
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/metacache/metacache/store"
@@ -11,6 +13,9 @@ import (
 var leaseChecks = []check{
 	{"Lease/Revoke", leaseRevoke},
 	{"Lease/Rebind", leaseRebind},
+	{"Lease/HeldBy", leaseHeldBy},
+	{"Lease/HeldByAtMaxOps", leaseHeldByAtMaxOps},
+	{"Lease/NewIDs", leaseNewIDs},
 	{"Lease/ExpiryAndRenewal", leaseExpiry},
 }
 
@@ -26,6 +31,10 @@ func (s *suite) grant(ttl time.Duration) store.Lease {
 	l := s.lease(store.LeaseRequest{Op: store.Grant, TTL: ttl})
 	if l.ID == 0 || l.TTL < ttl {
 		s.Fatalf("grant for %v: got %+v", ttl, l)
+	}
+	_, twice := s.granted.LoadOrStore(l.ID, nil)
+	if twice {
+		s.Fatalf("the lease ID %x was granted before", l.ID)
 	}
 	s.Cleanup(func() {
 		_, err := s.st.Lease(context.Background(), store.LeaseRequest{Op: store.Revoke, ID: l.ID})
@@ -106,6 +115,59 @@ func leaseRebind(s *suite) {
 	s.holds(freed, moved, recreated)
 	s.lease(store.LeaseRequest{Op: store.Revoke, ID: other.ID})
 	s.holds(freed, recreated)
+}
+
+func leaseNewIDs(s *suite) {
+	for range 3 { // grant checks the ID
+		s.lease(store.LeaseRequest{Op: store.Revoke, ID: s.grant(s.longTTL()).ID})
+	}
+}
+
+// heldBy returns the guard that kv's key is still that incarnation, on that lease.
+func heldBy(kv store.KeyValue) store.Guard {
+	return store.Guard{Key: kv.Key, Condition: store.HeldBy, Revision: kv.Created, Lease: kv.Lease}
+}
+
+func leaseHeldBy(s *suite) {
+	l, other, ended := s.grant(s.longTTL()).ID, s.grant(s.longTTL()).ID, s.grant(s.longTTL()).ID
+	held := func(name string) store.Guard { return heldBy(s.bind(name, l)) }
+	kept, rewritten, deleted, recreated := held("kept"), held("rewritten"), held("deleted"), held("recreated")
+	s.bind("rewritten", l)
+	s.delete(s.key("deleted"), s.key("recreated"))
+	s.bind("recreated", l)
+	revoked := heldBy(s.bind("revoked", ended))
+	s.lease(store.LeaseRequest{Op: store.Revoke, ID: ended})
+	durable, foreign := heldBy(s.bind("durable", 0)), heldBy(s.bind("foreign", other))
+	durable.Lease, foreign.Lease = l, l
+	failing := []store.Guard{deleted, recreated, revoked, durable, foreign}
+	if !s.limits.LocalLeases { // or else a key cannot change its lease
+		failing = append(failing, held("unbound"), held("rebound"))
+		s.bind("unbound", 0)
+		s.bind("rebound", other)
+	}
+	for _, puts := range [][]store.Put{nil, s.puts("v", "out"), {{Key: kept.Key, Lease: l}}} {
+		s.commit(store.Txn{Guards: []store.Guard{kept, rewritten}, Puts: puts})
+		for _, g := range failing {
+			s.conflicts(store.Txn{Guards: []store.Guard{kept, g, rewritten}, Puts: puts}, 1)
+		}
+	}
+}
+
+func leaseHeldByAtMaxOps(s *suite) {
+	txn := store.Txn{Puts: s.puts("v", "out")}
+	kv := s.bind("a", s.grant(s.longTTL()).ID)
+	txn.Guards = slices.Repeat([]store.Guard{heldBy(kv)}, s.limits.MaxOps/2+1)
+	_, err := s.st.Commit(s.ctx, txn)
+	s.fails(fmt.Sprintf("Commit with %d guards that count twice", len(txn.Guards)), err, store.ErrTooLarge)
+	s.holds(kv)
+
+	if txn.Guards = txn.Guards[1:]; txn.Size() > s.limits.MaxBytes {
+		return // the limit on bytes comes first
+	}
+	s.commit(txn)
+	last := len(txn.Guards) - 1
+	txn.Guards[last].Revision++
+	s.conflicts(txn, last)
 }
 
 func leaseExpiry(s *suite) {

@@ -37,10 +37,12 @@ type model struct {
 	states  []state // oldest first; none is compacted
 	watched store.Range
 	feed    *feed
+	leases  []store.LeaseID
 }
 
 func compareWithModel(s *suite, seed uint64) {
 	m := &model{suite: s, rand: rand.New(rand.NewPCG(seed, 0)), watched: s.prefix("a/")}
+	m.leases = []store.LeaseID{s.grant(s.longTTL()).ID, s.grant(s.longTTL()).ID}
 	m.feed = s.watch(m.watched)
 	m.states = []state{{rev: m.feed.last, kvs: map[string]store.KeyValue{}}}
 	for step := range 150 {
@@ -92,23 +94,39 @@ func (m *model) breaksTree(txn store.Txn) bool {
 	return slices.ContainsFunc(changed, func(key string) bool { return len(left.in(store.Range{Key: key + "/", Prefix: true})) > 0 })
 }
 
+// randomLease returns a lease, or none, for a put of key.
+func (m *model) randomLease(key string) store.LeaseID {
+	if !m.limits.LocalLeases {
+		return []store.LeaseID{0, m.leases[0], m.leases[0], m.leases[1]}[m.rand.IntN(4)]
+	}
+	if slices.Contains([]string{"a/2", "a0", "b/1"}, key[len(m.root):]) { // which never have children
+		return m.leases[0]
+	}
+	return 0
+}
+
 func (m *model) randomTxn(value string) store.Txn {
 	txn := store.Txn{Describe: []string{m.randomKey()}}
 	for range m.rand.IntN(5) - 2 {
 		key := m.randomKey()
 		kv := m.now().kvs[key]
-		txn.Guards = append(txn.Guards, store.Guard{
+		g := store.Guard{
 			Key:       key,
-			Condition: store.Absent + store.Condition(m.rand.IntN(4)),
+			Condition: store.Absent + store.Condition(m.rand.IntN(5)),
 			Revision:  max(1, []store.Revision{kv.Created, kv.Modified}[m.rand.IntN(2)]),
-		})
+		}
+		if g.Condition == store.HeldBy {
+			g.Lease = m.leases[m.rand.IntN(4)/3]
+		}
+		txn.Guards = append(txn.Guards, g)
 	}
 	for range m.rand.IntN(4) - 1 {
 		txn.Deletes = append(txn.Deletes, m.randomRange())
 	}
 	for range m.rand.IntN(4) {
 		more := txn
-		more.Puts = append(more.Puts, store.Put{Key: m.randomKey(), Value: []byte(value)})
+		key := m.randomKey()
+		more.Puts = append(more.Puts, store.Put{Key: key, Value: []byte(value), Lease: m.randomLease(key)})
 		if more.Validate(m.st.Limits()) == nil {
 			txn = more
 		}
@@ -134,6 +152,11 @@ func (m *model) stepCommit(txn store.Txn) {
 	}
 
 	res := m.commit(txn)
+	if m.limits.LocalLeases && m.limits.MergesCommits {
+		// The commit may have gone by the lease's connection, and the store could merge it
+		// with the next. A read makes it a state that can be read again.
+		m.revision()
+	}
 	next := state{rev: res.Revision, kvs: maps.Clone(old.kvs)}
 	var changes []store.KeyValue
 	for _, r := range txn.Deletes {
@@ -144,7 +167,7 @@ func (m *model) stepCommit(txn store.Txn) {
 	}
 	equal(m.suite, "keys deleted", res.Deleted, int64(len(changes)))
 	for _, p := range txn.Puts {
-		kv := store.KeyValue{Key: p.Key, Value: p.Value, Created: next.rev, Modified: next.rev}
+		kv := store.KeyValue{Key: p.Key, Value: p.Value, Created: next.rev, Modified: next.rev, Lease: p.Lease}
 		if prev, ok := old.kvs[p.Key]; ok {
 			kv.Created = prev.Created
 		}

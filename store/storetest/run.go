@@ -3,6 +3,7 @@ package storetest
 import (
 	"context"
 	"crypto/rand"
+	"sync"
 	"testing"
 
 	"github.com/metacache/metacache/store"
@@ -33,10 +34,14 @@ type Backend struct {
 // the stated behaviour or refusal in place of the full contract. If they set PathsUnder,
 // "storetest/" is inside that, and with LocalLeases a lease of 31 s must be granted.
 //
+// No two leases of a run may have the same ID, even if open makes a new, empty store each
+// time: that is what a restore of an early backup looks like.
+//
 // A Backend cannot be made to fail, so test these yourself: outages, lost
 // replies, restores, refused permissions, and deleting the empty prefix.
 func Run(t *testing.T, open func(t *testing.T) Backend) {
 	t.Helper()
+	granted := new(sync.Map)
 	for _, checks := range [][]check{readChecks, commitChecks, callChecks, watchChecks, leaseChecks, limitChecks, modelChecks} {
 		for _, c := range checks {
 			t.Run(c.name, func(t *testing.T) {
@@ -47,7 +52,7 @@ func Run(t *testing.T, open func(t *testing.T) Backend) {
 				ctx, cancel := context.WithTimeout(t.Context(), patience)
 				defer cancel()
 				limits := b.Store.Limits()
-				s := &suite{T: t, ctx: ctx, st: b.Store, limits: limits, backend: b, root: limits.PathsUnder + "storetest/" + rand.Text() + "/"}
+				s := &suite{T: t, ctx: ctx, st: b.Store, limits: limits, backend: b, granted: granted, root: limits.PathsUnder + "storetest/" + rand.Text() + "/"}
 				c.run(s)
 				for _, f := range s.feeds {
 					f.settle()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -23,6 +24,7 @@ type suite struct {
 	st      store.Store
 	limits  store.Limits
 	backend Backend
+	granted *sync.Map // has the ID of every lease of the run
 	feeds   []*feed
 	root    string
 }
