@@ -33,18 +33,23 @@ const (
 	// HeldBy is CreatedAt, and also requires that the key is bound to the lease. It
 	// counts as two guards against [Limits.MaxOps], since it compares two things.
 	HeldBy
+	// NoneNewer takes the guard's key as a prefix, which may be empty. It requires that no
+	// key with that prefix was last written after the revision. So it notices keys that were
+	// created or changed, but not those that were deleted. See [Limits.NoRangeGuards].
+	NoneNewer
 )
 
-// A Guard is a condition on one key, checked atomically with a commit.
+// A Guard is a condition on one key, or on a prefix, checked atomically with a commit.
 type Guard struct {
 	Key       string
 	Condition Condition
-	Revision  Revision // for CreatedAt, ModifiedAt and HeldBy; positive
+	Revision  Revision // for all but Absent and Present; positive
 	Lease     LeaseID  // for HeldBy; not zero
 }
 
 // Holds reports whether g is met by kv, the current version of its key. The
-// zero KeyValue stands for an absent key.
+// zero KeyValue stands for an absent key. It reports false for [NoneNewer], which
+// no one key can meet.
 func (g Guard) Holds(kv KeyValue) bool {
 	present := kv.Modified != 0
 	switch g.Condition {
@@ -62,6 +67,9 @@ func (g Guard) Holds(kv KeyValue) bool {
 	return false
 }
 
+// Range returns the keys that g is about.
+func (g Guard) Range() Range { return Range{Key: g.Key, Prefix: g.Condition == NoneNewer} }
+
 // String says what g requires, such as `"a" is absent`.
 func (g Guard) String() string {
 	switch g.Condition {
@@ -75,15 +83,19 @@ func (g Guard) String() string {
 		return fmt.Sprintf("%q is unchanged since revision %d", g.Key, g.Revision)
 	case HeldBy:
 		return fmt.Sprintf("%q is the incarnation created at revision %d, and is bound to session %x", g.Key, g.Revision, g.Lease)
+	case NoneNewer:
+		return fmt.Sprintf("no key under %q is newer than revision %d", g.Key, g.Revision)
 	}
 	return fmt.Sprintf("%q meets unknown condition %d", g.Key, g.Condition)
 }
 
-func (g Guard) validate() error {
+func (g Guard) validate(limits Limits) error {
 	switch {
-	case g.Key == "":
+	case g.Condition == NoneNewer && limits.NoRangeGuards:
+		return fmt.Errorf("store: guard on the prefix %q: this store cannot guard a range: %w", g.Key, errors.ErrUnsupported)
+	case g.Key == "" && g.Condition != NoneNewer:
 		return errors.New("store: guard on an empty key")
-	case g.Condition < Absent || g.Condition > HeldBy:
+	case g.Condition < Absent || g.Condition > NoneNewer:
 		return fmt.Errorf("store: guard on %q has unknown condition %d", g.Key, g.Condition)
 	case g.Condition >= CreatedAt && g.Revision <= 0:
 		return fmt.Errorf("store: guard on %q has revision %d, which is not positive", g.Key, g.Revision)
@@ -126,6 +138,10 @@ type Limits struct {
 	// net effect of all commits since the batch before. A put's Modified, and perhaps
 	// its Created, lie between the two, and a deletion bears the batch's revision.
 	MergesCommits bool
+
+	// NoRangeGuards says that the store cannot check [NoneNewer]. It refuses a commit
+	// that has such a guard, with an error that matches [errors.ErrUnsupported].
+	NoRangeGuards bool
 
 	// MaxDeleteBytes, if not zero, says that the store deletes a prefix key by key,
 	// in one request of at most this size. A commit whose deleted keys do not fit in
@@ -206,7 +222,7 @@ func (t Txn) Validate(limits Limits) error {
 		return fmt.Errorf("%w: %d bytes, and the store's limit is %d", ErrTooLarge, t.Size(), limits.MaxBytes)
 	}
 	for _, g := range t.Guards {
-		if err := g.validate(); err != nil {
+		if err := g.validate(limits); err != nil {
 			return err
 		}
 	}

@@ -12,7 +12,7 @@ import (
 func (s checked) Commit(ctx context.Context, txn store.Txn) (store.Result, error) {
 	res, err := s.Store.Commit(ctx, txn)
 	if err != nil {
-		if conflict, ok := errors.AsType[*store.ConflictError](err); ok && !isSound(conflict, len(txn.Guards)) {
+		if conflict, ok := errors.AsType[*store.ConflictError](err); ok && !isSound(conflict, txn.Guards) {
 			err = Breach("it refused a commit with %d guards, saying %q", len(txn.Guards), conflict.Error())
 		}
 		return store.Result{}, err
@@ -23,9 +23,17 @@ func (s checked) Commit(ctx context.Context, txn store.Txn) (store.Result, error
 	return res, nil
 }
 
-func isSound(conflict *store.ConflictError, guards int) bool {
-	return conflict.Revision > 0 && len(conflict.Failed) > 0 &&
-		slices.Min(conflict.Failed) >= 0 && slices.Max(conflict.Failed) < guards
+func isSound(conflict *store.ConflictError, guards []store.Guard) bool {
+	for _, i := range conflict.Failed {
+		if i < 0 || i >= len(guards) {
+			return false
+		}
+		// No key is newer than the store. One that does not know the condition may say so.
+		if guards[i].Condition == store.NoneNewer && conflict.Revision <= guards[i].Revision {
+			return false
+		}
+	}
+	return conflict.Revision > 0 && len(conflict.Failed) > 0
 }
 
 func checkResult(txn store.Txn, res store.Result) error {

@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
 // A namespace is a prefix that keys have in etcd and that callers do not see.
@@ -48,6 +49,16 @@ func (ns namespace) txn(txn store.Txn) store.Txn {
 		txn.Describe = prefixed(ns, txn.Describe, func(key *string) *string { return key })
 	}
 	return txn
+}
+
+// bounds returns etcd's form of a range that begins with ns. It spares the key that is
+// the namespace itself, which callers cannot see.
+func (ns namespace) bounds(r store.Range) (key, end []byte) {
+	key, end = rpc.Bounds(r)
+	if ns != "" && r.Key == string(ns) {
+		key = append(key, 0)
+	}
+	return key, end
 }
 
 func (ns namespace) strip(kv *store.KeyValue) { kv.Key = strings.TrimPrefix(kv.Key, string(ns)) }

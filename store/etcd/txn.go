@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"fmt"
+	"math"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -12,12 +13,17 @@ import (
 // encodeTxn translates a valid txn, whose keys begin with ns. On success it runs
 // the deletes, the puts and the descriptions, in that order.
 //
-// On failure it reads the key of each guard, to tell which ones failed. Those
+// On failure it makes one read for each guard, to tell which ones failed. Those
 // reads also make a txn of guards alone linearizable: etcd answers one that has
 // no operation in either branch from local state.
 func encodeTxn(txn store.Txn, ns namespace) (*pb.TxnRequest, error) {
 	req := &pb.TxnRequest{Success: make([]*pb.RequestOp, 0, len(txn.Deletes)+len(txn.Puts)+len(txn.Describe))}
 	for _, g := range txn.Guards {
+		if g.Condition == store.NoneNewer {
+			compare, newer := encodeRangeGuard(g, ns)
+			req.Compare, req.Failure = append(req.Compare, compare), append(req.Failure, newer)
+			continue
+		}
 		compares, err := encodeGuard(g)
 		if err != nil {
 			return nil, err
@@ -27,10 +33,7 @@ func encodeTxn(txn store.Txn, ns namespace) (*pb.TxnRequest, error) {
 		req.Failure = append(req.Failure, rpc.GetOp(&pb.RangeRequest{Key: []byte(g.Key), KeysOnly: g.Condition != store.HeldBy}))
 	}
 	for _, d := range txn.Deletes {
-		key, end := rpc.Bounds(d)
-		if ns != "" && d.Key == string(ns) {
-			key = append(key, 0) // spare the key that is the namespace itself, which callers cannot see
-		}
+		key, end := ns.bounds(d)
 		del := &pb.DeleteRangeRequest{Key: key, RangeEnd: end}
 		req.Success = append(req.Success, &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: del}})
 	}
@@ -66,6 +69,15 @@ func encodeGuard(g store.Guard) ([]*pb.Compare, error) {
 	return []*pb.Compare{c}, nil
 }
 
+// encodeRangeGuard returns a compare that every key in the range must pass, and a read
+// that finds a key that does not, if there is one.
+func encodeRangeGuard(g store.Guard, ns namespace) (*pb.Compare, *pb.RequestOp) {
+	key, end := ns.bounds(g.Range())
+	next := min(int64(g.Revision), math.MaxInt64-1) + 1
+	compare := &pb.Compare{Key: key, RangeEnd: end, Result: pb.Compare_LESS, Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: next}}
+	return compare, rpc.GetOp(&pb.RangeRequest{Key: key, RangeEnd: end, MinModRevision: next, Limit: 1, KeysOnly: true})
+}
+
 func statOp(key string) *pb.RequestOp {
 	return rpc.GetOp(&pb.RangeRequest{Key: []byte(key), KeysOnly: true})
 }
@@ -78,20 +90,24 @@ func decodeStat(key string, op *pb.ResponseOp) store.KeyValue {
 	return store.KeyValue{Key: key, Created: store.Revision(kvs[0].CreateRevision), Modified: store.Revision(kvs[0].ModRevision)}
 }
 
-func decodeLease(op *pb.ResponseOp) store.LeaseID {
-	if kvs := op.GetResponseRange().GetKvs(); len(kvs) > 0 {
-		return store.LeaseID(kvs[0].Lease)
+// held reports whether g held, given the answer to the read that was made for it.
+func held(g store.Guard, op *pb.ResponseOp) bool {
+	kvs := op.GetResponseRange().GetKvs()
+	if g.Condition == store.NoneNewer {
+		return len(kvs) == 0
 	}
-	return 0
+	kv := decodeStat(g.Key, op)
+	if len(kvs) > 0 {
+		kv.Lease = store.LeaseID(kvs[0].Lease)
+	}
+	return g.Holds(kv)
 }
 
 func decodeTxn(txn store.Txn, resp *pb.TxnResponse) (store.Result, error) {
 	if !resp.Succeeded {
 		conflict := &store.ConflictError{Revision: rpc.Revision(resp.Header)}
 		for i, g := range txn.Guards {
-			kv := decodeStat(g.Key, resp.Responses[i])
-			kv.Lease = decodeLease(resp.Responses[i])
-			if !g.Holds(kv) {
+			if !held(g, resp.Responses[i]) {
 				conflict.Failed = append(conflict.Failed, i)
 			}
 		}

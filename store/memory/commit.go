@@ -32,7 +32,7 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Result, error)
 func (s *Store) checkLocked(txn store.Txn) error {
 	var failed []int
 	for i, g := range txn.Guards {
-		if !g.Holds(s.history.current(g.Key)) { // safeguard: commit-checks-guards
+		if !s.history.meets(g) { // safeguard: commit-checks-guards
 			failed = append(failed, i)
 		}
 	}

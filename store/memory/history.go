@@ -64,6 +64,19 @@ func (h *history) current(key string) store.KeyValue {
 	return store.KeyValue{}
 }
 
+// meets reports whether g holds now.
+func (h *history) meets(g store.Guard) bool {
+	if g.Condition != store.NoneNewer {
+		return g.Holds(h.current(g.Key))
+	}
+	holds := true
+	h.scan(g.Range(), "", h.revision(), func(v *version) bool {
+		holds = v.Modified <= g.Revision
+		return holds
+	})
+	return holds
+}
+
 // scan visits in order the values that the keys of r had at rev, leaving out
 // keys below from, until visit returns false.
 func (h *history) scan(r store.Range, from string, rev store.Revision, visit func(*version) bool) {

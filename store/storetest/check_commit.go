@@ -3,6 +3,7 @@ package storetest
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"sync"
@@ -13,6 +14,7 @@ import (
 var commitChecks = []check{
 	{"Commit/Guards", commitGuards},
 	{"Commit/ConflictNamesEveryGuard", commitConflict},
+	{"Commit/RangeGuards", commitRangeGuards},
 	{"Commit/Deletes", commitDeletes},
 	{"Commit/Describe", commitDescribe},
 	{"Commit/NoChange", commitNoChange},
@@ -65,6 +67,43 @@ func commitGuards(s *suite) {
 			}
 		}
 	}
+}
+
+func commitRangeGuards(s *suite) {
+	read := s.commit(store.Txn{Puts: s.puts("1", "same/a", "same/b", "changed/a", "changed/b/c", "shrunk/a", "shrunk/b")}).Revision
+	if s.limits.NoRangeGuards {
+		txn := store.Txn{Guards: []store.Guard{s.guard("same/", store.NoneNewer, read)}}
+		s.fails("Commit with a range guard", s.refuses(txn, s.root+"same/"), errors.ErrUnsupported)
+		return
+	}
+	changed := s.commit(store.Txn{Puts: s.puts("2", "changed/b/c", "grown/a", "brief/a", "same.", "same0")}).Revision
+	s.delete(s.key("shrunk/a"), s.key("brief/a"))
+	for g, holds := range map[store.Guard]bool{
+		s.guard("same/", store.NoneNewer, read):         true,
+		s.guard("same/", store.NoneNewer, read-1):       false,
+		s.guard("same", store.NoneNewer, read):          false,
+		s.guard("empty/", store.NoneNewer, read):        true,
+		s.guard("shrunk/", store.NoneNewer, read):       true,
+		s.guard("brief/", store.NoneNewer, read):        true,
+		s.guard("grown/", store.NoneNewer, read):        false,
+		s.guard("grown/a", store.NoneNewer, read):       false,
+		s.guard("changed/", store.NoneNewer, changed-1): false,
+		s.guard("changed/", store.NoneNewer, changed):   true,
+		s.guard("", store.NoneNewer, math.MaxInt64):     true,
+		{Condition: store.NoneNewer, Revision: read}:    false,
+	} {
+		for _, puts := range [][]store.Put{nil, s.puts("v", "out")} {
+			if txn := (store.Txn{Guards: []store.Guard{s.guard("none", store.Absent, 0), g}, Puts: puts}); holds {
+				s.commit(txn)
+				txn.Guards[0].Condition = store.Present
+				s.conflicts(txn, 0)
+			} else {
+				s.conflicts(txn, 1)
+			}
+		}
+	}
+	// The guard does not see the commit's own writes.
+	s.commit(store.Txn{Guards: []store.Guard{s.guard("same/", store.NoneNewer, read)}, Puts: s.puts("2", "same/c")})
 }
 
 func commitConflict(s *suite) {

@@ -30,6 +30,13 @@ func (st state) in(r store.Range) []store.KeyValue {
 	return within(byKey(slices.Collect(maps.Values(st.kvs))), r)
 }
 
+func (st state) meets(g store.Guard) bool {
+	if g.Condition == store.NoneNewer {
+		return !slices.ContainsFunc(st.in(g.Range()), func(kv store.KeyValue) bool { return kv.Modified > g.Revision })
+	}
+	return g.Holds(st.kvs[g.Key])
+}
+
 // A model is the simplest store: a copy of everything for each revision.
 type model struct {
 	*suite
@@ -120,6 +127,10 @@ func (m *model) randomTxn(value string) store.Txn {
 		}
 		txn.Guards = append(txn.Guards, g)
 	}
+	if !m.limits.NoRangeGuards && m.rand.IntN(5) == 0 {
+		recent := m.states[max(0, len(m.states)-1-m.rand.IntN(4))]
+		txn.Guards = append(txn.Guards, store.Guard{Key: m.randomKey(), Condition: store.NoneNewer, Revision: recent.rev})
+	}
 	for range m.rand.IntN(4) - 1 {
 		txn.Deletes = append(txn.Deletes, m.randomRange())
 	}
@@ -138,7 +149,7 @@ func (m *model) stepCommit(txn store.Txn) {
 	old := m.now()
 	var failed []int
 	for i, g := range txn.Guards {
-		if !g.Holds(old.kvs[g.Key]) {
+		if !old.meets(g) {
 			failed = append(failed, i)
 		}
 	}

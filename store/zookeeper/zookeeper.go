@@ -109,6 +109,7 @@ func (s *Store) Limits() store.Limits {
 		MaxBytes:       s.layout.MaxRequest - planAllowance,
 		MaxDeleteBytes: s.layout.MaxRequest,
 		MergesCommits:  true,
+		NoRangeGuards:  true,
 		LocalLeases:    true,
 		PathsUnder:     plan.Below(s.layout.Root),
 	}
