@@ -43,7 +43,7 @@ func TestTxnValidate(t *testing.T) {
 		"empty transaction":           {},
 		"guard on an empty key":       {Guards: []store.Guard{{Condition: store.Absent}}},
 		"unknown condition 0":         {Guards: []store.Guard{{Key: "a"}}},
-		"unknown condition 5":         {Guards: []store.Guard{{Key: "a", Condition: 5, Revision: 1}}},
+		"unknown condition 99":        {Guards: []store.Guard{{Key: "a", Condition: 99, Revision: 1}}},
 		"has revision 0":              {Guards: []store.Guard{{Key: "a", Condition: store.CreatedAt}}},
 		"has revision -1":             {Guards: []store.Guard{{Key: "a", Condition: store.ModifiedAt, Revision: -1}}},
 		"delete of an empty key":      {Deletes: []store.Range{{}}},

@@ -163,11 +163,6 @@ func (m *model) stepCommit(txn store.Txn) {
 	}
 
 	res := m.commit(txn)
-	if m.limits.LocalLeases && m.limits.MergesCommits {
-		// The commit may have gone by the lease's connection, and the store could merge it
-		// with the next. A read makes it a state that can be read again.
-		m.revision()
-	}
 	next := state{rev: res.Revision, kvs: maps.Clone(old.kvs)}
 	var changes []store.KeyValue
 	for _, r := range txn.Deletes {
@@ -190,11 +185,22 @@ func (m *model) stepCommit(txn store.Txn) {
 		m.Fatalf("a commit of %d changes has revision %d, after %d", len(changes), next.rev, old.rev)
 	}
 	if len(changes) > 0 {
-		m.states = append(m.states, next)
+		m.states = append(m.states, state{rev: m.readable(txn, next.rev), kvs: next.kvs})
 	}
 	if events := within(byKey(changes), m.watched); len(events) > 0 {
 		m.feed.expect(next.rev, events...)
 	}
+}
+
+// readable returns a revision at which the state that txn made at rev can be read. A
+// commit that goes by a lease's own connection reaches the store as another's would, so
+// a store that merges commits may have that state only as of a later revision.
+func (m *model) readable(txn store.Txn, rev store.Revision) store.Revision {
+	leased := slices.ContainsFunc(txn.Puts, func(p store.Put) bool { return p.Lease != 0 })
+	if leased && m.limits.LocalLeases && m.limits.MergesCommits {
+		return m.revision()
+	}
+	return rev
 }
 
 func (m *model) stepRead() {
