@@ -1,13 +1,13 @@
 // Package jsoncodec reads JSON as people save it, and rewrites it without
 // losing what the program's type does not know.
 //
-// A rewrite is a three-way merge of prev, the stored text; base, what the type
-// makes of that text; and fresh, the new value. A planner walks the three beside
-// the Go values, and decides what belongs with what. Where encoding/json does the
-// work, the Go type settles that. Inside a type with its own marshaler or
-// unmarshaler, the planner goes by content, and a probe finds out which members
-// the type reads. What the planner cannot place is a doubt, which fails the edit
-// if it holds unknown data. Last, the result is checked by decoding it.
+// A rewrite is a three-way merge of prev, the stored text; base, what the type makes
+// of that text; and fresh, the new value. A merger walks the three beside the Go
+// values, and decides what belongs with what. Where encoding/json does the work, the
+// Go type settles that. Inside a type with its own marshaler or unmarshaler, the merger
+// goes by content, and a probe finds out which members the type reads. A piece of prev
+// that it cannot place fails the edit if it holds unknown data. Last, the result is
+// checked by decoding it.
 package jsoncodec
 
 import (
@@ -106,7 +106,7 @@ func (c Codec[T]) EncodeUnread(_ string, v T, prev []byte) ([]byte, error) {
 		return prev, nil
 	}
 	root := place{old: reflect.ValueOf(&base.value), new: reflect.ValueOf(&v)}
-	return rewrite(text, base.text, fresh, root, func(merged []byte) bool {
+	return merge(text, base.text, fresh, root, func(merged []byte) bool {
 		got, err := c.read(merged)
 		return err == nil && (got.same(want) || bytes.Equal(got.text, fresh))
 	})

@@ -1,101 +1,98 @@
 package jsoncodec
 
-import "slices"
+import (
+	"reflect"
+	"slices"
+)
 
-// elements plans the merge of three arrays. It follows each element in two
-// steps: from fresh to base, across the edit, and from base to prev, across
-// the type's unmarshaler and marshaler.
-func (p *planner) elements(out *plan, base *node, at place) {
-	prev, fresh := out.prev.items, out.fresh.items
-	ordered := !at.writer.IsValid() || inOrder(at.old, base) && inOrder(at.new, out.fresh)
-	from, settled := []int(nil), true
-	if ordered {
-		from = pairElements(base.items, fresh)
-	} else {
-		from, settled = pairRearranged(base.items, fresh, at)
+// elements merges three arrays. It follows each element in two steps: from fresh to
+// base, across the edit, and from base to prev, across the type's own JSON methods.
+func (m *merger) elements(prev, base, fresh *node, at place) {
+	ordered := !at.writer.IsValid() || inOrder(at.old, base) && inOrder(at.new, fresh)
+	pairs := pairElements(base.items, fresh.items, at, ordered)
+	if !ordered {
+		at.old, at.new = reflect.Value{}, reflect.Value{} // their elements are not those of the text
 	}
-	m := locate(out.prev, base, at, ordered)
+	source := locate(prev, base, at)
+	pairs.suspectTwins(prev.items, source)
 
-	// Of twins, which are equal but for unknown data, it is not known which is
-	// which. That does no harm while all of them stay as they are.
-	kept, intact := make([]bool, len(base.items)), make([]bool, len(base.items))
-	for f, b := range from {
-		if b != unpaired {
-			kept[b], intact[b] = true, equal(base.items[b].value, fresh[f].value)
-		}
-	}
-	used := make([]bool, len(prev))
-	for b, s := range m.from {
+	used := make([]bool, len(prev.items))
+	for b, s := range source {
 		if s == unpaired {
 			continue
 		}
 		used[s] = true
-		if m.twin[b] && !intact[b] || !kept[b] && !settled {
-			p.doubt(out, prev[s].value, at.element(s, 0, 0, false))
-		} else if !kept[b] && !at.old.IsValid() {
-			p.moves.remove(prev[s].value, base.items[b].value, at.element(s, 0, 0, false))
+		if stored := prev.items[s].value; pairs.unsure[b] && !equal(stored, base.items[b].value) {
+			m.doubt(stored, at.element(s, b, unpaired))
+		} else if pairs.to[b] == unpaired {
+			m.noteRemoved(stored, base.items[b].value, at.element(s, b, unpaired))
 		}
 	}
 
-	// An element of prev that is no element of base is one that the type skips,
-	// unless base has an element that was not found in prev.
-	var skipped []part
-	var keep choice
-	complete := at.probe == nil || !slices.Contains(m.from, unpaired)
-	for s, it := range prev {
+	// An element of prev that is no element of base is one that the type skips, unless
+	// base has an element that was not found in prev.
+	var skipped []int
+	incomplete := at.probe != nil && slices.Contains(source, unpaired)
+	for s, it := range prev.items {
 		switch {
 		case used[s]:
-		case complete:
-			if keep == 0 {
-				keep = p.choose(option{stake: keepUnwritten})
+		case incomplete:
+			if len(fresh.items) > 0 {
+				m.doubt(it.value, at.element(s, unpaired, unpaired))
 			}
-			p.carried++
-			skipped = append(skipped, part{value: asIs(it.value), stored: s, only: keep, lost: &doubt{it.value, at.element(s, 0, 0, false)}})
-		case len(fresh) > 0:
-			p.doubt(out, it.value, at.element(s, 0, 0, false))
+		case at.care < freshForm || at.probe != nil && at.probe.unknownIn(it.value, nil) != nil:
+			m.carried++
+			skipped = append(skipped, s)
 		}
 	}
 
-	out.merged = true
-	for f, b := range from {
-		for len(skipped) > 0 && skipped[0].stored <= len(out.parts) {
-			out.parts, skipped = append(out.parts, skipped[0]), skipped[1:]
+	start, count := m.open(prev), 0
+	writeSkipped := func(upTo int) {
+		for ; len(skipped) > 0 && skipped[0] <= max(upTo, count); skipped = skipped[1:] {
+			count++
+			m.item(prev, start, nil)
+			m.write(prev.items[skipped[0]].value.raw)
 		}
-		value := asIs(fresh[f].value)
-		if b != unpaired && m.from[b] != unpaired {
-			s := m.from[b]
-			value = p.plan(prev[s].value, base.items[b].value, fresh[f].value, at.element(s, b, f, ordered))
-		} else if b == unpaired {
-			p.moves.add(fresh[f].value, at)
-		}
-		out.parts = append(out.parts, part{value: value})
 	}
-	out.parts = append(out.parts, skipped...)
+	for f, b := range pairs.from {
+		writeSkipped(0)
+		count++
+		m.item(prev, start, nil)
+		if b == unpaired || pairs.unsure[b] {
+			m.noteAdded(fresh.items[f].value, at)
+		}
+		if b == unpaired || source[b] == unpaired {
+			m.write(fresh.items[f].value.raw)
+			continue
+		}
+		element := at.element(source[b], b, f)
+		element.allKnown = at.allKnown || pairs.unsure[b] // or the edit has failed already
+		m.value(prev.items[source[b]].value, base.items[b].value, fresh.items[f].value, element)
+	}
+	writeSkipped(len(prev.items))
+	m.close(prev, start)
 }
 
-// locate finds the elements of base in prev.
-func locate(prev, base *node, at place, ordered bool) matching {
+// locate returns, for each element of base, the index in prev that it was decoded from,
+// or unpaired.
+func locate(prev, base *node, at place) []int {
 	sameLength := len(prev.items) == len(base.items)
 	if at.probe != nil && (!sameLength || len(prev.items) > 1) {
 		m := matchStored(values(prev.items), values(base.items), at.probe)
-		if sameLength {
-			m.pairLast()
+		b := slices.Index(m.from, unpaired)
+		if b >= 0 && sameLength && !slices.Contains(m.from[b+1:], unpaired) {
+			m.from[b] = slices.Index(m.taken, false) // the only two that are left
+			return m.from
 		}
-		if !ordered || !sameLength || !m.inPlace() {
-			return m
-		}
-		// Nothing is seen to have moved. If some elements were not recognized, the
-		// slice must also read the same without the unmarshaler around it.
-		if slices.Contains(m.from, unpaired) && !readsAlone(prev, base, at) {
-			return m
+		if b < 0 || !sameLength || !readsAlone(prev, base, at) {
+			return m.from
 		}
 	}
-	m := newMatching(len(prev.items), len(base.items))
-	// A Go array pads a short prev and cuts a long one.
-	for i := range min(len(prev.items), len(base.items)) {
-		m.from[i] = i
+	source := slices.Repeat([]int{unpaired}, len(base.items))
+	for i := range min(len(prev.items), len(base.items)) { // a Go array pads a short prev and cuts a long one
+		source[i] = i
 	}
-	return m
+	return source
 }
 
 // readsAlone reports whether each element of prev, decoded on its own, gives the

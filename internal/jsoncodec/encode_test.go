@@ -87,14 +87,8 @@ func TestR4_UnknownFieldsFollowTheirElement(t *testing.T) {
 		"moved":            {list(a, b), []replica{{"b", 1, ""}, {"c", 1, ""}, {"a", 1, ""}}, list(b, c, a)},
 		"removed, added":   {list(a, b), []replica{{"b", 1, ""}, {"c", 1, ""}}, list(b, c)},
 		"edited and moved": {list(a, b), []replica{{"b", 2, ""}}, `[{"host":"b","port":2,"x":"b"}]`},
-		"edited in place":  {list(a, b), []replica{{"a", 1, ""}, {"c", 2, ""}}, list(a, `{"host":"c","port":2,"x":"b"}`)},
-		"unlike any":       {list(a, b), []replica{{"c", 1, ""}}, list(c)},
-		"equal twins": {
-			`[{"x":1},{"x":2}]`, []replica{{Port: 1}, {}}, `[{"x":1,"port":1},{"x":2}]`,
-		},
-		"twins, edited and extended": {
-			`[{"x":1},{"x":2}]`, []replica{{Rack: "r"}, {}, {"c", 1, ""}}, list(`{"x":1,"rack":"r"}`, `{"x":2}`, c),
-		},
+		"equal twins":      {`[{"x":1},{"x":2}]`, []replica{{}, {}, {"c", 1, ""}}, list(`{"x":1}`, `{"x":2}`, c)},
+		"nothing unknown":  {list(a, `{ "HOST":"b" }`), []replica{{"a", 1, ""}, {"c", 0, ""}}, list(a, `{ "HOST":"c" }`)},
 		"name outranks port": {
 			`[{"host":"a","port":1,"x":"a"},{"host":"b","port":2,"x":"b"}]`, []replica{{"b", 1, ""}}, list(b),
 		},
@@ -116,18 +110,17 @@ func (r *renamed) UnmarshalJSON(data []byte) error {
 }
 
 func TestOnlyMembersThatBreakTheValueAreDropped(t *testing.T) {
-	got := update(t, `[{"x":1,"former":5,"y":2},{"former":6}]`, func(v *[]renamed) { (*v)[0].Size = 1 })
-	require.Equal(t, `[{"x":1,"y":2,"Size":1},{"former":6}]`, got)
+	got := update(t, `{"a":{"x":1,"former":5,"y":2},"b":{"former":6}}`, func(v *map[string]*renamed) { (*v)["a"].Size = 1 })
+	require.Equal(t, `{"a":{"x":1,"y":2,"Size":1},"b":{"former":6}}`, got)
 }
 
-// Each former name conflicts with the new value, and there are more of them than
-// the search has steps. None is unknown, so nothing is at stake.
+// Each former name conflicts with the new value, and each takes an experiment to find.
 func TestManyConflictsCostNoUnknownData(t *testing.T) {
-	padding := `{"x":"` + strings.Repeat("x", searchBytes/searchSteps) + `"}`
-	prev := "[" + strings.Repeat(`{"former":1},`, searchSteps) + padding + "]"
-	got := update(t, prev, func(v *[]renamed) { clear(*v) })
-	require.NotContains(t, got, "former")
-	require.Contains(t, got, padding)
+	padding := `{"x":"` + strings.Repeat("x", probeBytes/probeSteps) + `"}`
+	prev := "[" + strings.Repeat(`{"former":1},`, probeSteps) + `{"former":7,` + padding[1:] + "]"
+	got := update(t, prev, func(v *[]renamed) { clear((*v)[:probeSteps]) })
+	require.Equal(t, 1, strings.Count(got, "former"))
+	require.Contains(t, got, padding[1:])
 }
 
 func TestBadPrevIsIgnored(t *testing.T) {

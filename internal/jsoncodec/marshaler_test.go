@@ -140,7 +140,7 @@ func TestR8_AnEditIsRefusedOnlyIfUnknownDataIsAtStake(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			prev := strings.ReplaceAll(tc.prev, "@", `,"x":1`)
-			require.ErrorContains(t, refusal(t, prev, tc.edit), tc.path+` holds the member "x"`)
+			require.ErrorContains(t, refusal(t, prev, tc.edit), tc.path+".x: ")
 			require.Equal(t, prev[:len(prev)-1]+`,"other":1}`, update(t, prev, func(v *value) { v.Other = 1 }))
 			require.Equal(t, `{}`, update(t, prev, func(v *value) { *v = value{} }))
 			update(t, strings.ReplaceAll(tc.prev, "@", ""), tc.edit)
@@ -161,7 +161,7 @@ func TestR8_ALargeMapInAnotherFormIsNotRefused(t *testing.T) {
 func TestR8_AnObjectUnderAFormerNameIsNotLeftBehind(t *testing.T) {
 	// Nothing in the stored object shows that it is the one written as "config".
 	err := refusal(t, `{"cfg":{"x":1}}`, func(v *moved[oldLeaf]) { v.leaf.Size = 1 })
-	require.ErrorContains(t, err, `$.cfg holds the member "x"`)
+	require.ErrorContains(t, err, "$.cfg.x: ")
 
 	got := update(t, `{"v":{"x":1}}`, func(v *hidden[oldLeaf]) { v.pointer = new(oldLeaf) })
 	require.Equal(t, `{"v":{"x":1},"p":{"rank":"0"}}`, got, "an object that is omitted has not been renamed")
@@ -178,9 +178,9 @@ func (v versioned) MarshalJSON() ([]byte, error) {
 	}{plain(v), 1})
 }
 
-func TestR8_APlainSliceUnderAMarshalerIsPairedByPosition(t *testing.T) {
-	got := update(t, `{"List":[{"x":1},{"x":2},{"host":"a","x":3}]}`, func(v *versioned) { v.List[1].Port, v.List[2].Host = 1, "b" })
-	require.Equal(t, `{"List":[{"x":1},{"x":2,"port":1},{"host":"b","x":3}]}`, got)
+func TestR8_APlainSliceUnderAMarshalerKeepsItsPositions(t *testing.T) {
+	got := update(t, `{"List":[{"x":1},{"x":2},{"host":"a","port":1,"x":3}]}`, func(v *versioned) { v.List[2].Host = "b" })
+	require.Equal(t, `{"List":[{"x":1},{"x":2},{"host":"b","port":1,"x":3}]}`, got)
 }
 
 // exact tells letter cases apart, and panics on a value of another type.

@@ -9,19 +9,14 @@ import (
 // A matching says which stored value each value of base was decoded from.
 type matching struct {
 	from  []int  // by index in base: an index in prev, or unpaired
-	twin  []bool // by index in base: it may as well come from another's source
 	taken []bool // by index in prev
-}
-
-func newMatching(stored, base int) matching {
-	return matching{from: slices.Repeat([]int{unpaired}, base), twin: make([]bool, base), taken: make([]bool, stored)}
 }
 
 // matchStored recognizes values that went through an unmarshaler and a marshaler
 // by the scalars in them: first with their names, and then, in case the type
 // renames them, without.
 func matchStored(stored, base []*node, p *probe) matching {
-	m := newMatching(len(stored), len(base))
+	m := matching{slices.Repeat([]int{unpaired}, len(base)), make([]bool, len(stored))}
 	m.byLeaves(stored, base, leafWalk{named: true})
 	if slices.Contains(m.from, unpaired) && slices.Contains(m.taken, false) {
 		m.byLeaves(stored, base, leafWalk{probe: p})
@@ -65,34 +60,13 @@ func (m matching) byLeaves(stored, base []*node, w leafWalk) {
 	}
 	sources := group(inPrev, len(stored))
 	for sum, bs := range group(inBase, len(base)) {
-		if ss := sources[sum]; len(ss) == len(bs) && allEqual(base, bs) {
-			twins := !allEqual(stored, ss)
+		differs := func(b int) bool { return !equal(base[b], base[bs[0]]) }
+		if ss := sources[sum]; len(ss) == len(bs) && !slices.ContainsFunc(bs, differs) {
 			for i, b := range bs {
-				m.from[b], m.twin[b], m.taken[ss[i]] = ss[i], twins, true
+				m.from[b], m.taken[ss[i]] = ss[i], true
 			}
 		}
 	}
-}
-
-func allEqual(nodes []*node, indexes []int) bool {
-	return !slices.ContainsFunc(indexes, func(i int) bool { return !equal(nodes[i], nodes[indexes[0]]) })
-}
-
-// pairLast pairs the two values that are left, if all others are paired.
-func (m matching) pairLast() {
-	if b := slices.Index(m.from, unpaired); b >= 0 && !slices.Contains(m.from[b+1:], unpaired) {
-		m.from[b] = slices.Index(m.taken, false)
-	}
-}
-
-// inPlace reports whether each value that was found is at its stored index.
-func (m matching) inPlace() bool {
-	for b, s := range m.from {
-		if s != b && s != unpaired {
-			return false
-		}
-	}
-	return true
 }
 
 // leafDepth bounds how often nested arrays cause one scalar to be read.

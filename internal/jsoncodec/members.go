@@ -1,210 +1,195 @@
 package jsoncodec
 
 import (
-	"bytes"
+	"cmp"
 	"reflect"
 	"slices"
 )
 
-// A field is a member that the type writes, before the edit or after it.
+// A field is one member of an object, in each of the three texts. One that is only in
+// prev is unwritten: it is unknown, or an alias, or a zero that the type omits.
 type field struct {
 	name              string
-	prev, base, fresh *node // nil where it is absent
-	stored            int   // the index of prev among its object's members
+	rawName           []byte // as in fresh
+	prev, base, fresh *node  // nil where it is absent
+	stored            int    // the index of prev among its object's members
 }
 
-type fieldIndex struct {
-	all           []*field
-	exact, folded map[string]*field
-}
+func (f *field) unwritten() bool { return f.base == nil && f.fresh == nil }
 
-// members plans the merge of three objects. omitted says that base was left out
-// of its parent, so that its members are not defaults that prev relied on.
-func (p *planner) members(out *plan, base *node, at place, omitted bool) {
-	prev, member := out.prev, at.members()
-	fields := indexFields(base, out.fresh)
-	rest := fields.assign(prev, at)
+// members merges three objects. omitted says that base was left out of its parent, so
+// that its members are not defaults that prev relied on.
+func (m *merger) members(prev, base, fresh *node, at place, omitted bool) {
+	member, fields := at.members(), alignFields(prev, base, fresh, at)
 	if at.probe != nil {
-		rest = p.renamed(out, fields, rest, at, member)
+		fields = m.followRenames(fields, at, member)
+	}
+	if at.care < freshForm {
+		position := func(f *field) int {
+			if f.prev == nil && !m.addedFirst {
+				return len(prev.items)
+			}
+			return f.stored
+		}
+		slices.SortStableFunc(fields, func(a, b *field) int { return cmp.Compare(position(a), position(b)) })
 	}
 
-	out.merged, out.order = true, p.form()
-	for _, it := range out.fresh.items {
-		f := fields.exact[it.name]
-		pt := part{rawName: it.rawName, value: asIs(it.value), stored: unpaired}
-		if f.prev != nil {
-			was := prev.items[f.stored]
-			if !bytes.Equal(was.rawName, it.rawName) && (fold(was.name) == fold(it.name) || equal(f.base, it.value)) {
-				pt.prevName, pt.spelling = was.rawName, p.form()
+	start, added, kept, keyed := m.open(prev), 0, 0, at.old.Kind() != reflect.Struct && base.mapLike()
+	for _, f := range fields {
+		switch {
+		case f.unwritten():
+			if m.keepsMember(f, at, member(f.name)) {
+				kept = 1
+				m.item(prev, start, prev.items[f.stored].rawName)
+				m.write(f.prev.raw)
 			}
-			pt.value, pt.stored = p.plan(f.prev, f.base, it.value, member(it.name)), f.stored
-		} else if !omitted && equal(f.base, it.value) {
-			// Writing out a zero would override another program's default.
-			pt.unless = p.form()
-		} else if f.base == nil {
-			p.moves.add(it.value, at)
+		case f.fresh == nil && f.prev.nested():
+			gone, before := member(f.name), m.progress
+			m.noteRemoved(f.prev, f.base, gone)
+			if empty := emptied(f, gone, keyed); empty != nil {
+				m.item(prev, start, prev.items[f.stored].rawName)
+				m.value(f.prev, f.base, empty, gone)
+			}
+			if m.carried == before.carried { // it holds nothing that would be missed
+				m.progress = before
+			}
+		case f.fresh == nil:
+		case f.prev != nil:
+			name, was := f.rawName, prev.items[f.stored]
+			if at.care < freshForm && (was.name == f.name || fold(was.name) == fold(f.name) || equal(f.base, f.fresh)) {
+				name = was.rawName
+			}
+			m.item(prev, start, name)
+			m.value(f.prev, f.base, f.fresh, member(f.name))
+		case !omitted && staysAbsent(f, at):
+		default:
+			added = 1
+			if f.base == nil {
+				m.noteAdded(f.fresh, at)
+			}
+			m.item(prev, start, f.rawName)
+			m.write(f.fresh.raw)
 		}
-		out.parts = append(out.parts, pt)
 	}
-	keyed := at.old.Kind() == reflect.Map || at.old.Kind() != reflect.Struct && base.mapLike()
-	for _, f := range fields.all {
-		if f.fresh != nil || !f.prev.nested() {
-			continue
-		}
-		gone := member(f.name)
-		if !keyed {
-			p.leftOut(out, f, gone)
-		}
-		if !gone.old.IsValid() {
-			p.moves.remove(f.prev, f.base, gone)
-		}
-	}
-	for _, i := range rest {
-		it := prev.items[i]
-		o := option{stake: keepUnknown, value: it.value, at: member(it.name)}
-		if indirect(o.at.old, false).IsValid() && o.at.new.Kind() == reflect.Pointer && o.at.new.IsNil() {
-			continue // omitted as zero before the edit, and removed by it
-		}
-		if at.probe == nil && o.at.old.IsValid() && !it.value.nested() {
-			o.stake = keepUnwritten // a zero that the type omits
-		} else {
-			p.carried++
-		}
-		out.parts = append(out.parts, part{
-			rawName: it.rawName, value: asIs(it.value), stored: i,
-			only: p.choose(o), lost: &doubt{it.value, o.at},
-		})
+	m.close(prev, start)
+	if at.probe != nil {
+		m.mixed += added * kept
 	}
 }
 
-// leftOut plans a member that base has and fresh lacks. If the caller only
-// emptied it, and omitzero left it out, it stays for its unknown members.
-func (p *planner) leftOut(out *plan, f *field, at place) {
-	pt := part{rawName: out.prev.items[f.stored].rawName, stored: f.stored}
-	carried := p.carried
+// staysAbsent reports whether a member that prev lacks is left out of the result too.
+// Writing out a zero that the caller did not set would override another program's default.
+func staysAbsent(f *field, at place) bool {
+	return equal(f.base, f.fresh) && (at.care == keepForm || at.care < freshForm && f.fresh.zero())
+}
+
+// keepsMember decides on an unwritten member of the object at a place.
+func (m *merger) keepsMember(f *field, at, member place) bool {
+	switch {
+	case indirect(member.old, false).IsValid() && member.new.Kind() == reflect.Pointer && member.new.IsNil():
+		return false // omitted as zero before the edit, and removed by it
+	case at.probe == nil && member.old.IsValid() && !f.prev.nested():
+		return at.care == keepForm // a zero that the type omits
+	case at.probe != nil && at.care >= dropAliases && at.probe.reads(f.prev) && at.probe.unknownIn(f.prev, nil) == nil:
+		return false
+	}
+	m.carried++
+	return true
+}
+
+// emptied is for a member that base has and fresh lacks. If the caller only emptied it,
+// and omitzero left it out, it returns its new value. If it was removed, it returns nil.
+// keyed says that the names beside it look like the keys of a map.
+func emptied(f *field, at place, keyed bool) *node {
 	switch now := indirect(at.new, true); {
 	case now.Kind() == reflect.Struct || now.Kind() == reflect.Array ||
 		(now.Kind() == reflect.Map || now.Kind() == reflect.Slice) && now.Len() > 0:
-		fresh := written(at.new)
-		if fresh == nil || fresh.kind == scalar && f.prev.kind == object {
-			fresh = parse([]byte("{}"))
+		if fresh := written(at.new); fresh != nil && (fresh.kind != scalar || f.prev.kind != object) {
+			return fresh
 		}
-		pt.value = p.plan(f.prev, f.base, fresh, at)
-		pt.only, pt.lost = p.choose(option{stake: keepEmptied, at: at}), &doubt{f.prev, at.enter(f.prev, p.budget)}
-	case at.probe != nil && !at.old.IsValid() && f.prev.kind == object:
-		// A marshaler hides the Go value. An object that the caller removed comes
-		// back when the result is decoded, and the search then refuses this choice.
-		pt.value = p.plan(f.prev, f.base, parse([]byte("{}")), at)
-		alike := typedSite{at.probe.typ, f.prev.site}
-		if p.emptied[alike] == 0 && p.carried > carried {
-			p.emptied[alike] = p.choose(option{stake: keepEmptied, at: at})
-		}
-		pt.only = p.emptied[alike]
+	case at.probe == nil || at.old.IsValid() || keyed || f.prev.kind != object || !at.probe.omitsEmpty(f):
+		return nil
 	}
-	if p.carried > carried {
-		out.parts = append(out.parts, pt)
-	}
+	return parse([]byte("{}"))
 }
 
-// renamed finds the objects and arrays among rest, the members of prev that match
-// no field, that the type reads under one name and writes under another. It
-// returns the other members.
-func (p *planner) renamed(out *plan, fields fieldIndex, rest []int, at place, member func(string) place) []int {
-	var targets []*field
-	var bases []*node
-	for _, f := range fields.all {
+// followRenames finds the objects and arrays that the type reads under one name and
+// writes under another, and joins the two fields of each.
+func (m *merger) followRenames(fields []*field, at place, member func(string) place) []*field {
+	// Unknown data is stranded under the old name if the new name is written beside it.
+	strands := func(f *field) bool {
+		return f.prev == nil && !staysAbsent(f, at) && (f.base.nested() || f.fresh.nested())
+	}
+	if !slices.ContainsFunc(fields, strands) {
+		return fields
+	}
+	var sources, targets []*field
+	var stored, bases []*node
+	alike := map[uint64]int{}
+	for _, f := range fields {
 		if f.prev == nil && f.base.nested() {
 			targets, bases = append(targets, f), append(bases, f.base)
+			alike[f.base.sum]++
+		} else if f.unwritten() && f.prev.nested() && at.probe.reads(f.prev) {
+			sources, stored = append(sources, f), append(stored, f.prev)
 		}
 	}
-	// Unknown data is stranded in a source if a changed target takes its place.
-	stranding := func(f *field) bool {
-		return f.prev == nil && !equal(f.base, f.fresh) && (f.base.nested() || f.fresh.nested())
-	}
-	if !slices.ContainsFunc(fields.all, stranding) {
-		return rest
-	}
-	var sources []int
-	var stored []*node
-	for _, i := range rest {
-		if it := out.prev.items[i]; it.value.nested() && at.probe.reads(it.value) {
-			sources, stored = append(sources, i), append(stored, it.value)
+	for b, s := range matchStored(stored, bases, at.probe).from {
+		if s != unpaired && alike[bases[b].sum] == 1 {
+			targets[b].prev, targets[b].stored, sources[s].prev = stored[s], sources[s].stored, nil
 		}
 	}
-	found := map[int]bool{}
-	m := matchStored(stored, bases, at.probe)
-	for b, s := range m.from {
-		if s != unpaired && !m.twin[b] {
-			targets[b].prev, targets[b].stored, found[sources[s]] = stored[s], sources[s], true
-		}
-	}
-	changed := slices.DeleteFunc(slices.Clone(fields.all), func(f *field) bool { return !stranding(f) })
-	for s, i := range sources {
+	targets = slices.DeleteFunc(slices.Clone(fields), func(f *field) bool { return !strands(f) })
+	for _, source := range sources {
 		// A struct that omitzero leaves out is read too, but feeds no other field.
-		if !found[i] && slices.ContainsFunc(changed, func(f *field) bool { return at.probe.feeds(stored[s], f) }) {
-			p.doubt(out, stored[s], member(out.prev.items[i].name))
+		if source.prev != nil && slices.ContainsFunc(targets, func(f *field) bool { return at.probe.feeds(source.prev, f) }) {
+			m.doubt(source.prev, member(source.name))
 		}
 	}
-	return slices.DeleteFunc(rest, func(i int) bool { return found[i] })
+	return slices.DeleteFunc(fields, func(f *field) bool { return f.unwritten() && f.prev == nil })
 }
 
-func indexFields(base, fresh *node) fieldIndex {
-	x := fieldIndex{exact: map[string]*field{}, folded: map[string]*field{}}
-	for _, it := range base.items {
-		x.add(it.name).base = it.value
+// alignFields lists the members of three objects, in fresh's order.
+func alignFields(prev, base, fresh *node, at place) (fields []*field) {
+	exact, folded := map[string]*field{}, map[string]*field{}
+	named := func(it item) *field {
+		if exact[it.name] == nil {
+			exact[it.name] = &field{name: it.name, rawName: it.rawName, stored: unpaired}
+			fields = append(fields, exact[it.name])
+		}
+		return exact[it.name]
 	}
 	for _, it := range fresh.items {
-		x.add(it.name).fresh = it.value
+		named(it).fresh = it.value
 	}
-	return x
-}
-
-func (x *fieldIndex) add(name string) *field {
-	if x.exact[name] == nil {
-		f := &field{name: name}
-		x.exact[name], x.all = f, append(x.all, f)
-		if key := fold(name); x.folded[key] == nil {
-			x.folded[key] = f
-		}
+	for _, it := range base.items {
+		named(it).base = it.value
 	}
-	return x.exact[name]
-}
-
-// assign gives each field its member of prev, and returns the indexes of the rest.
-func (x *fieldIndex) assign(prev *node, at place) (rest []int) {
 	if at.probe != nil {
 		at.probe.survey(prev)
+		for _, f := range slices.Backward(fields) {
+			folded[fold(f.name)] = f
+		}
 	}
 	for i, it := range prev.items {
-		f := x.find(it, at)
+		f := exact[it.name]
+		if f == nil && at.probe == nil {
+			if name, ok := writtenName(at.old, it); ok {
+				f = exact[name]
+			}
+		} else if f == nil && folded[fold(it.name)] != nil && at.probe.reads(it.value) { // it may tell letter cases apart
+			f = folded[fold(it.name)]
+		}
 		switch {
 		case f == nil:
-			rest = append(rest, i)
+			fields = append(fields, &field{name: it.name, prev: it.value, stored: i})
 		case at.old.Kind() == reflect.Map:
 			f.prev, f.stored = it.value, i
 		default:
 			f.prev, f.stored = overlay(f.prev, it.value), i
 		}
 	}
-	return rest
-}
-
-// find returns the field that a member of prev stands for, or nil.
-func (x *fieldIndex) find(it item, at place) *field {
-	if f := x.exact[it.name]; f != nil {
-		return f
-	}
-	if kind := at.old.Kind(); at.probe == nil && (kind == reflect.Struct || kind == reflect.Map) {
-		if name, ok := writtenName(at.old.Type(), it.name); ok {
-			return x.exact[name]
-		}
-		return nil
-	}
-	// An unmarshaler may tell letter cases apart.
-	if f := x.folded[fold(it.name)]; f != nil && (at.probe == nil || at.probe.reads(it.value)) {
-		return f
-	}
-	return nil
+	return fields
 }
 
 // overlay combines two values of one member as decoding into a struct does:

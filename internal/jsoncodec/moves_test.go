@@ -68,13 +68,13 @@ func TestR8_AnElementThatAMarshalerMovesDoesNotLoseUnknownData(t *testing.T) {
 	for prev, path := range map[string]string{
 		`{"live":[{"host":"a","rack":1},{"host":"b"}],"stopped":[{"host":"c"}]}`: "$.live[0]",
 		`{"live":[{"host":"a","rack":1},{"host":"b"}]}`:                          "$.live[0]",
-		`{"live":[{"host":"a","rack":1}],"stopped":[{"host":"c"}]}`:              "$.live",
+		`{"live":[{"host":"a","rack":1}],"stopped":[{"host":"c"}]}`:              "$.live[0]",
 	} {
 		_, err := editHosts(t, prev, stopFirst)
-		require.ErrorContains(t, err, path+` holds the member "rack"`, prev)
+		require.ErrorContains(t, err, path+".rack: ", prev)
 	}
 	_, err := editHosts(t, `{"a":{"state":"live","rack":1}}`, func(s underHost) underHost { s[0].Host = "b"; return s })
-	require.ErrorContains(t, err, `$.a holds the member "rack"`)
+	require.ErrorContains(t, err, "$.a.rack: ")
 
 	const prev = `{"live":[{"host":"a"},{"host":"b","rack":2}],"stopped":[{"host":"c"}]}`
 	got, err := editHosts(t, prev, stopFirst)

@@ -3,7 +3,6 @@ package jsoncodec
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -226,7 +225,8 @@ func editPointer[L leaf](d *dice, l **L) {
 	}
 }
 
-// editList never both removes and adds, which in a slice counts as an edit.
+// editList never both removes and adds: in a list that is also rearranged, nothing would
+// show that the new element is not the old one.
 func editList[L leaf](d *dice, list []L) []L {
 	for i := range list {
 		editLeaf(d, &list[i])
@@ -293,7 +293,6 @@ func asNewerSees(t *testing.T, data []byte) string {
 
 func TestR8_R9_ANewerProgramSeesTheEditAndNothingElse(t *testing.T) {
 	const seeds = 150
-	refused := 0
 	for seed := range uint64(seeds) {
 		roll := func(ids int, unknown bool) *dice { return &dice{rand.New(rand.NewPCG(seed, 0)), ids, unknown} }
 		unknown := seed%3 != 0
@@ -311,13 +310,7 @@ func TestR8_R9_ANewerProgramSeesTheEditAndNothingElse(t *testing.T) {
 		require.NoError(t, err)
 		editShapes(roll(1000, false), &partial)
 		got, err := codec.Encode("k", partial, prev)
-		if unknown && errors.Is(err, errMisplaced) {
-			require.ErrorContains(t, err, ".ranked[", "only a sorted slice has no key to go by")
-			refused++
-			continue
-		}
 		require.NoError(t, err, "seed %d", seed)
 		require.Equal(t, asNewerSees(t, want), asNewerSees(t, got), "seed %d", seed)
 	}
-	require.Less(t, refused, seeds/10)
 }

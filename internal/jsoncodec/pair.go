@@ -2,159 +2,177 @@ package jsoncodec
 
 import (
 	"cmp"
+	"math"
+	"reflect"
 	"slices"
 )
 
 const unpaired = -1
 
-// pairElements returns, for each element of fresh, the index of the element of
-// base that it is taken to be a version of, or unpaired. These are the rules
-// for a slice that is written in its own order.
-func pairElements(base, fresh []item) []int {
-	p := pairEqual(base, fresh)
-	if slices.Contains(p.from, unpaired) {
-		p.bySimilarity()
-		p.byPosition()
-	}
-	return p.from
-}
-
-func pairEqual(base, fresh []item) *pairing {
-	p := &pairing{
-		base:  base,
-		fresh: fresh,
-		from:  slices.Repeat([]int{unpaired}, len(fresh)),
-		taken: make([]bool, len(base)),
-	}
-	p.byEquality()
-	return p
-}
-
+// A pairing says which new element each old element of an array became.
 type pairing struct {
 	base, fresh []item
-	from        []int  // by index in fresh
-	taken       []bool // by index in base
+	from, to    []int // by index in fresh, and by index in base: the other, or unpaired
+	// unsure marks, by index in base, the elements that may have been edited into one that
+	// is not shown to be the same. If one of them holds unknown data, the edit fails.
+	unsure []bool
+}
+
+// pairElements pairs equal elements, and then those that a member shows to be the same.
+// ordered says that the array is a Go slice or array in its own order, so that a
+// position means something. A position alone shows nothing, though.
+func pairElements(base, fresh []item, at place, ordered bool) *pairing {
+	p := &pairing{
+		base: base, fresh: fresh, unsure: make([]bool, len(base)),
+		from: slices.Repeat([]int{unpaired}, len(fresh)), to: slices.Repeat([]int{unpaired}, len(base)),
+	}
+	if at.new.Kind() == reflect.Array && at.new.IsZero() { // emptied, as a struct can be
+		for i := range min(len(base), len(fresh)) {
+			p.pair(i, i)
+		}
+		return p
+	}
+	p.byEquality()
+	if !slices.Contains(p.from, unpaired) || !slices.Contains(p.to, unpaired) {
+		return p
+	}
+	if settled := p.byMembers(at, ordered); !settled {
+		p.suspectReplaced(ordered)
+	}
+	// An unsure element holds no unknown data, or fails the edit. A pair keeps its layout.
+	for i := range min(len(base), len(fresh)) {
+		if p.unsure[i] {
+			p.pair(i, i)
+		}
+	}
+	return p
 }
 
 // pair links two elements if both are free.
 func (p *pairing) pair(b, f int) {
-	if b < len(p.base) && !p.taken[b] && p.from[f] == unpaired {
-		p.from[f], p.taken[b] = b, true
+	if p.to[b] == unpaired && p.from[f] == unpaired {
+		p.from[f], p.to[b] = b, f
 	}
 }
 
-// byEquality pairs equal elements in order. If one of several equal elements
-// came or went, those that have not moved are paired first.
+// byEquality pairs equal elements in order.
 func (p *pairing) byEquality() {
-	olds := groupEqual(p.base)
-	for sum, news := range groupEqual(p.fresh) {
-		old := olds[sum]
-		if len(old) != len(news) {
-			for _, f := range news {
-				if _, ok := slices.BinarySearch(old, f); ok {
-					p.pair(f, f)
-				}
-			}
-		}
-		for _, f := range news {
-			for ; len(old) > 0 && p.from[f] == unpaired; old = old[1:] {
-				p.pair(old[0], f)
-			}
+	olds := make(map[uint64][]int, len(p.base))
+	for b, it := range p.base {
+		olds[it.value.sum] = append(olds[it.value.sum], b)
+	}
+	for f, it := range p.fresh {
+		if free := olds[it.value.sum]; len(free) > 0 {
+			p.pair(free[0], f)
+			olds[it.value.sum] = free[1:]
 		}
 	}
 }
 
-func groupEqual(items []item) map[uint64][]int {
-	groups := make(map[uint64][]int, len(items))
-	for i, it := range items {
-		groups[it.value.sum] = append(groups[it.value.sum], i)
+// suspectTwins marks twins, which are equal but for unknown data, if only some of them
+// are left as they were: nothing says which. source leads from base to prev.
+func (p *pairing) suspectTwins(prev []item, source []int) {
+	gone := map[uint64]*node{} // by its sum in base, a stored element that was edited or removed
+	for b, s := range source {
+		if s != unpaired && !p.intact(b) {
+			gone[p.base[b].value.sum] = prev[s].value
+		}
 	}
-	return groups
+	left, differ := map[uint64]bool{}, map[uint64]bool{}
+	for b, s := range source {
+		if sum := p.base[b].value.sum; s != unpaired && gone[sum] != nil {
+			left[sum] = left[sum] || p.intact(b)
+			differ[sum] = differ[sum] || !equal(gone[sum], prev[s].value)
+		}
+	}
+	for b, it := range p.base {
+		p.unsure[b] = p.unsure[b] || left[it.value.sum] && differ[it.value.sum]
+	}
 }
 
-// A trait is a member with its value, or an element of a nested array.
-type trait struct {
-	name  string
-	value uint64
+func (p *pairing) intact(b int) bool {
+	return p.to[b] != unpaired && equal(p.base[b].value, p.fresh[p.to[b]].value)
 }
 
-func traitOf(it item) trait { return trait{it.name, it.value.sum} }
+// gaps numbers the stretches between the elements that are surely paired, and returns
+// the stretch of each old and each new element. If their order has changed, or means
+// nothing, all are in one.
+func (p *pairing) gaps(ordered bool) (old, fresh []int) {
+	old, fresh = make([]int, len(p.base)), make([]int, len(p.fresh))
+	sure := slices.DeleteFunc(slices.Clone(p.from), func(b int) bool { return b == unpaired || p.unsure[b] })
+	if !ordered || !slices.IsSorted(sure) {
+		return old, fresh
+	}
+	for b := range old {
+		old[b], _ = slices.BinarySearch(sure, b)
+	}
+	for f := range fresh {
+		fresh[f], _ = slices.BinarySearchFunc(sure, f, func(b, f int) int { return p.to[b] - f })
+	}
+	return old, fresh
+}
 
-// bySimilarity pairs elements that share traits which single out one element
-// of base, those that share most first. A tie goes to an element that kept its
-// place in an array that kept its length, then to the trait that is declared
-// first, as names and IDs tend to be.
-func (p *pairing) bySimilarity() {
-	owner := map[trait]int{}
-	for b, element := range p.base {
-		for _, it := range element.value.items {
-			t := traitOf(it)
-			if other, ok := owner[t]; it.value.zero() || ok && other != b {
-				owner[t] = unpaired
-			} else {
-				owner[t] = b
+// suspectReplaced marks the old elements in whose place a new one stands. The others
+// that have no pair were removed.
+func (p *pairing) suspectReplaced(ordered bool) {
+	old, fresh := p.gaps(ordered)
+	filled := map[int]bool{}
+	for f, b := range p.from {
+		if b == unpaired || p.unsure[b] {
+			filled[fresh[f]] = true
+		}
+	}
+	for b, f := range p.to {
+		p.unsure[b] = p.unsure[b] || f == unpaired && filled[old[b]]
+	}
+}
+
+// byMembers pairs elements that have the same value in a column. Where columns disagree,
+// the one that pairs more elements wins, and a tie leaves them unsure. It reports whether
+// the elements are a Go map's, whose keys settle what was removed and what was added.
+func (p *pairing) byMembers(at place, ordered bool) (settled bool) {
+	columns := p.columns()
+	name, certain := nameColumn(columns)
+	if key := mapKey(columns, at); key != nil && !ordered {
+		columns, name, certain, settled = []*column{key}, key, true, true
+	}
+	type claim struct {
+		link
+		strength int
+		trusted  bool
+	}
+	var claims []claim
+	sameLength := len(p.base) == len(p.fresh)
+	oldGap, newGap := p.gaps(ordered)
+	for _, c := range columns {
+		for _, l := range c.links {
+			// Only its name follows an element to another position. A port or a weight
+			// that turns up there may have been given to a newcomer.
+			inPlace := sameLength && l.b == l.f || !sameLength && oldGap[l.b] == newGap[l.f]
+			claim := claim{l, 2 * len(c.links), c == name || ordered && inPlace || !ordered && isList(at.old) && c.distinct()}
+			switch {
+			case c == name && certain:
+				claim.strength = math.MaxInt
+			case c == name && ordered && !sameLength:
+				claim.strength++ // the positions are in doubt, and the name is not
+			case ordered && !claim.trusted:
+				claim.strength = 0
+			}
+			claims = append(claims, claim)
+		}
+	}
+	slices.SortStableFunc(claims, func(x, y claim) int { return cmp.Compare(y.strength, x.strength) })
+	strength := make([]int, len(p.base))
+	for _, c := range claims {
+		if p.to[c.b] == unpaired && p.from[c.f] == unpaired {
+			p.pair(c.b, c.f)
+			strength[c.b], p.unsure[c.b] = c.strength, p.unsure[c.b] || !c.trusted
+		}
+		for _, rival := range []int{c.b, p.from[c.f]} {
+			if rival != unpaired && p.to[c.b] != c.f && p.to[rival] != unpaired && strength[rival] == c.strength {
+				p.unsure[rival], p.unsure[c.b] = true, true
 			}
 		}
 	}
-
-	type match struct{ b, f, shared, moved, first int }
-	var matches []*match
-	for f, element := range p.fresh {
-		byBase := map[int]*match{}
-		for i, it := range element.value.items {
-			b, ok := owner[traitOf(it)]
-			if !ok || b == unpaired {
-				continue
-			}
-			if byBase[b] == nil {
-				byBase[b] = &match{b: b, f: f, first: i}
-				if b != f || len(p.base) != len(p.fresh) {
-					byBase[b].moved = 1
-				}
-				matches = append(matches, byBase[b])
-			}
-			byBase[b].shared++
-		}
-	}
-	slices.SortStableFunc(matches, func(x, y *match) int {
-		return cmp.Or(y.shared-x.shared, x.moved-y.moved, x.first-y.first)
-	})
-	for _, m := range matches {
-		p.pair(m.b, m.f)
-	}
-}
-
-// byPosition pairs what is left by index if the array kept its length.
-// Otherwise an element's place is after its predecessor, and it must be much
-// like the one that was there.
-func (p *pairing) byPosition() {
-	next := 0
-	for f, element := range p.fresh {
-		if len(p.base) == len(p.fresh) {
-			p.pair(f, f)
-		} else if next < len(p.base) && !p.taken[next] && mostlyEqual(p.base[next].value, element.value) {
-			p.pair(next, f)
-		}
-		if p.from[f] != unpaired {
-			next = p.from[f] + 1
-		}
-	}
-}
-
-func mostlyEqual(a, b *node) bool {
-	// One large element may be compared with many small ones.
-	if len(a.items) >= 2*len(b.items) {
-		return false
-	}
-	traits := make(map[trait]bool, len(a.items))
-	for _, it := range a.items {
-		traits[traitOf(it)] = true
-	}
-	shared := 0
-	for _, it := range b.items {
-		if traits[traitOf(it)] {
-			shared++
-		}
-	}
-	return 2*shared > max(len(a.items), len(b.items))
+	return settled
 }

@@ -20,6 +20,9 @@ type place struct {
 	// writer is the old value of the nearest enclosing type that has a marshaler.
 	writer reflect.Value
 	path   *path
+	care   care
+	// allKnown says that prev was found to hold no unknown data here.
+	allKnown bool
 }
 
 // A path leads from the root to a member or, if index >= 0, to an element.
@@ -45,25 +48,25 @@ func (p *path) String() string {
 	return "$" + strings.Join(steps, "")
 }
 
-// enter follows pointers, and notes whether the type there marshals itself.
-func (at place) enter(prev *node, budget *int) place {
+// follow follows pointers, and reports whether the type there has its own JSON methods.
+func (at place) follow() (_ place, custom bool) {
 	// Without an unmarshaler, an interface takes in everything that is stored.
 	interfaces := at.probe != nil
 	at.old, at.new = indirect(at.old, interfaces), indirect(at.new, interfaces)
-	if !at.old.IsValid() || !at.new.IsValid() || at.old.Type() != at.new.Type() ||
-		at.old.Type() == reflect.TypeFor[json.RawMessage]() {
+	raw := at.old.IsValid() && at.old.Type() == reflect.TypeFor[json.RawMessage]()
+	if raw {
+		at.care = freshForm // order and spelling are part of its value
+	}
+	if raw || !at.old.IsValid() || !at.new.IsValid() || at.old.Type() != at.new.Type() {
 		at.old, at.new = reflect.Value{}, reflect.Value{}
-		return at
+		return at, false
 	}
 	t := reflect.PointerTo(at.old.Type())
 	writes := t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
 	if writes {
 		at.writer = at.old
 	}
-	if at.probe == nil && (writes || t.Implements(reflect.TypeFor[json.Unmarshaler]())) {
-		at.probe = newProbe(at.old.Type(), prev, budget)
-	}
-	return at
+	return at, writes || t.Implements(reflect.TypeFor[json.Unmarshaler]())
 }
 
 // indirect returns what v leads to, which is invalid if it meets nil.
@@ -74,15 +77,18 @@ func indirect(v reflect.Value, interfaces bool) reflect.Value {
 	return v
 }
 
-// element returns the place of an element that moved from one index to another.
-func (at place) element(stored, from, to int, ordered bool) place {
+// element returns the place of an element, from its indexes in prev, base and fresh.
+func (at place) element(stored, from, to int) place {
 	at.path = &path{parent: at.path, index: stored}
-	if ordered && isList(at.old) && from < at.old.Len() && to < at.new.Len() {
-		at.old, at.new = at.old.Index(from), at.new.Index(to)
-	} else {
-		at.old, at.new = reflect.Value{}, reflect.Value{}
-	}
+	at.old, at.new = index(at.old, from), index(at.new, to)
 	return at
+}
+
+func index(list reflect.Value, i int) (element reflect.Value) {
+	if isList(list) && i != unpaired && i < list.Len() {
+		element = list.Index(i)
+	}
+	return element
 }
 
 func isList(v reflect.Value) bool { return v.Kind() == reflect.Slice || v.Kind() == reflect.Array }
@@ -136,29 +142,21 @@ func keyName(key reflect.Value) string {
 	return ""
 }
 
-// writtenName returns the name under which a plain struct or map writes the
-// member that it reads as name. ok is false if it does not read that member.
-func writtenName(t reflect.Type, name string) (written string, ok bool) {
-	if t.Kind() == reflect.Struct {
-		if f := fieldsOf(t).find(name); f != nil {
+// writtenName returns the name under which a plain struct or map writes a stored member.
+// ok is false if it does not read that member.
+func writtenName(v reflect.Value, stored item) (name string, ok bool) {
+	switch v.Kind() {
+	case reflect.Struct:
+		if f := fieldsOf(v.Type()).find(stored.name); f != nil {
 			return f.name, true
 		}
-		return "", false
+	case reflect.Map:
+		keys := reflect.MapOf(v.Type().Key(), reflect.TypeFor[struct{}]())
+		if r, ok := readAs(keys, fmt.Appendf(nil, "{%s:{}}", stored.rawName)); ok {
+			return parse(r.text).items[0].name, true
+		}
 	}
-	key := reflect.New(t.Key())
-	if u, ok := reflect.TypeAssert[encoding.TextUnmarshaler](key); ok {
-		err := u.UnmarshalText([]byte(name))
-		return keyName(reflect.ValueOf(key.Elem().Interface())), err == nil
-	}
-	if t.Key().Kind() == reflect.String {
-		return name, true
-	}
-	if n, err := strconv.ParseInt(name, 10, 64); err == nil && key.Elem().CanInt() {
-		key.Elem().SetInt(n)
-	} else if n, err := strconv.ParseUint(name, 10, 64); err == nil && key.Elem().CanUint() {
-		key.Elem().SetUint(n)
-	}
-	return keyName(reflect.ValueOf(key.Elem().Interface())), true
+	return "", false
 }
 
 // written returns v as JSON, or nil if it cannot be marshaled on its own.

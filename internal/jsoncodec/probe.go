@@ -19,13 +19,20 @@ type probe struct {
 	budget *int // the bytes that the probes of one edit may still decode
 
 	read     map[site]bool // nil until the first question
-	fed      map[feed]bool
+	outcomes map[experiment]bool
 	baseline reading[any]
 	size     int
 	usable   bool // whether the type decodes prev outside of its parent
 }
 
 const misfit = `[0.5772156649]`
+
+// Each experiment decodes the type's whole value, so those of one edit stop after this
+// many times the edit's size, or this many bytes, whichever is more.
+const (
+	probeSteps = 128
+	probeBytes = 16 << 20
+)
 
 func newProbe(t reflect.Type, prev *node, budget *int) *probe {
 	setSites(prev, "", nil)
@@ -54,7 +61,7 @@ func (p *probe) start() {
 	if p.read != nil {
 		return
 	}
-	p.read, p.fed = map[site]bool{}, map[feed]bool{}
+	p.read, p.outcomes = map[site]bool{}, map[experiment]bool{}
 	text := substitute(nil, p.prev, site{}, nil)
 	p.size = len(text)
 	if p.baseline, p.usable = readAs(p.typ, text); p.usable {
@@ -77,46 +84,60 @@ func (p *probe) reads(n *node) bool {
 	return read
 }
 
-// A feed is a member that is read into a field that is written under another name.
-type feed struct {
+// An experiment gives the members at a site another value, and looks at how the type
+// then writes the members with some name.
+type experiment struct {
 	source site
 	target string
 }
 
-// feeds reports whether the type may read source, which it is known to read, into
-// the field target. It gives source the target's new value, and sees whether the
-// target changes.
-func (p *probe) feeds(source *node, target *field) bool {
-	key := feed{source.site, target.name}
-	if fed, ok := p.fed[key]; ok {
-		return fed
+// compare runs an experiment, unless it has been run. differs is told how many of the
+// target's members there were, and the sum of their hashes, before and after. If the
+// experiment cannot be run, the answer is otherwise.
+func (p *probe) compare(e experiment, with []byte, otherwise bool, differs func(before, after tally) bool) bool {
+	p.start()
+	outcome, ok := p.outcomes[e]
+	if ok {
+		return outcome
 	}
-	if *p.budget <= 0 {
-		return true
-	}
-	with := []byte(source.brackets())
-	if target.fresh != nil {
-		with = target.fresh.raw
-	}
-	text := substitute(nil, p.prev, source.site, with)
-	*p.budget -= max(len(text), p.size)
-	if got, ok := readAs(p.typ, text); ok {
-		p.fed[key] = sumOf(parse(got.text), target.name) != sumOf(parse(p.baseline.text), target.name)
-	} else {
-		// The two differ in form. The target's old value came from somewhere.
-		p.fed[key] = target.base.nested()
-	}
-	return p.fed[key]
-}
-
-// sumOf adds up the hashes of the members under n that have the given name.
-func sumOf(n *node, name string) (sum uint64) {
-	for _, it := range n.items {
-		if sum += sumOf(it.value, name); n.kind == object && it.name == name {
-			sum += it.value.sum
+	if outcome = otherwise; p.usable && *p.budget > 0 {
+		text := substitute(nil, p.prev, e.source, with)
+		*p.budget -= max(len(text), p.size)
+		if got, ok := readAs(p.typ, text); ok {
+			outcome = differs(tally{}.add(parse(p.baseline.text), e.target), tally{}.add(parse(got.text), e.target))
 		}
 	}
-	return sum
+	p.outcomes[e] = outcome
+	return outcome
+}
+
+// feeds reports whether the type may read source, which it is known to read, into the
+// field target: whether the target changes when source is given the target's new value.
+func (p *probe) feeds(source *node, target *field) bool {
+	// If the two differ in form, the target's old value still came from somewhere.
+	return equal(target.base, target.fresh) ||
+		p.compare(experiment{source.site, target.name}, target.fresh.raw, target.base.nested() || *p.budget <= 0,
+			func(before, after tally) bool { return before != after })
+}
+
+// omitsEmpty reports whether the type leaves out the object f when it is empty, as it
+// does a struct under omitzero, but not a pointer.
+func (p *probe) omitsEmpty(f *field) bool {
+	return p.compare(experiment{f.prev.site, f.name}, []byte("{}"), true,
+		func(before, after tally) bool { return after.count < before.count })
+}
+
+// A tally sums up the members that have one name.
+type tally struct{ count, sum uint64 }
+
+func (t tally) add(n *node, name string) tally {
+	for _, it := range n.items {
+		t = t.add(it.value, name)
+		if n.kind == object && it.name == name {
+			t = tally{t.count + 1, t.sum + it.value.sum}
+		}
+	}
+	return t
 }
 
 // survey saves an experiment for each key of a large map whose keys the type
@@ -146,18 +167,23 @@ func (p *probe) survey(n *node) {
 	}
 }
 
-// unknownIn returns the name of a member under n that the type does not read.
-func (p *probe) unknownIn(n *node) (name string, found bool) {
+// unknownIn returns the path of a member that the type does not read, under n, which is
+// at a path. It returns nil if there is none.
+func (p *probe) unknownIn(n *node, at *path) *path {
 	p.survey(n)
-	for _, it := range n.items {
-		if n.kind == object && !p.reads(it.value) {
-			return it.name, true
+	for i, it := range n.items {
+		inner := &path{parent: at, index: i}
+		if n.kind == object {
+			inner.name, inner.index = it.name, -1
+			if !p.reads(it.value) {
+				return inner
+			}
 		}
-		if name, found := p.unknownIn(it.value); found {
-			return name, true
+		if found := p.unknownIn(it.value, inner); found != nil {
+			return found
 		}
 	}
-	return "", false
+	return nil
 }
 
 // substitute appends n to out. If with is not nil, it becomes the value of each

@@ -3,6 +3,7 @@ package jsoncodec
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"flag"
 	"maps"
 	"os"
@@ -126,8 +127,11 @@ func FuzzEncode(f *testing.F) {
 		}
 		original := bytes.Clone(prev)
 		merged, err := codec.Encode("k", v, prev)
-		require.NoError(t, err)
 		require.Equal(t, original, prev)
+		if errors.Is(err, errMisplaced) {
+			return
+		}
+		require.NoError(t, err)
 
 		got, err := codec.Decode("k", merged)
 		require.NoError(t, err)

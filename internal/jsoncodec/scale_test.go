@@ -11,6 +11,7 @@ import (
 )
 
 type nest struct {
+	ID    int              `json:"id,omitempty"`
 	N     int              `json:"n,omitempty"`
 	Next  *nest            `json:"next,omitempty"`
 	List  []*nest          `json:"list,omitempty"`
@@ -43,7 +44,7 @@ func (v *nest) bump() {
 }
 
 func nested(open, closer string, n int) string {
-	return strings.Repeat(open, n) + `{"n":1,"x":1}` + strings.Repeat(closer, n)
+	return strings.Repeat(open, n) + `{"id":1,"n":1,"x":1}` + strings.Repeat(closer, n)
 }
 
 func repeated(format string, n int) string {
@@ -56,10 +57,11 @@ func repeated(format string, n int) string {
 
 var shapesBySize = map[string]func(n int) string{
 	"deep":        func(n int) string { return nested(`{"x":1,"next":`, `}`, n) },
-	"deep arrays": func(n int) string { return nested(`{"x":1,"list":[{"x":2},`, `]}`, n/2) },
-	"mixed":       func(n int) string { return nested(`{"x":1,"named":{"a":{"list":[`, `]}}}`, n/4) },
+	"deep arrays": func(n int) string { return nested(`{"id":1,"x":1,"list":[{"x":2},`, `]}`, n/2) },
+	"mixed":       func(n int) string { return nested(`{"id":1,"x":1,"named":{"a":{"list":[`, `]}}}`, n/4) },
 	"wide":        func(n int) string { return `{"named":{` + repeated(`"k%d":{"n":1,"x":1}`, n) + `}}` },
-	"long":        func(n int) string { return `{"list":[` + repeated(`{"n":%d,"x":1}`, n) + `]}` },
+	"long":        func(n int) string { return `{"list":[` + repeated(`{"id":%d,"n":1,"x":1}`, n) + `]}` },
+	"nameless":    func(n int) string { return strings.Repeat(`{"N":1,"list":[`, n/2) + strings.Repeat(`]}`, n/2) },
 	"rearranged":  func(n int) string { return `{"keyed":[` + repeated(`{"host":"h%d","x":1}`, n) + `]}` },
 	"duplicates":  func(n int) string { return `{` + repeated(`"next":{"n":1,"x":%d}`, n) + `}` },
 }
