@@ -21,6 +21,7 @@ type Ticket struct {
 	charge int64
 	recent *list.Element // nil once ristretto has admitted it
 	laps   int           // through the window, after the first
+	unseen int           // ristretto may not have seen its uses until Budget.arrivals reaches this
 	at     int           // its position in policy.held, once admitted
 }
 
@@ -29,8 +30,8 @@ const (
 	windowShare = 4
 	// maxLaps is how many more times an entry in use may go through the window.
 	maxLaps = 3
-	// maxReprieves bounds the work of one call.
-	maxReprieves = 16
+	// maxRequeues bounds the work of one call of Trim.
+	maxRequeues = 256
 )
 
 // A Budget keeps the sum of its entries' sizes at or below a limit. It is not
@@ -44,14 +45,16 @@ const (
 // counts as one use. So a burst of reads runs its course there, and does not pass
 // for lasting popularity.
 //
-// Readers never call ristretto, whose Get costs more than a whole hit. They
-// count uses on the entry, and the count is passed on when it matters: when the
-// entry is offered, and when ristretto picks it as a victim. A victim that
-// turns out to have been used goes back to the window instead.
+// Readers never call ristretto, whose Get costs more than a whole hit. They count
+// uses on the entry, and the count is passed on when the entry is offered, and when
+// ristretto picks it as a victim. ristretto takes in uses some time later, and cannot
+// be made to wait for them. So an entry that it turns away without having seen all its
+// uses goes back to the window, and is offered again after another lap.
 type Budget struct {
 	limit       int64
 	bytes       int64 // windowBytes <= bytes <= limit, between calls
 	windowBytes int64
+	arrivals    int       // entries that were added or applied afresh
 	window      list.List // of *Ticket, oldest first
 	main        *policy   // nil until the window first overflows
 }
@@ -67,7 +70,11 @@ func (b *Budget) Bytes() int64 { return b.bytes }
 func (b *Budget) Add(owner Owner, key string, hash uint64, size int64) *Ticket {
 	t := &Ticket{owner: owner, key: key, hash: hash, charge: size}
 	b.bytes += size
+	b.arrivals++
 	b.enqueue(t)
+	if b.main != nil {
+		b.main.record(t, 1) // the use that brought it in
+	}
 	return t
 }
 
@@ -82,6 +89,7 @@ func (b *Budget) Replace(t *Ticket, key string, size int64) {
 	b.Remove(t)
 	t.charge = size
 	b.bytes += size
+	b.arrivals++
 	b.enqueue(t)
 }
 
@@ -97,32 +105,40 @@ func (b *Budget) Remove(t *Ticket) {
 
 // Trim evicts entries until the rest fit.
 func (b *Budget) Trim() {
-	// With fewer laps than entries, the newest does not come to the front.
-	laps, reprieves := min(maxReprieves, b.window.Len()/2), 0
+	// With fewer requeues than entries, the newest does not come to the front.
+	requeues := min(maxRequeues, b.window.Len()/2)
 	for b.windowBytes > b.limit/windowShare {
 		b.fitPolicy()
 		t := b.window.Front().Value.(*Ticket)
 		b.dequeue(t)
 		uses := t.owner.TakeUses(t.key)
-		if uses > 0 && t.laps < maxLaps && laps > 0 {
-			laps--
+		if uses > 0 && t.laps < maxLaps && requeues > 0 {
+			requeues--
 			t.laps++
 			b.main.record(t, 1)
 			b.enqueue(t)
 			continue
 		}
-		t.laps = maxLaps // for good: if it is reprieved, it is offered again at once
-		b.main.record(t, uses)
+		t.laps = maxLaps // from now on, it is offered each time that it reaches the front
+		b.passOn(t, uses)
 		for _, loser := range b.main.offer(t) {
-			if uses := loser.owner.TakeUses(loser.key); uses > 0 && reprieves < maxReprieves {
-				reprieves++
-				b.main.record(loser, uses)
+			b.passOn(loser, loser.owner.TakeUses(loser.key))
+			if b.arrivals < loser.unseen && requeues > 0 {
+				requeues--
 				b.enqueue(loser)
 				continue
 			}
 			b.bytes -= loser.charge
 			loser.owner.Evict(loser.key)
 		}
+	}
+}
+
+// passOn tells ristretto of t's uses. Half a window of arrivals later, it has seen them.
+func (b *Budget) passOn(t *Ticket, uses int) {
+	if uses > 0 {
+		b.main.record(t, uses)
+		t.unseen = b.arrivals + b.window.Len()/2
 	}
 }
 

@@ -1,9 +1,20 @@
 package budget
 
-import "github.com/dgraph-io/ristretto/v2"
+import (
+	"runtime"
 
-// minEntries is the fewest entries that a sketch is sized for.
-const minEntries = 100
+	"github.com/dgraph-io/ristretto/v2"
+)
+
+const (
+	// minEntries is the fewest entries that a sketch is sized for.
+	minEntries = 100
+	// ristretto collects uses in stripes, and queues the full ones for a goroutine that
+	// counts them. It drops a stripe if this many are queued already.
+	queuedStripes = 3
+	// maxStripe is the length of a stripe that ristretto recommends.
+	maxStripe = 64
+)
 
 // A policy makes ristretto synchronous: when offer returns, every ticket is
 // either held by ristretto or has been handed back, so no byte goes uncounted.
@@ -16,6 +27,7 @@ type policy struct {
 
 	sizedFor int // entries
 	offers   int // since then
+	recorded int // uses since then
 }
 
 func newPolicy(limit int64, entries int) *policy {
@@ -30,11 +42,11 @@ func (p *policy) open(entries int) {
 			p.losers = append(p.losers, item.Value)
 		}
 	}
-	p.sizedFor, p.offers = max(entries, minEntries), 0
+	p.sizedFor, p.offers, p.recorded = max(entries, minEntries), 0, 0
 	cache, err := ristretto.NewCache(&ristretto.Config[uint64, *Ticket]{
 		NumCounters:        10 * int64(p.sizedFor),
 		MaxCost:            max(p.limit, 1),
-		BufferItems:        64,
+		BufferItems:        int64(p.stripe()),
 		IgnoreInternalCost: true,
 		OnEvict:            lose,
 		OnReject:           lose,
@@ -59,9 +71,7 @@ func (p *policy) resize(entries int) (losers []*Ticket) {
 	tickets := p.held
 	p.close()
 	p.open(entries)
-	p.held = make([]*Ticket, 0, len(tickets))
-	clear(p.losers)
-	p.losers = p.losers[:0]
+	p.held, p.losers = make([]*Ticket, 0, len(tickets)), nil // closing has reported them all as evicted
 	for _, t := range tickets {
 		p.record(t, 1)
 		p.set(t)
@@ -69,21 +79,25 @@ func (p *policy) resize(entries int) (losers []*Ticket) {
 	return p.await()
 }
 
+// stripe is short enough that several fill up while an entry goes through the window.
+func (p *policy) stripe() int { return min(maxStripe, p.sizedFor/(8*windowShare)) }
+
 // record tells ristretto of uses of t's key.
 func (p *policy) record(t *Ticket, uses int) {
 	for range uses {
 		p.cache.Get(t.hash)
+		p.recorded++
+		if p.recorded%(queuedStripes*p.stripe()) == 0 {
+			runtime.Gosched() // on a busy machine, the counting goroutine would not run in time
+		}
 	}
 }
 
 // offer asks ristretto to keep t, and returns the tickets that it no longer
-// holds, perhaps t. The result is valid until the next call.
+// holds, perhaps t.
 func (p *policy) offer(t *Ticket) []*Ticket {
-	clear(p.losers)
-	p.losers = p.losers[:0]
 	p.offers++
-	// This Get also counts the use that brought t into the cache.
-	if _, collides := p.cache.Get(t.hash); collides {
+	if _, collides := p.cache.GetTTL(t.hash); collides { // unlike Get, it counts no use
 		return []*Ticket{t}
 	}
 	p.set(t)
@@ -98,12 +112,13 @@ func (p *policy) set(t *Ticket) {
 }
 
 // await waits for ristretto's decisions, and returns the losers.
-func (p *policy) await() []*Ticket {
+func (p *policy) await() (losers []*Ticket) {
 	p.cache.Wait()
-	for _, t := range p.losers {
+	losers, p.losers = p.losers, nil
+	for _, t := range losers {
 		p.forget(t)
 	}
-	return p.losers
+	return losers
 }
 
 func (p *policy) remove(t *Ticket) {
