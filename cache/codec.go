@@ -34,22 +34,22 @@ type Codec[T any] interface {
 // An update rewrites only what changed. The rest keeps its bytes, and fields
 // that T does not know survive at any depth, unless the caller removed the
 // object that holds them: by a nil pointer or a deleted key, but not by zeroing
-// a struct that omitzero then leaves out. In a slice they follow their element,
-// which is taken to be the first of these that exists:
+// a struct that omitzero then leaves out. In a slice they follow their element, which
+// is an equal one, or else one that still has a value that no other element has:
 //
-//  1. an old element that is equal to the new one;
-//  2. the old element with which it shares the most non-zero members that no
-//     other old element has, such as a name or an ID;
-//  3. the old element in its place, if the array kept its length or most of
-//     their members are equal.
+//   - its name, wherever it has moved. That is a member called id, key or name, or
+//     else the first member that tells all the elements apart;
+//   - any other member, or its first few together, if it has kept its place.
 //
-// So replacing an element in place counts as editing it. Where that matters,
-// use a map.
+// A position alone shows nothing; nor does a zero, a boolean or a value that several
+// elements share. If an element with unknown fields may have become a new one, and
+// nothing shows that it has, Encode fails with an error that names such a field. Add
+// the field to T, remove the old element in an edit of its own, or use [Replace].
 //
 // A type's own MarshalJSON and UnmarshalJSON may reorder, rename and fill in
 // defaults. Stored elements are then recognized by their content, and edited ones
-// by a member that tells them all apart, never by position. If that leaves open
-// where an unknown field belongs, Encode fails with an error that names the path.
+// by a member that tells them all apart. If that leaves open where an unknown field
+// belongs, Encode fails in the same way.
 // To learn which fields such a type knows, the codec also calls its UnmarshalJSON
 // on altered copies of the stored text.
 func JSON[T any]() Codec[T] { return jsoncodec.New[T]() }
