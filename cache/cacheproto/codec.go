@@ -22,7 +22,9 @@ import (
 // Fields that T does not know survive an update at any depth, even if the caller
 // builds a new message instead of changing the one that it was given. In a
 // repeated field, a new element takes them from an old one whose known fields
-// are equal or else, if the list kept its length, from the one in its place.
+// are equal, or else from the one in its place, if the two have a field in common
+// that no other element has. If an old element with unknown fields may have become a
+// new one, and nothing shows that, Encode fails and names it.
 //
 // They never override what the caller wrote. An unknown field may be a case of a
 // oneof, and nothing marks it as one. So a new message that sets a oneof which had
@@ -57,7 +59,11 @@ func (c codec[T]) Encode(key string, v T, prev []byte) ([]byte, error) {
 		// A prev that does not decode has nothing to keep.
 		if old, err := c.Decode(key, prev); err == nil {
 			m = proto.Clone(m)
-			keeper{}.keep(old.ProtoReflect(), m.ProtoReflect())
+			k := keeper{digests: map[proto.Message]digest{}}
+			k.keep(old.ProtoReflect(), m.ProtoReflect())
+			if k.lost != nil {
+				return nil, k.lost
+			}
 			if proto.Equal(old, m) {
 				return prev, nil
 			}

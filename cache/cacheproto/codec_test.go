@@ -62,9 +62,13 @@ func TestR4_UnknownFieldsSurvive(t *testing.T) {
 			&apipb.Api{SourceContext: source("2")},
 			&apipb.Api{SourceContext: newer(source("2"), "x")},
 		},
-		"holder removed":   {&apipb.Api{SourceContext: newer(source("1"), "x")}, api(), api()},
-		"elements moved":   {api(a, b), api(method("c"), method("b"), method("a")), api(method("c"), b, a)},
-		"element edited":   {api(a, b), api(a, method("c")), api(a, newer(method("c"), "of b"))},
+		"holder removed": {&apipb.Api{SourceContext: newer(source("1"), "x")}, api(), api()},
+		"elements moved": {api(a, b), api(method("c"), method("b"), method("a")), api(method("c"), b, a)},
+		"element edited": {
+			api(a, b),
+			api(a, &apipb.Method{Name: "b", RequestTypeUrl: "u"}),
+			api(a, newer(&apipb.Method{Name: "b", RequestTypeUrl: "u"}, "of b")),
+		},
 		"element replaced": {api(a, b), api(b, method("c")), api(b, method("c"))},
 		"names swapped": {
 			api(withField(method("a"), 1001), b),

@@ -13,6 +13,9 @@ type digest struct {
 	// unknown covers the unknown fields at any depth, and ownUnknown those of the
 	// message itself. Each is zero if there are none.
 	unknown, ownUnknown uint64
+	// telling has a hash of each field that is set, but for booleans and enums, which
+	// two messages have in common by chance.
+	telling []uint64
 }
 
 var seed = maphash.MakeSeed()
@@ -20,8 +23,8 @@ var seed = maphash.MakeSeed()
 func mix(a, b uint64) uint64 { return maphash.Comparable(seed, [2]uint64{a, b}) }
 
 // digest describes m as it was when first asked.
-func (k keeper) digest(m protoreflect.Message) digest {
-	if d, ok := k[m.Interface()]; ok {
+func (k *keeper) digest(m protoreflect.Message) digest {
+	if d, ok := k.digests[m.Interface()]; ok {
 		return d
 	}
 	d := digest{all: 1, known: 1}
@@ -39,7 +42,7 @@ func (k keeper) digest(m protoreflect.Message) digest {
 		}
 	}
 	for fd, v := range m.Range {
-		field := uint64(fd.Number())
+		field, before := uint64(fd.Number()), d.known
 		switch {
 		case fd.IsMap():
 			for key, value := range v.Map().Range {
@@ -52,12 +55,15 @@ func (k keeper) digest(m protoreflect.Message) digest {
 		default:
 			add(field, 0, v)
 		}
+		if fd.Kind() != protoreflect.BoolKind && fd.Kind() != protoreflect.EnumKind {
+			d.telling = append(d.telling, d.known-before)
+		}
 	}
-	k[m.Interface()] = d
+	k.digests[m.Interface()] = d
 	return d
 }
 
-func (k keeper) digestValue(v protoreflect.Value) digest {
+func (k *keeper) digestValue(v protoreflect.Value) digest {
 	var sum uint64
 	switch x := v.Interface().(type) {
 	case protoreflect.Message:

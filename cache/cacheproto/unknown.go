@@ -1,6 +1,7 @@
 package cacheproto
 
 import (
+	"fmt"
 	"iter"
 	"slices"
 
@@ -10,12 +11,15 @@ import (
 )
 
 // A keeper carries unknown fields from a stored message over to its successor.
-// It remembers digests, so that nested lists do not read a message at each level.
-type keeper map[proto.Message]digest
+type keeper struct {
+	// digests saves nested lists from reading a message again at each level.
+	digests map[proto.Message]digest
+	lost    error // names the first element whose unknown fields have no place
+}
 
 // keep gives m, and each message in it, the unknown fields of its counterpart in
 // old, but for field numbers that it has already.
-func (k keeper) keep(old, m protoreflect.Message) {
+func (k *keeper) keep(old, m protoreflect.Message) {
 	if len(old.GetUnknown()) > 0 {
 		raw := m.GetUnknown()
 		if !fillsOneof(old, m) {
@@ -31,14 +35,14 @@ func (k keeper) keep(old, m protoreflect.Message) {
 				k.keepInMap(old.Get(fd).Map(), v.Map())
 			}
 		case fd.IsList():
-			k.keepInList(old.Get(fd).List(), v.List())
+			k.keepInList(fd, old.Get(fd).List(), v.List())
 		default:
 			k.keep(old.Get(fd).Message(), v.Message())
 		}
 	}
 }
 
-func (k keeper) keepInMap(old, m protoreflect.Map) {
+func (k *keeper) keepInMap(old, m protoreflect.Map) {
 	for key, v := range m.Range {
 		if old.Has(key) {
 			k.keep(old.Get(key).Message(), v.Message())
@@ -46,11 +50,16 @@ func (k keeper) keepInMap(old, m protoreflect.Map) {
 	}
 }
 
-func (k keeper) keepInList(old, list protoreflect.List) {
+func (k *keeper) keepInList(fd protoreflect.FieldDescriptor, old, list protoreflect.List) {
 	taken, paired := make([]bool, old.Len()), make([]bool, list.Len())
+	heirs := map[uint64]uint64{} // by their known fields, the old elements whose unknown ones were handed on
 	pair := func(from, to int) {
+		was, now := old.Get(from).Message(), list.Get(to).Message()
 		taken[from], paired[to] = true, true
-		k.keep(old.Get(from).Message(), list.Get(to).Message())
+		if k.digest(was).unknown != k.digest(now).unknown {
+			heirs[k.digest(was).known] = k.digest(was).all
+		}
+		k.keep(was, now)
 	}
 	for _, by := range identifiers {
 		free := map[uint64][]int{}
@@ -67,13 +76,43 @@ func (k keeper) keepInList(old, list protoreflect.List) {
 			}
 		}
 	}
-	if old.Len() == list.Len() {
-		for i := range list.Len() {
-			if !taken[i] && !paired[i] {
-				pair(i, i)
+	if !slices.Contains(taken, false) {
+		return
+	}
+
+	olds, news := k.holders(old), k.holders(list)
+	for i := range old.Len() {
+		was := k.digest(old.Get(i).Message())
+		if taken[i] {
+			continue
+		}
+		replaced := i < list.Len() && !paired[i]
+		var alike []int // the new elements that alone share a field's value with it
+		for _, value := range was.telling {
+			if len(olds[value]) == 1 && len(news[value]) == 1 && !paired[news[value][0]] {
+				alike = append(alike, news[value][0])
 			}
 		}
+		twin, hasTwin := heirs[was.known]
+		switch {
+		case slices.Contains(alike, i):
+			pair(i, i)
+		case k.lost == nil && (hasTwin && twin != was.all || was.unknown != 0 && (replaced || len(alike) > 0)):
+			k.lost = fmt.Errorf("cacheproto: the edit could lose or misplace unknown fields: nothing shows which new element %v[%d] is; "+
+				"change that element instead of building another, remove it in an edit of its own, or use cache.Replace", fd.FullName(), i)
+		}
 	}
+}
+
+// holders returns the indexes of the elements that have each telling value.
+func (k *keeper) holders(list protoreflect.List) map[uint64][]int {
+	holders := map[uint64][]int{}
+	for i := range list.Len() {
+		for _, value := range k.digest(list.Get(i).Message()).telling {
+			holders[value] = append(holders[value], i)
+		}
+	}
+	return holders
 }
 
 // identifiers are what elements are compared by, the strongest evidence first.
