@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 )
 
 // capacity is how many records may wait for the handler before more are dropped.
@@ -16,6 +17,7 @@ type Queue struct {
 	*slog.Logger
 
 	records chan record
+	dropped atomic.Int64 // records that found the queue full, and are not yet reported
 	closing chan struct{}
 	running sync.WaitGroup
 }
@@ -30,8 +32,8 @@ func New(log *slog.Logger) *Queue {
 	q := &Queue{Logger: slog.New(slog.DiscardHandler), closing: make(chan struct{})}
 	if log != nil {
 		q.records = make(chan record, capacity)
-		q.Logger = slog.New(handler{log.Handler(), q.records})
-		q.running.Go(q.run)
+		q.Logger = slog.New(handler{log.Handler(), q})
+		q.running.Go(func() { q.run(log) })
 	}
 	return q
 }
@@ -42,16 +44,20 @@ func (q *Queue) Close() {
 	q.running.Wait()
 }
 
-func (q *Queue) run() {
-	for {
+func (q *Queue) run(log *slog.Logger) {
+	for open := true; open; {
 		select {
 		case r := <-q.records:
 			r.handle()
 		case <-q.closing:
-			for range len(q.records) {
-				(<-q.records).handle()
-			}
-			return
+			open = false
+		}
+		for range len(q.records) {
+			(<-q.records).handle()
+		}
+		dropped := q.dropped.Swap(0)
+		if dropped > 0 {
+			log.Warn("log records were dropped", "count", dropped)
 		}
 	}
 }
@@ -63,8 +69,8 @@ func (r record) handle() {
 }
 
 type handler struct {
-	to      slog.Handler
-	records chan<- record
+	to    slog.Handler
+	queue *Queue
 }
 
 // Enabled leaves the question to the queue's goroutine, since it may block too.
@@ -72,14 +78,15 @@ func (handler) Enabled(context.Context, slog.Level) bool { return true }
 
 func (h handler) Handle(_ context.Context, r slog.Record) error {
 	select {
-	case h.records <- record{r.Clone(), h.to}:
+	case h.queue.records <- record{r.Clone(), h.to}:
 	default:
+		h.queue.dropped.Add(1)
 	}
 	return nil
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return handler{h.to.WithAttrs(attrs), h.records}
+	return handler{h.to.WithAttrs(attrs), h.queue}
 }
 
-func (h handler) WithGroup(name string) slog.Handler { return handler{h.to.WithGroup(name), h.records} }
+func (h handler) WithGroup(name string) slog.Handler { return handler{h.to.WithGroup(name), h.queue} }
