@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"reflect"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/metacache/metacache/internal/contract"
@@ -38,6 +39,7 @@ type Cache struct {
 	conflicts atomic.Uint64
 	commits   commitCounts
 	recorder  observe.Recorder
+	attached  sync.Map // from a reflect.Type to a pointer to it; see Attached
 
 	closing  atomic.Bool
 	closed   chan struct{} // closed once closeErr is set

@@ -3,11 +3,7 @@ package cache
 import (
 	"errors"
 	"sync/atomic"
-
-	"github.com/metacache/metacache/internal/observe"
 )
-
-func init() { observe.Of = func(c any) *observe.Recorder { return &c.(*Cache).recorder } }
 
 // commitCounts counts the transactions given to the store, by their outcomes.
 type commitCounts struct{ succeeded, failed, unknown atomic.Uint64 }

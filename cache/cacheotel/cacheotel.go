@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -22,8 +21,8 @@ import (
 const scope = "github.com/metacache/metacache/cache/cacheotel"
 
 // Instrument makes c report spans to traces and metrics to meters, each with the
-// attribute cache=name, until stop is called. Either provider may be nil, to do without
-// that signal. A cache can have one such instrumentation at a time.
+// attribute metacache.cache.name, until stop is called. Either provider may be nil, to do
+// without that signal. A cache can have one such instrumentation at a time.
 //
 // A miss, a Sync or a write gets a span if its context has one. Hits get none, and cost
 // no more than before. meters keeps c in memory until stop is called.
@@ -36,7 +35,7 @@ func Instrument(name string, c *cache.Cache, traces trace.TracerProvider, meters
 	case traces == nil && meters == nil:
 		return nil, errors.New("cacheotel: both providers are nil")
 	}
-	e, unregister := &exporter{name: attribute.String("cache", name)}, func() error { return nil }
+	e, unregister := &exporter{name: attribute.String("metacache.cache.name", name)}, func() error { return nil }
 	if traces != nil {
 		e.tracer = traces.Tracer(scope)
 	}
@@ -47,7 +46,7 @@ func Instrument(name string, c *cache.Cache, traces trace.TracerProvider, meters
 		}
 		unregister = registration.Unregister
 	}
-	detach, ok := observe.Of(c).Attach(e)
+	detach, ok := cache.Attached[observe.Recorder](c).Attach(e)
 	if !ok {
 		return nil, errors.Join(errors.New("cacheotel: the cache is instrumented already"), unregister())
 	}
@@ -64,46 +63,51 @@ type exporter struct {
 	ofKind  [observe.Kinds]metric.MeasurementOption
 }
 
-func (e *exporter) Took(ctx context.Context, kind observe.Kind, d time.Duration) {
-	if e.latency != nil {
+func (e *exporter) Took(ctx context.Context, kind observe.Kind, d time.Duration, err error) {
+	switch {
+	case e.latency == nil:
+	case err == nil:
 		e.latency.Record(ctx, d.Seconds(), e.ofKind[kind])
+	default:
+		errorType, _ := classify(err)
+		e.latency.Record(ctx, d.Seconds(), e.ofKind[kind], metric.WithAttributes(errorType))
 	}
 }
 
-// register makes the instruments, under names that a Prometheus exporter turns into
-// those of package cacheprom.
+// register makes the instruments.
 func (e *exporter) register(meter metric.Meter, c *cache.Cache) (_ metric.Registration, err error) {
-	e.latency, err = meter.Float64Histogram("metacache."+metrics.LatencyName, metric.WithDescription(metrics.LatencyHelp),
+	e.latency, err = meter.Float64Histogram("metacache.operation.duration", metric.WithDescription(metrics.LatencyHelp),
 		metric.WithUnit("s"), metric.WithExplicitBucketBoundaries(observe.Bounds[:]...))
 	if err != nil {
 		return nil, err
 	}
 	for kind := range observe.Kinds {
-		e.ofKind[kind] = metric.WithAttributes(e.name, attribute.Stringer("operation", kind))
+		e.ofKind[kind] = metric.WithAttributes(e.name, attribute.Stringer("metacache.operation.name", kind))
 	}
-	instruments := make([]metric.Float64Observable, len(metrics.All))
-	observables := make([]metric.Observable, len(metrics.All))
+	instruments := make([]metric.Observable, len(metrics.All))
 	for i, m := range metrics.All {
-		name, help := "metacache."+strings.TrimSuffix(m.Name, "_total"), metric.WithDescription(m.Help)
-		if m.Counter {
-			instruments[i], err = meter.Float64ObservableCounter(name, help)
-		} else {
-			instruments[i], err = meter.Float64ObservableGauge(name, help)
+		name, help, unit := "metacache."+m.OTel, metric.WithDescription(m.Help), metric.WithUnit(m.Unit)
+		switch m.Kind {
+		case metrics.Counter:
+			instruments[i], err = meter.Float64ObservableCounter(name, help, unit)
+		case metrics.Amount:
+			instruments[i], err = meter.Float64ObservableUpDownCounter(name, help, unit)
+		case metrics.Gauge:
+			instruments[i], err = meter.Float64ObservableGauge(name, help, unit)
 		}
 		if err != nil {
 			return nil, err
 		}
-		observables[i] = instruments[i]
 	}
 	return meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		s := metrics.Summarize(c.Stats())
 		for i, m := range metrics.All {
 			attrs := []attribute.KeyValue{e.name}
 			if m.Outcome != "" {
-				attrs = append(attrs, attribute.String("outcome", m.Outcome))
+				attrs = append(attrs, attribute.String("metacache.commit.outcome", m.Outcome))
 			}
-			o.ObserveFloat64(instruments[i], m.Value(s), metric.WithAttributes(attrs...))
+			o.ObserveFloat64(instruments[i].(metric.Float64Observable), m.Value(s), metric.WithAttributes(attrs...))
 		}
 		return nil
-	}, observables...)
+	}, instruments...)
 }

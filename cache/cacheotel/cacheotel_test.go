@@ -51,7 +51,7 @@ func collect(t *testing.T, reader sdkmetric.Reader) map[string]float64 {
 		switch d := m.Data.(type) {
 		case metricdata.Sum[float64]:
 			for _, p := range d.DataPoints {
-				outcome, _ := p.Attributes.Value("outcome")
+				outcome, _ := p.Attributes.Value("metacache.commit.outcome")
 				values[m.Name+":"+outcome.AsString()] = p.Value
 			}
 		case metricdata.Gauge[float64]:
@@ -60,8 +60,8 @@ func collect(t *testing.T, reader sdkmetric.Reader) map[string]float64 {
 			}
 		case metricdata.Histogram[float64]:
 			for _, p := range d.DataPoints {
-				op, _ := p.Attributes.Value("operation")
-				values[op.AsString()] = float64(p.Count)
+				op, _ := p.Attributes.Value("metacache.operation.name")
+				values[op.AsString()] += float64(p.Count)
 			}
 		}
 	}
@@ -119,7 +119,9 @@ func TestSpansAndMetrics(t *testing.T) {
 		require.Equal(t, got["metacache.put"][0].SpanContext(), got["metacache.commit"][0].Parent())
 		st.Drop(storetest.AfterCommit, nil)
 		require.Error(t, cache.Bulk(ctx, c, []string{"b"}, func(tx *cache.Tx, key string) error { return m.In(tx).Put(key, "") }))
-		require.Equal(t, sdktrace.Status{Code: codes.Error, Description: "unknown_outcome"}, ended()["metacache.bulk"][0].Status())
+		bulk := ended()["metacache.bulk"][0]
+		require.Equal(t, codes.Error, bulk.Status().Code)
+		require.Contains(t, bulk.Attributes(), attribute.String("error.type", "unknown_outcome"))
 
 		require.Subset(t, collect(t, reader), map[string]float64{
 			"metacache.misses:": 3, "metacache.commits:succeeded": 1, "metacache.commits:unknown": 1, "metacache.commits:failed": 0,
@@ -145,8 +147,8 @@ func TestMetricsReportAnOfflineCacheAndItsCheckpoint(t *testing.T) {
 		stop := must(cacheotel.Instrument("c", c, nil, sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
 		require.Subset(t, collect(t, reader), map[string]float64{
 			"metacache.offline": want.Offline, "metacache.stale": want.Offline,
-			"metacache.checkpoint_age_seconds": want.AgeSeconds, "metacache.checkpoint_errors:": want.Failures,
-			"metacache.checkpoint_read_error": want.ReadError, "metacache.checkpoint_write_error": want.WriteError,
+			"metacache.checkpoint.age": want.AgeSeconds, "metacache.checkpoint.errors:": want.Failures,
+			"metacache.checkpoint.read_error": want.ReadError, "metacache.checkpoint.write_error": want.WriteError,
 		})
 		require.NoError(t, stop())
 	})

@@ -65,16 +65,17 @@ func (s *span) Link(to observe.Span) {
 // End records the class of err, but not its text, which may quote a value.
 func (s *span) End(err error) {
 	if err != nil {
-		class, fault := classify(err)
-		if s.span.SetAttributes(attribute.String("error.type", class)); fault {
-			s.span.SetStatus(codes.Error, class)
+		errorType, fault := classify(err)
+		s.span.SetAttributes(errorType)
+		if fault {
+			s.span.SetStatus(codes.Error, "")
 		}
 	}
 	s.span.End()
 }
 
 // classify names an error, and says whether it is a fault rather than an answer about a key.
-func classify(err error) (class string, fault bool) {
+func classify(err error) (errorType attribute.KeyValue, fault bool) {
 	for _, known := range []struct {
 		err   error
 		class string
@@ -93,8 +94,8 @@ func classify(err error) (class string, fault bool) {
 		{cache.ErrNotFound, "not_found", false},
 	} {
 		if errors.Is(err, known.err) {
-			return known.class, known.fault
+			return attribute.String("error.type", known.class), known.fault
 		}
 	}
-	return "other", true
+	return attribute.String("error.type", "_OTHER"), true
 }

@@ -28,9 +28,9 @@ func NewCollector(name string, c *cache.Cache) prometheus.Collector {
 		if m.Outcome != "" {
 			labels["outcome"] = m.Outcome
 		}
-		col.descs = append(col.descs, prometheus.NewDesc("metacache_"+m.Name, m.Help, nil, labels))
+		col.descs = append(col.descs, prometheus.NewDesc("metacache_"+m.Prom, m.Help, nil, labels))
 	}
-	col.latency = prometheus.NewDesc("metacache_"+metrics.LatencyName, metrics.LatencyHelp, []string{"operation"}, prometheus.Labels{"cache": name})
+	col.latency = prometheus.NewDesc("metacache_operation_duration_seconds", metrics.LatencyHelp, []string{"operation"}, prometheus.Labels{"cache": name})
 	return col
 }
 
@@ -66,14 +66,14 @@ func (col *collector) Collect(out chan<- prometheus.Metric) {
 	s := metrics.Summarize(col.c.Stats())
 	for i, m := range metrics.All {
 		kind := prometheus.GaugeValue
-		if m.Counter {
+		if m.Kind == metrics.Counter {
 			kind = prometheus.CounterValue
 		}
 		sample, err := prometheus.NewConstMetric(col.descs[i], kind, m.Value(s))
 		send(col.descs[i], sample, err)
 	}
 	for kind := range observe.Kinds {
-		count, sum, buckets := observe.Of(col.c).Latency(kind)
+		count, sum, buckets := cache.Attached[observe.Recorder](col.c).Latency(kind)
 		sample, err := prometheus.NewConstHistogram(col.latency, count, sum, buckets, kind.String())
 		send(col.latency, sample, err)
 	}

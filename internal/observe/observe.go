@@ -1,17 +1,15 @@
 // Package observe times a cache's calls that wait for the store, and tells an exporter
-// of them. It lets the exporters see more than Stats without the cache importing them.
+// of them. It lets the exporters see more than Stats without the cache importing them:
+// they get a cache's Recorder from cache.Attached.
 package observe
 
 import (
 	"context"
 	"sort"
+	"sync"
 	"sync/atomic"
 	"time"
 )
-
-// Of returns the recorder of a *cache.Cache. Package cache sets it, since this package
-// cannot name that type.
-var Of func(cache any) *Recorder
 
 // A Kind is a class of calls that are timed together.
 type Kind int
@@ -36,7 +34,7 @@ type Exporter interface {
 	// Start returns a span, or nil if the call is not traced. key may be empty.
 	Start(ctx context.Context, name, key string) (context.Context, Span)
 	// Took reports a call that has ended.
-	Took(ctx context.Context, kind Kind, d time.Duration)
+	Took(ctx context.Context, kind Kind, d time.Duration, err error)
 }
 
 // A Recorder has one cache's latencies. The zero value is ready for use.
@@ -100,9 +98,58 @@ func (c *Call) End(err error) {
 	l.buckets[sort.SearchFloat64s(Bounds[:], took.Seconds())].Add(1)
 	l.sum.Add(int64(took))
 	if c.exporter != nil {
-		c.exporter.Took(c.ctx, c.kind, took)
+		c.exporter.Took(c.ctx, c.kind, took, err)
 	}
 	if c.span != nil {
 		c.span.End(err)
+	}
+}
+
+// A Span is a call's or a read's place in a trace.
+type Span interface {
+	// StartRead starts a child span for a shared read that began at a time.
+	StartRead(began time.Time) Span
+	// Link links to the span of a read, which may come from another exporter.
+	Link(read Span)
+	End(err error)
+}
+
+type spanKey struct{}
+
+// A Read is a read of the store that several calls may share. It gets a span only when a
+// traced call joins it, in that call's trace, so it is sampled whenever any of them is.
+type Read struct {
+	Began time.Time
+
+	mu    sync.Mutex
+	span  Span
+	ended bool
+	err   error
+}
+
+// Join links the span of the call that ctx is from, if any, to that of the read.
+func (r *Read) Join(ctx context.Context) {
+	caller, ok := ctx.Value(spanKey{}).(Span)
+	if !ok {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.span == nil {
+		r.span = caller.StartRead(r.Began)
+		if r.ended {
+			r.span.End(r.err)
+		}
+	}
+	caller.Link(r.span)
+}
+
+// End records the read's result.
+func (r *Read) End(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ended, r.err = true, err
+	if r.span != nil {
+		r.span.End(err)
 	}
 }

@@ -69,7 +69,8 @@ func (e *Election) newTerm(ctx context.Context) (*Term, error) {
 	}
 	e.mu.Unlock()
 	if err != nil {
-		if t.end(err); !e.shared {
+		t.end(err)
+		if !e.shared {
 			_ = session.Close() // it has no key
 		}
 		return nil, err

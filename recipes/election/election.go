@@ -30,6 +30,8 @@ var (
 	ErrDeposed = errors.New("deposed")
 )
 
+const defaultTTL = 10 * time.Second
+
 // A candidate is the record of one campaign. Its key is random, and its place in
 // the queue is the revision that created it.
 type candidate struct {
@@ -94,7 +96,7 @@ func Open(ctx context.Context, c *cache.Cache, prefix string, opts ...Option) (*
 }
 
 func open(ctx context.Context, c *cache.Cache, prefix string, opts []Option) (*Election, error) {
-	e := &Election{c: c, ttl: 10 * time.Second, campaigns: &campaigns{terms: map[*Term]struct{}{}}}
+	e := &Election{c: c, ttl: defaultTTL, campaigns: &campaigns{terms: map[*Term]struct{}{}}}
 	for _, opt := range opts {
 		if opt.apply != nil {
 			opt.apply(e)
@@ -180,7 +182,8 @@ func (e *Election) Watch(ctx context.Context) iter.Seq2[Leader, error] {
 				yield(Leader{}, fmt.Errorf("election: %w", err))
 				return
 			}
-			if order.apply(ev); !ev.Last {
+			order.apply(ev)
+			if !ev.Last {
 				continue
 			}
 			var leader Leader

@@ -2,6 +2,7 @@ package election
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync"
 
@@ -14,8 +15,9 @@ import (
 // All elections and locks on that prefix share it. If each had its own mirror and
 // subscriber, n waiting callers would each hear of all n arrivals and departures.
 type queue struct {
-	name       queueName
-	users      int           // guarded by openQueues.mu
+	table      *queueTable
+	prefix     string
+	users      int           // guarded by table.mu
 	opened     chan struct{} // closed once candidates is set, or has failed to open
 	candidates *cache.Mirror[[]byte]
 	stopped    chan struct{} // closed when the mirror or its cache is
@@ -29,22 +31,21 @@ type queue struct {
 	late    map[string]func() // called when a key whose campaign has given up is written after all
 }
 
-type queueName struct {
-	c      *cache.Cache
-	prefix string
+// A queueTable has the open queues of one cache.
+type queueTable struct {
+	mu       sync.Mutex
+	byPrefix map[string]*queue
 }
-
-var openQueues = struct {
-	mu     sync.Mutex
-	byName map[queueName]*queue
-}{byName: map[queueName]*queue{}}
 
 // openQueue returns the queue at prefix, to be released later.
 func openQueue(ctx context.Context, c *cache.Cache, prefix string) (*queue, error) {
+	if c == nil {
+		return nil, errors.New("the cache is nil")
+	}
 	for {
-		q, isNew := acquireQueue(queueName{c, prefix})
+		q, isNew := cache.Attached[queueTable](c).acquire(prefix)
 		if isNew {
-			return q, q.open(ctx)
+			return q, q.open(ctx, c)
 		}
 		select {
 		case <-q.opened:
@@ -59,48 +60,52 @@ func openQueue(ctx context.Context, c *cache.Cache, prefix string) (*queue, erro
 	}
 }
 
-func acquireQueue(name queueName) (q *queue, isNew bool) {
-	openQueues.mu.Lock()
-	defer openQueues.mu.Unlock()
-	if q = openQueues.byName[name]; q == nil {
+func (t *queueTable) acquire(prefix string) (q *queue, isNew bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byPrefix == nil {
+		t.byPrefix = map[string]*queue{}
+	}
+	if q = t.byPrefix[prefix]; q == nil {
 		q = &queue{
-			name: name, opened: make(chan struct{}), stopped: make(chan struct{}),
+			table: t, prefix: prefix, opened: make(chan struct{}), stopped: make(chan struct{}),
 			order: newOrder(), own: map[string]*Term{}, unheard: map[*Term]struct{}{}, late: map[string]func(){},
 		}
-		openQueues.byName[name], isNew = q, true
+		t.byPrefix[prefix], isNew = q, true
 	}
 	q.users++
 	return q, isNew
 }
 
-func (q *queue) open(ctx context.Context) (err error) {
+func (q *queue) open(ctx context.Context, c *cache.Cache) (err error) {
 	defer close(q.opened)
 	// What lies deeper may be another election, such as "locks/db/t1/" under "locks/db/".
 	isSegment := func(key string) bool { return !strings.Contains(key, "/") }
-	if q.candidates, err = cache.NewMirror(ctx, q.name.c, q.name.prefix, cache.Bytes(), cache.WithKeyFilter(isSegment)); err != nil {
+	q.candidates, err = cache.NewMirror(ctx, c, q.prefix, cache.Bytes(), cache.WithKeyFilter(isSegment))
+	if err != nil {
 		q.forget()
 		return err
 	}
-	go q.follow()
+	go q.follow(c)
 	return nil
 }
 
 // retain adds a user to a queue that has one.
 func (q *queue) retain() {
-	openQueues.mu.Lock()
-	defer openQueues.mu.Unlock()
+	q.table.mu.Lock()
+	defer q.table.mu.Unlock()
 	q.users++
 }
 
 // release removes a user, and closes the queue after the last.
 func (q *queue) release() {
-	openQueues.mu.Lock()
+	q.table.mu.Lock()
 	q.users--
 	last := q.users == 0
 	if last {
 		q.forgetLocked()
 	}
-	openQueues.mu.Unlock()
+	q.table.mu.Unlock()
 	if last && q.candidates != nil {
 		q.candidates.Close()
 		<-q.stopped
@@ -108,22 +113,22 @@ func (q *queue) release() {
 }
 
 func (q *queue) forget() {
-	openQueues.mu.Lock()
-	defer openQueues.mu.Unlock()
+	q.table.mu.Lock()
+	defer q.table.mu.Unlock()
 	q.forgetLocked()
 }
 
 func (q *queue) forgetLocked() {
-	if openQueues.byName[q.name] == q {
-		delete(openQueues.byName, q.name)
+	if q.table.byPrefix[q.prefix] == q {
+		delete(q.table.byPrefix, q.prefix)
 	}
 }
 
 // follow runs until the mirror or its cache is closed.
-func (q *queue) follow() {
+func (q *queue) follow(c *cache.Cache) {
 	defer close(q.stopped)
 	defer q.forget()
-	for change, err := range q.name.c.Watch(context.Background(), q.candidates) {
+	for change, err := range c.Watch(context.Background(), q.candidates) {
 		if err == nil {
 			q.apply(change)
 		}
@@ -144,7 +149,8 @@ func (q *queue) apply(change cache.Change) {
 		}
 	}
 	for t := range q.unheard {
-		if t.checkPlace(); t.Token() <= change.Revision() {
+		t.checkPlace()
+		if t.Token() <= change.Revision() {
 			delete(q.unheard, t)
 		}
 	}

@@ -140,7 +140,8 @@ func (t *Term) end(cause error) {
 	if t.ctx.Err() != nil {
 		return
 	}
-	if cause = cmp.Or(t.session.Err(), cause); t.led && errors.Is(cause, cache.ErrSessionLost) {
+	cause = cmp.Or(t.session.Err(), cause)
+	if t.led && errors.Is(cause, cache.ErrSessionLost) {
 		t.e.c.Logger().Warn("term is deposed", slog.String("election", t.e.queue.candidates.StorePrefix()),
 			slog.Int64("token", int64(t.Token())), slog.Any("cause", cause))
 	}
