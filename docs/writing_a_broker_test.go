@@ -16,19 +16,20 @@ import (
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/metacache/metacache/internal/testutil/etcdchild"
 	"github.com/metacache/metacache/internal/testutil/proxy"
 	"github.com/metacache/metacache/store/etcd"
-	"github.com/metacache/metacache/store/etcd/embedded"
 )
 
 // The program in writing-a-broker.md is built as it stands, and run against a real etcd.
 func TestTheManualsBrokerHandsOverAndRestartsWithoutEtcd(t *testing.T) {
+	t.Parallel()
+	server := etcdchild.Start(t, t.TempDir())
+	t.Cleanup(server.Kill)
 	program := buildProgramIn(t, "writing-a-broker.md")
-	server := must(embedded.Start(t.Context(), embedded.WithoutFsync()))
-	t.Cleanup(func() { server.Close() })
-	link := must(proxy.New(server.Endpoints()[0]))
+	link := must(proxy.New(server.Endpoint()))
 	t.Cleanup(func() { link.Close() })
-	client := must(etcd.Dial(clientv3.Config{Endpoints: server.Endpoints()}))
+	client := must(etcd.Dial(clientv3.Config{Endpoints: []string{server.Endpoint()}}))
 	t.Cleanup(func() { client.Close() })
 
 	b1 := startBroker(t, program, "b1", link.Addr())

@@ -7,27 +7,27 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/metacache/metacache/internal/testutil/etcdchild"
 	"github.com/metacache/metacache/internal/testutil/proxy"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
-	"github.com/metacache/metacache/store/etcd/embedded"
 	"github.com/metacache/metacache/store/storetest"
 )
 
 // patience bounds each thing that is asked of a server.
 const patience = time.Minute
 
-// Etcd returns a Bed on an etcd server that lives as long as the test.
+// Etcd returns a Bed on an etcd server that lives as long as the test. With -short,
+// it skips the test.
 func Etcd(t testing.TB) *Bed {
 	t.Helper()
 	s := &etcdServer{t: t, root: t.TempDir()}
 	s.start(s.newDir())
-	t.Cleanup(func() { assert.NoError(t, s.current.Close()) })
+	t.Cleanup(func() { s.current.Kill() })
 	s.admin, _ = s.dial()
 	return newBed(t, s, etcd.New(s.admin))
 }
@@ -41,7 +41,7 @@ func (b *Bed) Client() *clientv3.Client { return b.server.(*etcdServer).admin }
 type etcdServer struct {
 	t       testing.TB
 	root    string // holds every data directory and backup
-	current *embedded.Server
+	current *etcdchild.Server
 	dir     string // current's data
 	admin   *clientv3.Client
 	proxies []*proxy.Proxy
@@ -54,16 +54,10 @@ func (s *etcdServer) newDir() string {
 }
 
 // start makes a server on dir the current one.
-func (s *etcdServer) start(dir string) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	srv, err := embedded.Start(ctx, embedded.WithoutFsync(), embedded.WithDir(dir))
-	require.NoError(s.t, err)
-	s.current, s.dir = srv, dir
-}
+func (s *etcdServer) start(dir string) { s.current, s.dir = etcdchild.Start(s.t, dir), dir }
 
 func (s *etcdServer) dial() (*clientv3.Client, *proxy.Proxy) {
-	p, err := proxy.New(s.current.Endpoints()[0])
+	p, err := proxy.New(s.current.Endpoint())
 	require.NoError(s.t, err)
 	s.t.Cleanup(p.Close)
 	s.proxies = append(s.proxies, p)
@@ -89,8 +83,4 @@ func (s *etcdServer) compact(rev store.Revision) error {
 	return err
 }
 
-func (s *etcdServer) restart([]*Link) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	require.NoError(s.t, s.current.Restart(ctx))
-}
+func (s *etcdServer) restart([]*Link) { s.current.Restart() }

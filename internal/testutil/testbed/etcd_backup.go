@@ -31,9 +31,9 @@ func (s *etcdServer) backup() func() {
 		require.NoError(s.t, copyFiles(dir, saved, "member/*/*"))
 		s.start(dir)
 		for _, p := range s.proxies {
-			p.Switch(s.current.Endpoints()[0])
+			p.Switch(s.current.Endpoint())
 		}
-		require.NoError(s.t, lost.Close())
+		lost.Kill()
 	}
 }
 
