@@ -9,6 +9,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
 	"github.com/metacache/metacache/store/etcd/embedded"
@@ -65,6 +66,7 @@ func TestAnOutageOnAFakeClock(t *testing.T) {
 }
 
 func TestOnARealEtcd(t *testing.T) {
+	testmain.NeedServer(t)
 	server := must(embedded.Start(t.Context(), embedded.WithoutFsync()))
 	t.Cleanup(func() { server.Close() })
 	client := must(etcd.Dial(clientv3.Config{Endpoints: server.Endpoints()}))

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/metacache/metacache/internal/testutil/testmain"
 )
 
 func TestMain(m *testing.M) {
@@ -32,6 +34,7 @@ func errOf[T any](_ T, err error) error { return err }
 
 // newCluster starts brokers whose sessions outlast any pause, unless flags say otherwise.
 func newCluster(t *testing.T, flags ...string) *cluster {
+	testmain.NeedServer(t)
 	flags = append([]string{"-ttl", "30s"}, flags...)
 	c := must(startCluster(t.Context(), t.TempDir(), flags...))
 	t.Cleanup(c.close)
@@ -39,6 +42,7 @@ func newCluster(t *testing.T, flags ...string) *cluster {
 }
 
 func TestTheWalkThrough(t *testing.T) {
+	testmain.NeedServer(t)
 	var out strings.Builder
 	require.NoError(t, run(t.Context(), nil, &out, io.Discard), out.String())
 	require.Regexp(t, `(?s)F1 .*F2 .*F3 .*F4 .*F5 .*stale: true.*stale: false.*\nOK`, out.String())

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/memory"
 	"github.com/metacache/metacache/store/storetest"
@@ -56,6 +57,7 @@ func (term *terminal) expect(pattern string) []string {
 }
 
 func TestFollowPrintsChanges(t *testing.T) {
+	testmain.NeedServer(t)
 	var status int
 	var stderr bytes.Buffer
 	term := inTerminal(t, func(ctx context.Context, out io.Writer) {

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
 	"github.com/metacache/metacache/store/etcd/embedded"
@@ -35,6 +36,7 @@ func dial(t *testing.T, endpoints ...string) *clientv3.Client {
 }
 
 func TestF1_OnlyTheNaiveCacheIsStale(t *testing.T) {
+	testmain.NeedServer(t)
 	status, stdout, stderr := runCommand(t, "-timeout=1m")
 	require.Zero(t, status, stderr)
 	require.Empty(t, stderr)
@@ -64,6 +66,7 @@ func TestStaleReadOfOursIsAnError(t *testing.T) {
 }
 
 func TestEndpointsAreLeftAsFound(t *testing.T) {
+	testmain.NeedServer(t)
 	server, err := embedded.Start(t.Context(), embedded.WithoutFsync())
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = server.Close() })

@@ -5,21 +5,15 @@ package faults_test
 
 import (
 	"context"
-	"flag"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
+
+	"github.com/metacache/metacache/internal/testutil/testmain"
 )
 
-func TestMain(m *testing.M) {
-	// These tests wait more than they compute. -parallel still overrides this.
-	if err := flag.Set("test.parallel", "4"); err != nil {
-		panic(err)
-	}
-	goleak.VerifyTestMain(m)
-}
+func TestMain(m *testing.M) { testmain.Run(m) }
 
 const (
 	prefix = "/b/"

@@ -11,11 +11,13 @@ import (
 
 	"github.com/metacache/metacache/internal/member"
 	"github.com/metacache/metacache/internal/testutil/proxy"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/store/etcd"
 )
 
 func serve(t *testing.T, cfg member.Config) *member.Member {
 	t.Helper()
+	testmain.NeedServer(t)
 	if cfg.NoFsync = true; cfg.Dir == "" {
 		cfg.Dir = t.TempDir()
 	}
@@ -29,6 +31,7 @@ func serve(t *testing.T, cfg member.Config) *member.Member {
 // cluster starts three members, and returns them with the leader first.
 func cluster(t *testing.T, cfg member.Config) member.Cluster {
 	t.Helper()
+	testmain.NeedServer(t)
 	cfg.Dir, cfg.NoFsync = t.TempDir(), true
 	c, err := member.StartCluster(deadline(t), 3, cfg)
 	require.NoError(t, err)

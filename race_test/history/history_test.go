@@ -16,11 +16,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/server/v3/storage/wal"
-	"go.uber.org/goleak"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/figure"
 	"github.com/metacache/metacache/internal/testutil/testbed"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/recipes/ownership"
 	"github.com/metacache/metacache/store/etcd"
 )
@@ -36,7 +36,7 @@ const (
 
 func TestMain(m *testing.M) {
 	wal.SegmentSizeBytes = 2 << 20 // a restart reads a whole segment
-	goleak.VerifyTestMain(m)
+	testmain.Run(m)
 }
 
 func TestHistories(t *testing.T) {

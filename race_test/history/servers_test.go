@@ -9,6 +9,7 @@ import (
 
 	"github.com/metacache/metacache/internal/member"
 	"github.com/metacache/metacache/internal/testutil/etcdbin"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 )
 
 const members = 3
@@ -22,6 +23,7 @@ type servers interface {
 }
 
 func startServers(t *testing.T) servers {
+	testmain.NeedServer(t)
 	if binary := etcdbin.Path(); binary != "" {
 		return processes{t, etcdbin.StartCluster(t, binary, members)}
 	}

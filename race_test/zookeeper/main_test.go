@@ -4,17 +4,15 @@ package zookeeper_test
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"testing"
 	"time"
 
 	"github.com/go-zookeeper/zk"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/proxy"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/internal/testutil/zkserver"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/zookeeper"
@@ -22,15 +20,7 @@ import (
 
 var shared = zkserver.Shared{Options: zkserver.Options{Members: 3}}
 
-func TestMain(m *testing.M) {
-	code := m.Run()
-	shared.Close()
-	if err := goleak.Find(); code == 0 && err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		code = 1
-	}
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { testmain.Run(m, shared.Close) }
 
 // patience bounds a wait, so that a test that would hang fails by name.
 const patience = time.Minute

@@ -14,16 +14,16 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/testbed"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/recipes/ownership"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/storetest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testmain.Run(m) }
 
 type (
 	registry = ownership.Registry[string]

@@ -7,15 +7,15 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/testbed"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/recipes/reconcile"
 	"github.com/metacache/metacache/store"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testmain.Run(m) }
 
 const (
 	parts    = "/b/parts/"

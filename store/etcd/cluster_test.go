@@ -15,12 +15,14 @@ import (
 
 	"github.com/metacache/metacache/internal/member"
 	"github.com/metacache/metacache/internal/testutil/proxy"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
 )
 
 func cluster(t *testing.T, opts ...grpc.ServerOption) member.Cluster {
 	t.Helper()
+	testmain.NeedServer(t)
 	c, err := member.StartCluster(t.Context(), 3, member.Config{Dir: t.TempDir(), NoFsync: true, ServerOptions: opts})
 	require.NoError(t, err)
 	t.Cleanup(c.Close)

@@ -13,21 +13,21 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/internal/member"
 	"github.com/metacache/metacache/internal/testutil/proxy"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
 )
 
 func TestMain(m *testing.M) {
-	// Most of these tests wait rather than compute. -parallel still overrides this.
-	if err := flag.Set("test.parallel", "4"); err != nil {
-		panic(err)
+	flag.Parse()
+	if skip := flag.Lookup("test.skip").Value; testing.Short() && skip.String() == "" {
+		_ = skip.Set("^ExampleStore$") // it starts a server, and an example cannot skip itself
 	}
-	goleak.VerifyTestMain(m)
+	testmain.Run(m)
 }
 
 // patience bounds waits that should end at once, so that a hang fails its test.
@@ -37,6 +37,7 @@ var prefix = store.Range{Key: "p/", Prefix: true}
 
 func serveWith(t testing.TB, cfg member.Config) *member.Member {
 	t.Helper()
+	testmain.NeedServer(t)
 	cfg.Dir, cfg.NoFsync = t.TempDir(), true
 	m, err := member.New(cfg)
 	require.NoError(t, err)

@@ -2,16 +2,14 @@ package zookeeper_test
 
 import (
 	"context"
-	"fmt"
 	"net"
-	"os"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/metacache/metacache/internal/testutil/proxy"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/internal/testutil/zkserver"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/zookeeper"
@@ -20,15 +18,7 @@ import (
 
 var single zkserver.Shared
 
-func TestMain(m *testing.M) {
-	code := m.Run()
-	single.Close()
-	if err := goleak.Find(); code == 0 && err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		code = 1
-	}
-	os.Exit(code)
-}
+func TestMain(m *testing.M) { testmain.Run(m, single.Close) }
 
 // patience is a timeout that a busy machine does not reach.
 const patience = time.Minute

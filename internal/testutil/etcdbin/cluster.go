@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/metacache/metacache/internal/testutil/testmain"
 )
 
 // Path returns the binary that METACACHE_ETCD names, or "" if it is not set.
@@ -17,9 +19,10 @@ func Path() string { return os.Getenv("METACACHE_ETCD") }
 
 // StartCluster starts n members on loopback ports, and returns once all serve
 // clients. flags come last on each command line, so they win. The members are
-// killed when the test ends.
+// killed when the test ends. With -short, it skips the test.
 func StartCluster(t testing.TB, binary string, n int, flags ...string) []*Process {
 	t.Helper()
+	testmain.NeedServer(t)
 	dir := t.TempDir()
 	cluster, peers := make([]*Process, n), make([]string, n)
 	for i := range cluster {

@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/metacache/metacache/internal/testutil/proxy"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testmain.Run(m) }
 
 func listen(t *testing.T) net.Listener {
 	t.Helper()

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/metacache/metacache/internal/testutil/testmain"
 )
 
 const classpathVariable = "METACACHE_ZOOKEEPER_CLASSPATH"
@@ -46,9 +48,11 @@ func Installed() error {
 	return err
 }
 
-// Need skips the test if ZooKeeper is not installed, or fails it if CI is set.
+// Need skips the test with -short. If ZooKeeper is not installed it skips the test too,
+// or fails it if CI is set.
 func Need(t testing.TB) {
 	t.Helper()
+	testmain.NeedServer(t)
 	err := Installed()
 	if ci := os.Getenv("CI"); err != nil && ci != "" && ci != "false" {
 		t.Fatal(err)

@@ -8,17 +8,18 @@ import (
 
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/goleak"
 
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
 	"github.com/metacache/metacache/store/etcd/embedded"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testmain.Run(m) }
 
 func start(t *testing.T, opts ...embedded.Option) (*embedded.Server, *clientv3.Client) {
 	t.Helper()
+	testmain.NeedServer(t)
 	srv, err := embedded.Start(t.Context(), opts...)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, srv.Close()) })
