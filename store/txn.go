@@ -148,6 +148,11 @@ type Limits struct {
 	// it, with the rest of the commit and some framing, fails with [ErrTooLarge].
 	MaxDeleteBytes int
 
+	// MaxLeaseBytes, if not zero, bounds the keys that one lease holds at a time. Each
+	// counts its length and four bytes. A commit that would pass the bound fails with
+	// [ErrTooLarge], and the lease lives on. A key that is deleted frees its room.
+	MaxLeaseBytes int
+
 	// PathsUnder, if not empty, says that keys are paths in a tree, and is the prefix
 	// that they all have. It ends in a slash. The store refuses:
 	//

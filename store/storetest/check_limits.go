@@ -18,6 +18,7 @@ var limitChecks = []check{
 	{"Limits/TwoLeases", limitTwoLeases},
 	{"Limits/LongLease", limitLongLease},
 	{"Limits/LargeDelete", limitLargeDelete},
+	{"Limits/FullLease", limitFullLease},
 }
 
 func (s *suite) paths() bool { return s.limits.PathsUnder != "" }
