@@ -13,8 +13,8 @@ import (
 )
 
 // ErrForeignWrite means that a commit was applied, but that another program had
-// just created a node in its way: a guarded node once more, or one in a deleted
-// range. ZooKeeper cannot refuse such a commit, and the store can only see it
+// just created a guarded node once more, set its data to null, or created a node in a
+// deleted range. ZooKeeper cannot refuse such a commit, and the store can only see it
 // afterwards. An error that matches it also matches [store.ErrUnknownOutcome].
 var ErrForeignWrite = errors.New("written, but another program's write slipped past a guard")
 
@@ -32,9 +32,12 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (res store.Result, er
 		if err := cmp.Or(txn.Validate(s.Limits()), s.layout.CheckTxn(txn)); err != nil {
 			return err
 		}
-		c := commit{s: s, txn: txn}
+		s.mu.Lock()
+		c := commit{s: s, txn: txn, cluster: s.history.Identity()}
+		s.mu.Unlock()
 		for {
-			if res, err = c.try(ctx); !errors.Is(err, errReplan) {
+			res, err = c.try(ctx)
+			if !errors.Is(err, errReplan) {
 				break
 			}
 		}
@@ -51,8 +54,9 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (res store.Result, er
 type commit struct {
 	s         *Store
 	txn       store.Txn
-	fresh     bool // the history has all that was completed before the call
-	overtaken int  // plans that came too late
+	cluster   string // the history's identity when the call began
+	fresh     bool   // the history has all that was completed before the call
+	overtaken int    // plans that came too late
 }
 
 // try makes one plan, and carries it out.
@@ -97,14 +101,37 @@ func (c *commit) try(ctx context.Context) (store.Result, error) {
 		return p.Unwritten(head), nil
 	case p.NeedsScaffold:
 		return store.Result{}, cmp.Or(l.scaffold(ctx), errReplan)
-	case p.Lease != 0:
-		return c.sendOnLease(ctx, l, p)
 	}
 	return c.send(ctx, l, p)
 }
 
+// send commits p, and reports what another program has slipped past its guards.
+func (c *commit) send(ctx context.Context, l *link, p *plan.Plan) (store.Result, error) {
+	// A server refuses a request that is too large by itself, but not one that grows in its log.
+	if logged := c.s.layout.LoggedSize(&p.Multi); logged > p.Multi.Size() {
+		if err := c.s.checkMaxRequest(ctx, logged); err != nil {
+			return store.Result{}, err
+		}
+	}
+	send := c.sendOnLink
+	if p.Lease != 0 {
+		send = c.sendOnLease
+	}
+	res, err := send(ctx, l, p)
+	if err == nil {
+		err = l.checkHadData(ctx, p.MustHaveData, res.Revision)
+	}
+	if err != nil {
+		return store.Result{}, err
+	}
+	return res, nil
+}
+
 func (c *commit) planLocked(l *link) (*plan.Plan, error) {
 	h := &c.s.history
+	if h.Identity() != c.cluster {
+		return nil, fmt.Errorf("%w: the servers came back with other data, or none, while the commit waited", store.ErrRestored)
+	}
 	if failed := plan.Failed(c.txn, h.Tree()); failed != nil {
 		return nil, &store.ConflictError{Failed: failed, Revision: store.Revision(h.Head())}
 	}
@@ -123,9 +150,9 @@ func (c *commit) catchUp(ctx context.Context, l *link) error {
 	return cmp.Or(c.s.sync(ctx), errReplan)
 }
 
-// send commits p on the link. There its reply tells the tracker what was written,
+// sendOnLink commits p on the link. There its reply tells the tracker what was written,
 // and comes right after its own events.
-func (c *commit) send(ctx context.Context, l *link, p *plan.Plan) (store.Result, error) {
+func (c *commit) sendOnLink(ctx context.Context, l *link, p *plan.Plan) (store.Result, error) {
 	s := c.s
 	var out plan.Outcome // these two are the reader's, until the reply has been waited for
 	var slipped string
@@ -160,15 +187,17 @@ func (c *commit) send(ctx context.Context, l *link, p *plan.Plan) (store.Result,
 
 // sendOnLease commits p on its lease's session, to which its new nodes must belong.
 func (c *commit) sendOnLease(ctx context.Context, l *link, p *plan.Plan) (store.Result, error) {
-	r, err := c.s.commitOnLease(ctx, p.Lease, p.Multi.Request())
+	r, err := c.s.commitOnLease(ctx, p)
 	if err != nil {
 		return store.Result{}, err
 	}
 	if _, code := r.Failure(); code != wire.OK {
 		return store.Result{}, c.refused(ctx, l, p, r)
 	}
-	if p.Needed() {
-		_ = l.reach(ctx, r.Zxid) // the commit stands even if its events do not come in time
+	if p.Needed() || len(p.MustHaveData) > 0 {
+		if err := l.reach(ctx, r.Zxid); err != nil {
+			return store.Result{}, unchecked(err)
+		}
 	}
 	c.s.mu.Lock()
 	defer c.s.mu.Unlock()
@@ -180,6 +209,37 @@ func applied(out plan.Outcome, slipped string) (store.Result, error) {
 		return store.Result{}, fmt.Errorf("%w: %w: %q was created just before revision %d", store.ErrUnknownOutcome, ErrForeignWrite, path, out.Revision)
 	}
 	return out.Result, nil
+}
+
+// checkHadData returns an error if another program had set the data of one of keys to
+// null before the commit at rev, whose events the link has had.
+func (l *link) checkHadData(ctx context.Context, keys []string, rev store.Revision) error {
+	if len(keys) == 0 {
+		return nil
+	}
+	l.s.mu.Lock()
+	changed := slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
+		_, current := l.latestLocked(key)
+		return current
+	})
+	l.s.mu.Unlock()
+	if _, err := l.read(ctx, changed); err != nil {
+		return unchecked(err)
+	}
+	l.s.mu.Lock()
+	defer l.s.mu.Unlock()
+	for _, key := range keys {
+		if n, _ := l.latestLocked(key); n != nil && !n.IsKey() && n.Mzxid < int64(rev) {
+			return fmt.Errorf("%w: %w: the data of %q was set to null just before revision %d", store.ErrUnknownOutcome, ErrForeignWrite, key, rev)
+		}
+	}
+	return nil
+}
+
+// unchecked returns the error for a commit that was applied while the store could not
+// see what other programs did.
+func unchecked(cause error) error {
+	return fmt.Errorf("%w: it was applied, but the store could not check that no other program slipped past a guard: %w", store.ErrUnknownOutcome, cause)
 }
 
 // unanswered returns the error for a multi that got no reply.
@@ -213,14 +273,18 @@ func (c *commit) refused(ctx context.Context, l *link, p *plan.Plan, r wire.Repl
 	// The tree has changed since the cut. If that keeps happening, the change may be
 	// one that an ACL hid, which no later cut would show. Reading the node finds that.
 	const suspiciousEvery = 4
-	if c.overtaken++; c.overtaken%suspiciousEvery == 0 {
+	c.overtaken++
+	if c.overtaken%suspiciousEvery == 0 {
 		if code == wire.NotEmpty {
 			_ = l.rescan(ctx, at) // what it finds fails the link
 		} else {
 			_, _ = l.read(ctx, []string{at})
 		}
 	}
-	if p.Lease != 0 || l.reach(ctx, r.Zxid) != nil {
+	if p.Lease != 0 {
+		return c.catchUp(ctx, l)
+	}
+	if err := l.reach(ctx, r.Zxid); err != nil {
 		return c.catchUp(ctx, l)
 	}
 	c.fresh = true // a multi that fails is a barrier too
@@ -237,7 +301,7 @@ func (l *link) scaffold(ctx context.Context) error {
 		return ctx.Err()
 	}
 	parents, stamps := s.layout.Scaffold()
-	var denied error
+	var denied error // the last refusal
 	create := func(paths ...string) {
 		var m wire.Multi
 		s.mu.Lock()
@@ -253,13 +317,13 @@ func (l *link) scaffold(ctx context.Context) error {
 		r, _ := l.conn.Do(ctx, m.Request(), l.mark) // if it gets no reply, sync fails or the next plan asks again
 		// A missing parent was denied already, or has just been deleted and is for the next plan.
 		if i, code := r.Failure(); i >= 0 && code != wire.NodeExists && code != wire.NoNode {
-			denied = fmt.Errorf("cannot create %q, which the store needs before it can write: %w", m.Paths()[i], code)
+			denied = s.cannotCreate(m.Paths()[i], code)
 		}
 	}
 	for _, path := range parents {
 		create(path)
 	}
-	for part := range slices.Chunk(stamps, 64) {
+	for part := range slices.Chunk(stamps, min(64, minMaxRequest/stampBytes(s.layout))) {
 		create(part...)
 	}
 	if err := s.sync(ctx); err != nil {
@@ -272,4 +336,13 @@ func (l *link) scaffold(ctx context.Context) error {
 		return denied
 	}
 	return nil
+}
+
+// cannotCreate explains why a node of the scaffold was refused.
+func (s *Store) cannotCreate(path string, code wire.Code) error {
+	err := fmt.Errorf("cannot create %q, which the store needs before it can write: %w", path, code)
+	if plan.Within(s.layout.Root, path) || plan.Within(s.layout.Stamps, s.layout.Root) {
+		return err
+	}
+	return fmt.Errorf("%w; %s", err, s.cfg.stampsAdvice())
 }

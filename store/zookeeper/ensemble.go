@@ -5,10 +5,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
 	"strings"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/metacache/metacache/store/zookeeper/internal/wire"
 )
@@ -37,6 +39,12 @@ type connection struct {
 	server int64
 }
 
+// endSession closes c and its session. If the server does not hear of that, the session expires.
+func (c connection) endSession(ctx context.Context) {
+	_, _ = c.Do(ctx, wire.CloseSession(), nil)
+	c.Close()
+}
+
 func newEnsemble(cfg Config) *ensemble {
 	e := &ensemble{cfg: cfg}
 	e.preferred.Store(rand.Int64N(int64(len(cfg.Servers)))) // spreads a fleet over the members
@@ -51,7 +59,7 @@ func (e *ensemble) avoid(server int64) {
 // connect tries each server once, until one takes the session and passes prepare.
 // Its error is [wire.SessionExpired] if a server says so, and a refusal if all refuse.
 func (e *ensemble) connect(ctx context.Context, session wire.Session, onEvent func(wire.Event), prepare func(context.Context, *wire.Conn) error) (connection, error) {
-	var failures []string
+	var failures failures
 	first, n, refused := e.preferred.Load(), int64(len(e.cfg.Servers)), true
 	for i := range n {
 		server := (first + i) % n
@@ -62,18 +70,49 @@ func (e *ensemble) connect(ctx context.Context, session wire.Session, onEvent fu
 			return connection{}, wire.SessionExpired
 		}
 		e.avoid(server)
-		failures = append(failures, fmt.Sprintf("%s: %v", e.cfg.Servers[server], err))
+		failures = append(failures, fmt.Errorf("%s: %w", e.cfg.Servers[server], err))
 		if ctx.Err() != nil {
-			return connection{}, delayed{ctx.Err(), strings.Join(failures, "; ")}
+			return connection{}, delayed{ctx.Err(), failures.Error()}
 		}
-		_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-		refused = refused && (untrusted || isRefusal(err) || errors.Is(err, wire.AuthFailed) || errors.Is(err, wire.AuthRequired))
+		refused = refused && refuses(err)
 	}
-	err := errors.New(strings.Join(failures, "; "))
 	if refused {
-		err = refusal{err}
+		return connection{}, refusal{failures}
 	}
-	return connection{}, err
+	return connection{}, errors.New(failures.Error()) // a refusal by only some servers must not match
+}
+
+// refuses reports whether a server that failed with err will do so until a setting is changed.
+func refuses(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return untrusted || isRefusal(err) || errors.Is(err, wire.AuthFailed) || errors.Is(err, wire.AuthRequired) || errors.Is(err, wire.ErrNotResumed)
+}
+
+// failures has the error of each server that was tried.
+type failures []error
+
+func (f failures) Unwrap() []error { return f }
+
+func (f failures) Error() string {
+	return strings.ReplaceAll(errors.Join(f...).Error(), "\n", "; ")
+}
+
+// explain adds the usual causes to the failure of a handshake. A server gives no reason.
+func (e *ensemble) explain(err error) error {
+	const busy = "this host has reached its maxClientCnxns (a store takes one connection, and one for each session), or it has no quorum"
+	op, _ := errors.AsType[*net.OpError](err)
+	hungUp := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || op != nil && op.Op != "dial" && !op.Timeout() ||
+		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) // these two may come before the dial returns
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	switch {
+	case hungUp && e.cfg.TLS == nil:
+		return fmt.Errorf("%w; a server hangs up when %s, or the port needs Config.TLS", err, busy)
+	case hungUp:
+		return fmt.Errorf("%w; a server hangs up when %s, or the port is not its secureClientPort, or it wants a client certificate that Config.TLS lacks", err, busy)
+	case notTLS, errors.Is(err, wire.ErrProtocol):
+		return fmt.Errorf("%w; check that the port is ZooKeeper's clientPort, or with Config.TLS its secureClientPort", err)
+	}
+	return err
 }
 
 func (e *ensemble) open(ctx context.Context, addr string, session wire.Session, onEvent func(wire.Event), prepare func(context.Context, *wire.Conn) error) (*wire.Conn, error) {
@@ -85,14 +124,16 @@ func (e *ensemble) open(ctx context.Context, addr string, session wire.Session, 
 	}
 	socket, err := dial(ctx, "tcp", addr)
 	if err != nil {
-		return nil, err
+		return nil, e.explain(err)
 	}
 	conn, err := wire.Open(ctx, socket, session, e.cfg.silence(), onEvent)
 	if err != nil {
-		return nil, fmt.Errorf("no session: %w", err)
+		return nil, fmt.Errorf("no session: %w", e.explain(err))
 	}
-	if e.cfg.Username != "" {
-		_, err = conn.Do(ctx, wire.Digest(e.cfg.Username, e.cfg.Password), nil)
+	for _, l := range e.cfg.logins() {
+		if err == nil {
+			_, err = conn.Do(ctx, wire.Digest(l.user, l.password), nil)
+		}
 	}
 	if err == nil && prepare != nil {
 		err = prepare(ctx, conn)

@@ -21,7 +21,7 @@ const goodbyeTimeout = 500 * time.Millisecond
 // follow keeps the history up to date until the store is closed. ZooKeeper replays
 // no events, so each connection has a new session and reads the whole tree.
 func (s *Store) follow() {
-	retry := backoff.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
+	retry := backoff.Reconnect()
 	for refused := false; ; {
 		began := time.Now()
 		err := s.followOnce()
@@ -49,7 +49,8 @@ func (s *Store) follow() {
 func (s *Store) noteOutage(err error) {
 	s.mu.Lock()
 	news := s.outage == nil || isRefusal(err) != isRefusal(s.outage)
-	if s.outage = err; isRefusal(err) {
+	s.outage = err
+	if isRefusal(err) {
 		s.endEraLocked(err)
 	}
 	s.notifyLocked()
@@ -83,7 +84,8 @@ func (s *Store) followOnce() error {
 
 	ctx, cancel := context.WithCancel(s.life)
 	var rescanning sync.WaitGroup
-	if err = l.load(ctx); err == nil {
+	err = l.load(ctx)
+	if err == nil {
 		rescanning.Go(func() { l.rescanPeriodically(ctx) })
 		err = l.run(ctx)
 	}
@@ -108,7 +110,8 @@ func (s *Store) followOnce() error {
 // subscribe sets a new connection's watches, and brings its server up to date.
 func (s *Store) subscribe(ctx context.Context, conn *wire.Conn) error {
 	for _, top := range s.tops() {
-		switch _, err := conn.Do(ctx, wire.WatchTree(top), nil); {
+		_, err := conn.Do(ctx, wire.WatchTree(top), nil)
+		switch {
 		case errors.Is(err, wire.Unimplemented):
 			return refusal{errors.New("the server lacks persistent watches: ZooKeeper 3.6 or later is needed")}
 		case errors.Is(err, wire.MarshallingError):
@@ -141,13 +144,14 @@ func (s *Store) publishLocked(l *link, cut tree.Cut) {
 		s.history.Apply(cut)
 		return
 	}
-	switch contradiction := s.history.Replace(cut); {
-	case contradiction == nil:
-	case s.blind: // an ACL explains it as well as a restore does
-		s.endEraLocked(fmt.Errorf("%w: %w", store.ErrCompacted, contradiction))
-	default:
-		l.restored = fmt.Errorf("%w: %w", store.ErrRestored, contradiction)
-		s.endEraLocked(l.restored)
+	l.breach = s.history.Replace(cut)
+	if s.blind && errors.Is(l.breach, store.ErrRestored) { // an ACL explains it as well as a restore does
+		l.breach = fmt.Errorf("%w: an ACL hid changes, or else the %s", store.ErrCompacted, l.breach.Error())
 	}
+	if l.breach != nil {
+		s.endEraLocked(l.breach)
+	}
+	s.links++
+	s.deletions++
 	s.link, s.outage, s.blind = l, nil, false
 }

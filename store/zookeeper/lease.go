@@ -11,6 +11,7 @@ import (
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/zookeeper/internal/plan"
 	"github.com/metacache/metacache/store/zookeeper/internal/wire"
 )
 
@@ -24,6 +25,9 @@ type lease struct {
 	inUse      *semaphore.Weighted
 	connecting *semaphore.Weighted // held while conn is checked or replaced
 	conn       connection          // written with both connecting and s.mu held
+	sending    *semaphore.Weighted // guards held, and is kept until the commit that changed it is sent
+	held       holdings
+	abandoned  time.Time // when the servers first would not resume the session; guarded by connecting
 }
 
 const allUnits = math.MaxInt32
@@ -31,7 +35,7 @@ const allUnits = math.MaxInt32
 // Lease implements [store.Store]. A lease is a ZooKeeper session with a connection of
 // its own, and only the Store that granted it knows it. The server's settings bound
 // its time to live, by default to between 2 and 20 ticks: a shorter one is raised,
-// and a longer one refused.
+// and a longer one refused. [store.Limits.MaxLeaseBytes] bounds its keys.
 func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (granted store.Lease, err error) {
 	err = s.call(ctx, "lease", func(ctx context.Context) error {
 		if err := req.Validate(); err != nil {
@@ -73,40 +77,74 @@ func (s *Store) openSession(ctx context.Context, session wire.Session, prepare f
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
-	for retry := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 250 * time.Millisecond}); ; {
+	var last error // of an attempt that ctx did not cut short
+	for retry := backoff.Resend(); ; {
 		conn, err := s.servers.connect(ctx, session, nil, prepare)
-		if _, late := errors.AsType[delayed](err); err == nil || late || isRefusal(err) || errors.Is(err, wire.SessionExpired) {
+		_, late := errors.AsType[delayed](err)
+		switch {
+		case late && last != nil:
+			return conn, delayed{ctx.Err(), last.Error()}
+		case err == nil, late, isRefusal(err), errors.Is(err, wire.SessionExpired):
 			return conn, err
 		}
-		if retry.Wait(ctx) != nil {
-			return conn, delayed{ctx.Err(), err.Error()}
+		last = err
+		if err := retry.Wait(ctx); err != nil {
+			return conn, delayed{err, last.Error()}
 		}
 	}
 }
 
 func (s *Store) grant(ctx context.Context, ttl time.Duration) (store.Lease, error) {
-	conn, err := s.openSession(ctx, wire.Session{Timeout: ttl}, nil)
+	l, err := s.startLease(ctx, ttl)
 	if err != nil {
 		return store.Lease{}, err
 	}
-	session := conn.Session()
-	id := store.LeaseID(session.ID)
-	s.mu.Lock()
-	switch {
-	case session.Timeout < ttl:
-		err = fmt.Errorf("a time to live of %v is more than the server grants: its maxSessionTimeout is %v", ttl, session.Timeout)
-	case s.leases == nil:
-		err = store.ErrClosed
-	default:
-		s.leases[id] = &lease{s: s, session: session, conn: conn, inUse: semaphore.NewWeighted(allUnits), connecting: semaphore.NewWeighted(1)}
+	// A server that cannot resume a session is better refused now than at the first renewal.
+	if !s.resumesSessions.Load() {
+		if _, err := l.connect(ctx, true); err != nil {
+			_ = l.forget() // it has no keys, and expires
+			if errors.Is(err, store.ErrLeaseNotFound) {
+				return store.Lease{}, fmt.Errorf("%w: the new session expired at once", store.ErrUnavailable)
+			}
+			return store.Lease{}, err
+		}
+		s.resumesSessions.Store(true)
 	}
-	s.mu.Unlock()
-	if err != nil {
-		_, _ = conn.Do(ctx, wire.CloseSession(), nil) // or else it expires
-		conn.Close()
-		return store.Lease{}, err
+	return store.Lease{ID: store.LeaseID(l.session.ID), TTL: l.session.Timeout}, nil
+}
+
+// startLease starts a session, and adds it to the store's leases.
+func (s *Store) startLease(ctx context.Context, ttl time.Duration) (*lease, error) {
+	for {
+		conn, err := s.openSession(ctx, wire.Session{Timeout: ttl}, nil)
+		if err != nil {
+			return nil, err
+		}
+		l := &lease{
+			s: s, session: conn.Session(), conn: conn, held: holdings{paths: map[string]bool{}},
+			inUse: semaphore.NewWeighted(allUnits), connecting: semaphore.NewWeighted(1), sending: semaphore.NewWeighted(1),
+		}
+		id := store.LeaseID(l.session.ID)
+		s.mu.Lock()
+		earlier := s.leases[id]
+		switch {
+		case l.session.Timeout < ttl:
+			err = fmt.Errorf("a time to live of %v is more than the server grants: its maxSessionTimeout is %v", ttl, l.session.Timeout)
+		case s.leases == nil:
+			err = store.ErrClosed
+		case earlier == nil:
+			s.leases[id] = l
+			s.mu.Unlock()
+			return l, nil
+		}
+		s.mu.Unlock()
+		conn.endSession(ctx)
+		if err != nil {
+			return nil, err
+		}
+		// A server numbers sessions from its machine's uptime, so after a reboot it may repeat
+		// an id. The earlier lease's owner, who has yet to revoke it, must not end another's.
 	}
-	return store.Lease{ID: id, TTL: session.Timeout}, nil
 }
 
 // renew resumes the session on a new connection, which the leader hears of at once.
@@ -115,11 +153,14 @@ func (l *lease) renew(ctx context.Context) (time.Duration, error) {
 	// The lease matters more than the outcome of a commit that hangs.
 	patience, cancel := context.WithTimeout(ctx, l.session.Timeout/6)
 	defer cancel()
-	if l.inUse.Acquire(patience, allUnits) == nil {
+	err := l.inUse.Acquire(patience, allUnits)
+	if err == nil {
 		defer l.inUse.Release(allUnits)
 	}
 	conn, err := l.connect(ctx, true)
-	if err != nil {
+	if errors.Is(err, wire.ErrNotResumed) { // its keys are about to expire
+		return 0, fmt.Errorf("%w: %w", store.ErrLeaseNotFound, err)
+	} else if err != nil {
 		return 0, err
 	}
 	return conn.Session().Timeout, nil
@@ -136,11 +177,16 @@ func (l *lease) connect(ctx context.Context, anew bool) (connection, error) {
 	}
 	l.conn.Close()
 	conn, err := l.s.openSession(ctx, l.session, l.confirm)
-	if errors.Is(err, wire.SessionExpired) {
+	if errors.Is(err, wire.ErrNotResumed) && l.abandoned.IsZero() {
+		l.abandoned = time.Now()
+	}
+	// Such a server never says that the session has expired, so only the clock can tell.
+	if errors.Is(err, wire.SessionExpired) || errors.Is(err, wire.ErrNotResumed) && time.Since(l.abandoned) > 2*l.session.Timeout {
 		return conn, l.forget()
 	} else if err != nil {
 		return conn, err
 	}
+	l.abandoned = time.Time{}
 	l.s.mu.Lock()
 	l.conn = conn
 	gone := l.s.leases[store.LeaseID(l.session.ID)] != l
@@ -171,7 +217,8 @@ func (l *lease) revoke(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		if _, err = conn.Do(ctx, wire.CloseSession(), nil); err == nil {
+		_, err = conn.Do(ctx, wire.CloseSession(), nil)
+		if err == nil {
 			_ = l.forget() // the caller knows
 			return nil
 		}
@@ -199,9 +246,9 @@ func (l *lease) disconnect() {
 	conn.Close()
 }
 
-// commitOnLease sends a multi, once, in the session of a lease.
-func (s *Store) commitOnLease(ctx context.Context, id store.LeaseID, multi wire.Request) (wire.Reply, error) {
-	l, err := s.findLease(id)
+// commitOnLease sends p, once, in the session of its lease.
+func (s *Store) commitOnLease(ctx context.Context, p *plan.Plan) (wire.Reply, error) {
+	l, err := s.findLease(p.Lease)
 	if err != nil {
 		return wire.Reply{}, err
 	}
@@ -209,11 +256,12 @@ func (s *Store) commitOnLease(ctx context.Context, id store.LeaseID, multi wire.
 		return wire.Reply{}, err
 	}
 	defer l.inUse.Release(1)
-	conn, err := l.connect(ctx, false)
+	multi := p.Multi.Request()
+	conn, call, err := l.sendIfRoom(ctx, p, multi)
 	if err != nil {
 		return wire.Reply{}, err
 	}
-	r, err := conn.Send(multi, nil).Wait(ctx)
+	r, err := call.Wait(ctx)
 	if err != nil {
 		return r, unanswered(err, multi)
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/zookeeper/internal/plan"
 	"github.com/metacache/metacache/store/zookeeper/internal/tree"
 	"github.com/metacache/metacache/store/zookeeper/internal/wire"
@@ -26,7 +27,8 @@ type link struct {
 	commits   int                        // in flight on conn
 	witnesses map[*plan.Witness]struct{} // of the commits in flight on any connection
 	denied    map[string]error           // the stamps that could not be read, and why
-	restored  error                      // what the first cut proved
+	breach    error                      // why the first cut did not continue the history
+	zxid      int64                      // of the last mark
 
 	round    int            // counts run's reads
 	cutRound int            // the round of the last cut
@@ -84,6 +86,7 @@ func (l *link) eventLocked(ev wire.Event) {
 	}
 	switch {
 	case ev.Type == wire.Deleted:
+		l.s.deletions++
 		l.tracker.Became(ev.Path, nil)
 	case stamp != nil: // only its version matters, so it need not be read
 		next := *stamp
@@ -103,7 +106,8 @@ func (l *link) eventLocked(ev wire.Event) {
 // observeLocked takes the state that a reply shows for path.
 func (l *link) observeLocked(path string, n *tree.Node) {
 	delete(l.denied, path)
-	if l.tracker.Learn(path, n) {
+	wasUnknown := l.tracker.Learn(path, n)
+	if wasUnknown {
 		return
 	}
 	if known, current := l.latestLocked(path); !current {
@@ -124,6 +128,11 @@ func (l *link) markLocked(r wire.Reply) {
 	if l.loading || r.Code != wire.OK || l.conn.Err() != nil {
 		return
 	}
+	if r.Zxid < max(l.zxid, 1) {
+		l.conn.Fail(refusal{fmt.Errorf("the server sent the zxid %d after %d: unlike ZooKeeper's, its replies do not say which state they show", r.Zxid, l.zxid)})
+		return
+	}
+	l.zxid = r.Zxid
 	for _, cut := range l.tracker.Mark(r.Zxid) {
 		l.cutRound = l.round
 		l.s.publishLocked(l, cut)
@@ -154,11 +163,11 @@ func (l *link) run(ctx context.Context) error {
 			paths = l.nextRoundLocked()
 			l.s.wanted.polled()
 		}
-		live, restored := l.s.link == l, l.restored
+		live, breach := l.s.link == l, l.breach
 		l.s.mu.Unlock()
 		if live && !announced {
 			announced = true
-			l.announce(restored)
+			l.announce(breach)
 		}
 
 		var err error
@@ -186,16 +195,20 @@ func (l *link) run(ctx context.Context) error {
 	}
 }
 
-func (l *link) announce(restored error) {
+func (l *link) announce(breach error) {
 	log := l.s.cfg.Logger.With(slog.String("server", l.s.cfg.Servers[l.conn.server]))
-	if log.Info("following ZooKeeper"); restored != nil {
-		log.Error("ZooKeeper has lost history", slog.Any("cause", restored))
+	log.Info("following ZooKeeper")
+	if errors.Is(breach, store.ErrRestored) {
+		log.Error("ZooKeeper has lost history", slog.Any("cause", breach))
+	} else if breach != nil {
+		log.Warn("ZooKeeper may have lost history", slog.Any("cause", breach))
 	}
 }
 
 // nextRoundLocked returns the paths to read next.
 func (l *link) nextRoundLocked() []string {
-	if l.round++; l.round%recentRounds == 0 {
+	l.round++
+	if l.round%recentRounds == 0 {
 		kept := map[string]int{} // a new map, since one never shrinks
 		for path, round := range l.recent {
 			if l.round-round <= recentRounds {

@@ -35,6 +35,7 @@ func TestAWatcherGetsTheDifferenceAfterACut(t *testing.T) {
 	b, err := events(w)
 	require.NoError(t, err)
 	require.Len(t, b.Events, 2)
+	require.True(t, b.Resumed)
 	require.Greater(t, b.Events[0].Created, unseen, "the same bytes, in a new incarnation")
 	require.Equal(t, store.Event{KeyValue: store.KeyValue{Key: c.root + "gone", Modified: b.Revision}, Deleted: true}, b.Events[1])
 	before, err := c.read(start.Revision)
@@ -42,6 +43,11 @@ func TestAWatcherGetsTheDifferenceAfterACut(t *testing.T) {
 	require.Len(t, before, 3)
 	_, err = c.read(unseen)
 	require.ErrorIs(t, err, store.ErrCompacted)
+
+	c.put("next", "")
+	b, err = events(w)
+	require.NoError(t, err)
+	require.False(t, b.Resumed)
 }
 
 func TestALostReplyIsAnUnknownOutcome(t *testing.T) {

@@ -51,7 +51,8 @@ func (s *Store) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store
 					continue
 				}
 				if len(page.KVs) == pageKeys || bytes >= pageBytes {
-					if !yield(page, nil) {
+					more := yield(page, nil)
+					if !more {
 						return
 					} else if err := ctx.Err(); err != nil {
 						yield(store.Page{}, fmt.Errorf("zookeeper: read: %w", err))

@@ -2,6 +2,7 @@ package zookeeper
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -91,7 +92,10 @@ func (l *link) read(ctx context.Context, paths []string) (parents []item, err er
 		} else if r.Data == nil && r.Stat.Owner != 0 {
 			r.Data = []byte{} // an ephemeral node is no directory: it may be another program's lock
 		}
-		l.observeLocked(path, &tree.Node{Data: r.Data, Czxid: r.Stat.Czxid, Mzxid: r.Stat.Mzxid, Owner: r.Stat.Owner, Version: r.Stat.Version})
+		l.observeLocked(path, &tree.Node{
+			Data: r.Data, Czxid: r.Stat.Czxid, Mzxid: r.Stat.Mzxid, Owner: r.Stat.Owner, Version: r.Stat.Version,
+			Directory: plan.DirectoryOf(r.Data, r.Stat),
+		})
 		if r.Stat.Children > 0 {
 			const bytesPerName = 256
 			found = append(found, item{path, int(r.Stat.Children) * bytesPerName})
@@ -146,6 +150,8 @@ func (l *link) ask(ctx context.Context, items []item, request func([]string) wir
 			r, err := call.Wait(ctx)
 			if err != nil {
 				return err
+			} else if r.Code == wire.Unimplemented {
+				return refusal{errors.New("the server lacks multiRead: ZooKeeper 3.6 or later is needed")}
 			} else if r.Code != wire.OK {
 				return r.Code
 			}
@@ -180,7 +186,7 @@ func (l *link) unreadableLocked(path string, code wire.Code) {
 		return
 	}
 	// Only writes need the stamps.
-	l.denied[path] = fmt.Errorf("%w; see Config.Stamps", err)
+	l.denied[path] = fmt.Errorf("%w; %s", err, l.s.cfg.stampsAdvice())
 	l.tracker.Learn(path, nil)
 }
 
@@ -209,7 +215,8 @@ func (l *link) rescanPeriodically(ctx context.Context) {
 		case <-time.After(l.s.cfg.RescanInterval):
 		}
 		for _, top := range l.s.tops() {
-			if err := l.rescan(ctx, top); err != nil && ctx.Err() == nil {
+			err := l.rescan(ctx, top)
+			if err != nil && ctx.Err() == nil {
 				l.conn.Fail(err)
 			}
 		}

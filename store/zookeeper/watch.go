@@ -12,7 +12,8 @@ import (
 // Watch implements [store.Store]. A batch may merge several commits, and after a
 // lost connection one batch holds all that changed meanwhile. A watcher has no
 // goroutine and no queue: it ends with [store.ErrCompacted] if it falls behind the
-// history that the store keeps.
+// history that the store keeps. It also ends if a new connection finds a tree that
+// does not continue its history. [store.Batch.Cluster] says when the root was created.
 func (s *Store) Watch(ctx context.Context, req store.WatchRequest) (store.Watcher, error) {
 	w := &watcher{s: s}
 	err := s.call(ctx, "watch", func(ctx context.Context) error {
@@ -28,20 +29,23 @@ func (s *Store) Watch(ctx context.Context, req store.WatchRequest) (store.Watche
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w.era, w.last = s.era, s.history.Head()
+	w.era, w.cluster = s.era, s.history.Identity()
+	w.last, w.links = s.history.Head(), s.links
 	w.life, w.end = context.WithCancel(s.life)
 	return w, nil
 }
 
 type watcher struct {
-	s      *Store
-	prefix string
-	era    *era
-	life   context.Context
-	end    context.CancelFunc
+	s       *Store
+	prefix  string
+	cluster string
+	era     *era
+	life    context.Context
+	end     context.CancelFunc
 
 	// These are Next's.
 	last    int64
+	links   int // Store.links at the last batch
 	started bool
 	err     error
 }
@@ -66,20 +70,24 @@ func (w *watcher) Next() (store.Batch, error) {
 func (w *watcher) next() (store.Batch, error) {
 	if !w.started {
 		w.started = true
-		return store.Batch{Revision: store.Revision(w.last)}, nil
+		return store.Batch{Revision: store.Revision(w.last), Cluster: w.cluster}, nil
 	}
 	var step tree.Step
+	linksBefore := w.links
 	err := w.s.await(w.life, func() (_ bool, err error) {
 		if w.era.ended != nil {
 			return false, w.era.ended
 		}
+		w.links = w.s.links
 		step, err = w.s.history.Next(w.last, w.prefix)
 		return step.Zxid() > w.last, err
 	})
 	if err != nil {
 		return store.Batch{}, err
 	}
-	return step.Batch()
+	b, err := step.Batch()
+	b.Resumed = w.links != linksBefore
+	return b, err
 }
 
 func (w *watcher) Close() { w.end() }
@@ -89,7 +97,8 @@ func (w *watcher) Want(rev store.Revision) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if int64(rev) > s.history.Head() && w.life.Err() == nil {
-		if s.wanted.add(int64(rev)); s.link != nil {
+		s.wanted.add(int64(rev))
+		if s.link != nil {
 			s.link.wake()
 		}
 	}

@@ -110,6 +110,40 @@ func TestAForeignWriteThatSlipsPastIsReported(t *testing.T) {
 	}
 }
 
+func TestAGuardedKeyThatLosesItsDataIsReported(t *testing.T) {
+	t.Parallel()
+	cfg := config(t)
+	c, f := dial(t, cfg), newForeigner(t, cfg.Servers[0])
+	for i, lease := range []store.LeaseID{0, c.grant(time.Minute)} {
+		table := fmt.Sprint("table", i)
+		alive := []store.Guard{{Key: c.root + table, Condition: store.CreatedAt, Revision: c.put(table, "old")}}
+		c.BeforeNextSend(func() { f.do(func(m *wire.Multi) { m.SetData(c.root+table, []byte("new")) }) })
+		c.commit(store.Txn{Guards: alive, Puts: c.puts(table+"/a", "", lease)})
+		c.BeforeNextSend(func() { f.do(func(m *wire.Multi) { m.SetData(c.root+table, nil) }) })
+		require.ErrorIs(t, c.try(store.Txn{Guards: alive, Puts: c.puts(table+"/b", "", lease)}), zookeeper.ErrForeignWrite)
+	}
+}
+
+func TestACommitOnALeaseIsInDoubtIfTheWatchMissesIt(t *testing.T) {
+	t.Parallel()
+	direct := config(t)
+	cfg, proxies := viaProxies(t, direct)
+	c, f := dial(t, cfg), newForeigner(t, direct.Servers[0])
+	lease, table := c.grant(time.Minute), c.root+"table"
+	alive := []store.Guard{{Key: table, Condition: store.CreatedAt, Revision: c.put("table", "old")}}
+	c.BeforeNextSend(func() {
+		proxies[0].Cut()
+		f.do(func(m *wire.Multi) {
+			m.Delete(table)
+			m.Create(table, []byte("theirs"), open, false)
+		})
+		proxies[0].Heal()
+		_, err := c.Lease(t.Context(), store.LeaseRequest{Op: store.Renew, ID: lease})
+		require.NoError(t, err)
+	})
+	require.ErrorIs(t, c.try(store.Txn{Guards: alive, Puts: c.puts("a", "", lease)}), store.ErrUnknownOutcome)
+}
+
 func TestPlainNodesBothWays(t *testing.T) {
 	t.Parallel()
 	cfg := config(t)

@@ -15,6 +15,9 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/zookeeper/internal/plan"
@@ -31,19 +34,25 @@ type Store struct {
 	life        context.Context // ends when Close is called
 	end         context.CancelFunc
 	following   sync.WaitGroup
-	scaffolding chan struct{} // holds a token while a commit makes the root or the stamps
-	onPlanned   func()        // for tests: called between the making of a plan and its use
+	probing     *semaphore.Weighted // held while checkMaxRequest asks a server
+	scaffolding chan struct{}       // holds a token while a commit makes the root or the stamps
+	onPlanned   func()              // for tests: called between the making of a plan and its use
 
-	mu      sync.Mutex
-	history tree.History
-	era     *era
-	link    *link         // the connection that history follows; nil between connections
-	outage  error         // why the last connection, or attempt at one, failed
-	blind   bool          // history may lack changes that an ACL hid
-	scanned int           // the most nodes that any connection has read in its first scan
-	changed chan struct{} // closed at the next change of the fields above; nil if nobody waits
-	wanted  wanted
-	leases  map[store.LeaseID]*lease
+	takesMaxRequest atomic.Bool // a server has taken a request of cfg.MaxRequestBytes
+	resumesSessions atomic.Bool // a server has resumed a session
+
+	mu        sync.Mutex
+	history   tree.History
+	era       *era
+	link      *link         // the connection that history follows; nil between connections
+	outage    error         // why the last connection, or attempt at one, failed
+	blind     bool          // history may lack changes that an ACL hid
+	scanned   int           // the most nodes that any connection has read in its first scan
+	changed   chan struct{} // closed at the next change of the fields above; nil if nobody waits
+	links     int           // how many connections history has followed
+	deletions uint64        // rises whenever a node may have been deleted
+	wanted    wanted
+	leases    map[store.LeaseID]*lease
 }
 
 // An era is a stretch of unbroken history. A watcher lasts no longer than its era.
@@ -61,6 +70,7 @@ func Dial(ctx context.Context, cfg Config) (*Store, error) {
 	}
 	s := &Store{
 		cfg: cfg, layout: layout, servers: newEnsemble(cfg), scaffolding: make(chan struct{}, 1),
+		probing: semaphore.NewWeighted(1), history: tree.History{Root: cfg.Root, Stamps: cfg.Stamps},
 		era: new(era), leases: map[store.LeaseID]*lease{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
@@ -108,6 +118,7 @@ func (s *Store) Limits() store.Limits {
 		MaxOps:         maxOps,
 		MaxBytes:       s.layout.MaxRequest - planAllowance,
 		MaxDeleteBytes: s.layout.MaxRequest,
+		MaxLeaseBytes:  s.layout.MaxRequest,
 		MergesCommits:  true,
 		NoRangeGuards:  true,
 		LocalLeases:    true,
@@ -129,7 +140,8 @@ func (s *Store) call(ctx context.Context, op string, fn func(context.Context) er
 	if err == nil {
 		bounded, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
 		defer cancel()
-		if err = fn(bounded); err == nil {
+		err = fn(bounded)
+		if err == nil {
 			return nil
 		}
 		switch {
@@ -199,7 +211,8 @@ func (s *Store) notifyLocked() {
 // connected waits for a connection whose tree has been read.
 func (s *Store) connected(ctx context.Context) (l *link, err error) {
 	err = s.await(ctx, func() (bool, error) {
-		switch l = s.link; {
+		l = s.link
+		switch {
 		case s.life.Err() != nil:
 			return false, store.ErrClosed
 		case isRefusal(s.outage):

@@ -20,7 +20,20 @@ type Layout struct {
 	Stamps     string // the stamps are below it
 	ACL        []wire.ACL
 	MaxRequest int // in bytes
+	// ACLGrowth is the most bytes by which ACL is larger in the server's log than in a
+	// request. The server replaces the scheme "auth" with the client's identities.
+	ACLGrowth int
 }
+
+// LoggedSize returns the most bytes that m's operations take in the server's log. A
+// server logs and replicates a record of any size, but reads back only those that are
+// near its jute.maxbuffer. Only ACLs grow: all else, errors included, is logged in no
+// more bytes than were sent.
+func (l Layout) LoggedSize(m *wire.Multi) int { return m.Size() + m.Creates()*l.ACLGrowth }
+
+// maxDepth bounds the segments of a new node's path. A server writes its snapshots
+// by recursion, and cannot start once a path is deep enough to overflow its stack.
+const maxDepth = 1000
 
 // system is the subtree that ZooKeeper keeps for itself.
 const system = "/zookeeper"

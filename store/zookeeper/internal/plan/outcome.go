@@ -26,12 +26,22 @@ func (p *Plan) Outcome(r wire.Reply) Outcome {
 				out.Misowned = path
 			}
 			n.Czxid, n.Mzxid, n.Owner, n.Version = stat.Czxid, stat.Mzxid, stat.Owner, stat.Version
+			n.Directory = DirectoryOf(n.Data, stat)
 		} else if n != nil {
 			n.Czxid, n.Mzxid = r.Zxid, r.Zxid
 		}
 	}
 	out.Described = p.describe(p.wrote)
 	return out
+}
+
+// DirectoryOf returns the [tree.Node.Directory] of a node that a server has described.
+func DirectoryOf(data []byte, stat wire.Stat) *tree.Directory {
+	if data != nil && stat.ChildChanges == 0 {
+		return nil
+	}
+	// Creations and deletions add up to ChildChanges, and differ by Children.
+	return &tree.Directory{Ctime: stat.Ctime, Pzxid: stat.Pzxid, TwiceCreations: stat.ChildChanges + stat.Children}
 }
 
 // Unwritten returns the result of a plan that has no key to write, in a cut at zxid.

@@ -35,6 +35,9 @@ type Plan struct {
 	// for a key that it describes. The multi does not notice another program's creations
 	// there, so the cut must have all that was completed before the commit was called.
 	NeedsFreshCut bool
+	// MustHaveData lists the guarded keys that it neither writes nor checks the version
+	// of. The multi does not notice if another program has set their data to null.
+	MustHaveData []string
 
 	layout    Layout
 	cut       *tree.Tree
@@ -73,9 +76,11 @@ func New(l Layout, txn store.Txn, cut *tree.Tree) (*Plan, error) {
 		n := cut.Get(key)
 		kv := n.Describe(key)
 		kv.Key = key
-		if p.described = append(p.described, kv); !isPut(key) {
+		p.described = append(p.described, kv)
+		if !isPut(key) {
 			p.NeedsFreshCut = true
-			if p.checkStamp(l.Stamp(key)); n != nil {
+			p.checkStamp(l.Stamp(key))
+			if n != nil {
 				p.Multi.Check(key, n.Version)
 			}
 		}
@@ -88,6 +93,10 @@ func New(l Layout, txn store.Txn, cut *tree.Tree) (*Plan, error) {
 			return nil, err
 		}
 	}
+	p.MustHaveData = slices.DeleteFunc(p.MustHaveData, func(key string) bool {
+		_, written := p.wrote[key]
+		return written
+	})
 	slices.Sort(p.toBump)
 	for _, stamp := range slices.Compact(p.toBump) {
 		p.NeedsScaffold = p.NeedsScaffold || cut.Get(stamp) == nil
@@ -99,11 +108,23 @@ func New(l Layout, txn store.Txn, cut *tree.Tree) (*Plan, error) {
 }
 
 func (p *Plan) checkSize() error {
-	if p.Multi.Size() > p.layout.MaxRequest {
-		return fmt.Errorf("%w: with the path of each node that it creates or deletes, the transaction is over the server's limit of %d bytes (jute.maxbuffer)",
+	if p.layout.LoggedSize(&p.Multi) > p.layout.MaxRequest {
+		return fmt.Errorf("%w: with the path of each node that it creates or deletes, and the ACL of each new one, the transaction is over the server's limit of %d bytes (jute.maxbuffer)",
 			store.ErrTooLarge, p.layout.MaxRequest)
 	}
 	return nil
+}
+
+// LeaseChanges returns the paths that p creates on its lease, and all that it deletes.
+func (p *Plan) LeaseChanges() (created, deleted []string) {
+	for path, n := range p.wrote {
+		if _, existed := p.setAt[path]; n == nil {
+			deleted = append(deleted, path)
+		} else if n.Owner != 0 && !existed {
+			created = append(created, path)
+		}
+	}
+	return created, deleted
 }
 
 // get returns the node at path, as the operations so far leave it.
@@ -135,11 +156,14 @@ func (p *Plan) pin(path string, version int32) {
 
 func (p *Plan) guard(g store.Guard, isPut bool) {
 	switch n := p.cut.Get(g.Key); {
-	case g.Condition == store.Present:
+	case g.Condition == store.Present, g.Condition == store.CreatedAt, g.Condition == store.HeldBy: // a node's session never changes
 		p.pin(g.Key, wire.AnyVersion)
-	case g.Condition == store.CreatedAt, g.Condition == store.HeldBy: // a node's session never changes
-		p.pin(g.Key, wire.AnyVersion)
-		p.expectSame(g.Key)
+		if g.Condition != store.Present {
+			p.expectSame(g.Key)
+		}
+		if n.Owner == 0 { // an ephemeral node is a key even without data
+			p.MustHaveData = append(p.MustHaveData, g.Key)
+		}
 	case n != nil: // ModifiedAt, or Absent of a directory
 		p.pin(g.Key, n.Version)
 		p.expectSame(g.Key)
@@ -186,7 +210,8 @@ func (p *Plan) deleteAll(ranges []store.Range) error {
 		if p.get(key) == nil {
 			continue
 		}
-		if child := p.clearBelow(key); child != "" {
+		child := p.clearBelow(key)
+		if child != "" {
 			return fmt.Errorf("cannot delete %q, which has children, such as %q", key, child)
 		}
 		p.delete(key)
@@ -203,7 +228,8 @@ func (p *Plan) deletePrefix(r store.Range) error {
 			continue
 		}
 		paths = append(paths, path)
-		if size += len(path); size > p.layout.MaxRequest {
+		size += len(path)
+		if size > p.layout.MaxRequest {
 			break // checkSize refuses it
 		}
 	}
@@ -265,7 +291,8 @@ func (p *Plan) put(put store.Put) error {
 		return nil
 	case n != nil:
 		// Writing to the directory would make a key that was created in the past.
-		if child := p.clearBelow(put.Key); child != "" {
+		child := p.clearBelow(put.Key)
+		if child != "" {
 			return fmt.Errorf("cannot put %q, which is a directory that has children, such as %q", put.Key, child)
 		}
 		p.pin(put.Key, n.Version)
@@ -282,6 +309,9 @@ func (p *Plan) put(put store.Put) error {
 
 // create makes n at path, and any parents that are missing.
 func (p *Plan) create(path string, n *tree.Node) error {
+	if depth := strings.Count(path, "/"); depth > maxDepth {
+		return fmt.Errorf("%w: %.100q has %d segments, and the limit is %d", store.ErrTooLarge, path, depth, maxDepth)
+	}
 	missing := []string{path}
 	for size := 0; parent(path) != p.layout.Root && p.get(parent(path)) == nil && size <= p.layout.MaxRequest; size += len(path) {
 		path = parent(path)

@@ -1,7 +1,6 @@
 package tree
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,6 +23,13 @@ const (
 // A History is the tree at the last cut, and the edits that led to it from recent
 // ones. The zero History has had no cut.
 type History struct {
+	// Root is the node that the keys are below. Stamps is the top of the nodes that are
+	// followed only as far as ACLs allow.
+	Root, Stamps string
+
+	identity string // see Identity
+	broken   bool   // some cut did not continue the one before it
+
 	tree  Tree
 	head  int64  // the zxid of the last cut
 	floor int64  // steps has every step after this; floor <= head
@@ -55,13 +61,15 @@ func (h *History) Apply(cut Cut) {
 	var edits []edit
 	var last int64
 	for path, c := range cut.changes {
-		if old := h.tree.Set(path, c.node); old.IsKey() || c.node.IsKey() {
+		old := h.tree.Set(path, c.node)
+		if old.IsKey() || c.node.IsKey() {
 			edits = append(edits, edit{path, old, c.node})
 		}
 		if c.node != nil {
 			last = max(last, c.node.Mzxid)
 		}
 	}
+	h.countCreations(cut)
 	// The tree has been as it is since its last write, so the step takes that write's
 	// zxid. A deletion leaves no zxid behind, and can only be dated by the cut.
 	if cut.deletes {
@@ -73,9 +81,10 @@ func (h *History) Apply(cut Cut) {
 	h.head = cut.Zxid
 }
 
-// Replace moves to the first cut of a connection, which holds the whole tree. If
-// that cannot follow from the head, it forgets the past and says why.
-func (h *History) Replace(cut Cut) (contradiction error) {
+// Replace moves to the first cut of a connection, which holds the whole tree. If that
+// does not continue the history, it forgets the past and says why: with [store.ErrRestored]
+// if the tree cannot follow from the head, and [store.ErrCompacted] if nothing shows that it does.
+func (h *History) Replace(cut Cut) (breach error) {
 	var next Tree
 	for _, path := range slices.Sorted(maps.Keys(cut.changes)) {
 		if n := cut.changes[path].node; n != nil {
@@ -84,50 +93,43 @@ func (h *History) Replace(cut Cut) (contradiction error) {
 	}
 	var edits []edit
 	if h.head > 0 {
-		edits, contradiction = h.compare(&next, cut.Zxid)
+		edits = difference(&h.tree, &next)
+		breach = h.checkContinuity(&next, cut, edits)
+	}
+	if h.head == 0 || breach != nil && !h.hasSameOrigin(&next) {
+		h.identity = h.identify(&next)
 	}
 	switch {
-	case h.head == 0 || contradiction != nil:
-		*h = History{floor: cut.Zxid}
+	case h.head == 0 || breach != nil:
+		h.floor, h.steps, h.bytes, h.broken = cut.Zxid, nil, 0, breach != nil
 	case cut.Zxid > h.head:
 		h.record(cut.Zxid, edits)
 	}
 	h.tree, h.head = next, cut.Zxid
-	return contradiction
+	return breach
 }
 
-func (h *History) compare(next *Tree, zxid int64) (edits []edit, contradiction error) {
-	if zxid < h.head {
-		return nil, fmt.Errorf("the ensemble is at zxid %#x, after it had reached %#x", zxid, h.head)
-	}
-	all := store.Range{Prefix: true}
-	for path, n := range next.In(all) {
-		old := h.tree.Get(path)
-		switch {
-		case !old.IsKey() && !n.IsKey():
-		case n.Same(old) && n.Mzxid == old.Mzxid && n.IsKey() == old.IsKey() && bytes.Equal(n.Data, old.Data):
-		case n.Mzxid <= h.head, n.Czxid <= h.head && (old == nil || old.Czxid != n.Czxid):
-			return nil, fmt.Errorf("%q has a version from before zxid %#x that was not there then", path, h.head)
-		default:
+// difference returns the edits of keys that lead from one tree to another.
+func difference(from, to *Tree) (edits []edit) {
+	for path, n := range to.In(everything) {
+		if old := from.Get(path); (old.IsKey() || n.IsKey()) && !n.equalKey(old) {
 			edits = append(edits, edit{path, old, n})
 		}
 	}
-	for path, old := range h.tree.In(all) {
-		if old.IsKey() && next.Get(path) == nil {
+	for path, old := range from.In(everything) {
+		if old.IsKey() && to.Get(path) == nil {
 			edits = append(edits, edit{path, old, nil})
 		}
 	}
-	if zxid == h.head && len(edits) > 0 {
-		return nil, fmt.Errorf("%q has changed, and the zxid is still %#x", edits[0].key, zxid)
-	}
-	return edits, nil
+	return edits
 }
 
 func (h *History) record(zxid int64, edits []edit) {
 	slices.SortFunc(edits, func(a, b edit) int { return strings.Compare(a.key, b.key) })
 	s := Step{after: h.head, zxid: zxid, edits: edits, bytes: overhead, made: time.Now()}
 	for _, e := range edits {
-		if s.bytes += overhead + len(e.key); e.old != nil {
+		s.bytes += overhead + len(e.key)
+		if e.old != nil {
 			s.bytes += len(e.old.Data) // the new data is the tree's, or a later edit's old data
 		}
 	}

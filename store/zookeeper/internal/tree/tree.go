@@ -19,6 +19,25 @@ type Node struct {
 	Czxid, Mzxid int64
 	Owner        int64 // the session of an ephemeral node
 	Version      int32
+	// Directory is nil for a key that has had no children, and for a node that has only been written, never read.
+	Directory *Directory
+}
+
+// A Directory has the parts of a node's stat that show whether a server has lost history.
+type Directory struct {
+	Ctime int64 // zero if it is not known
+	Pzxid int64 // of a creation or deletion of a child; there may have been later ones
+	// TwiceCreations is at most twice the number of children created up to Pzxid. It is kept
+	// doubled, as ZooKeeper reports it, so that differences stay right when it wraps around.
+	TwiceCreations int32
+}
+
+// directory returns what is known of n as a directory.
+func (n *Node) directory() Directory {
+	if n == nil || n.Directory == nil {
+		return Directory{}
+	}
+	return *n.Directory
 }
 
 // IsKey reports whether n exists and is not a directory.
@@ -30,6 +49,11 @@ func (n *Node) Same(m *Node) bool {
 		return n == m
 	}
 	return n.Czxid == m.Czxid && n.Version == m.Version
+}
+
+// equalKey reports whether n and m, which may be from different histories, are the same version of a key.
+func (n *Node) equalKey(m *Node) bool {
+	return n.IsKey() && m.IsKey() && n.Same(m) && n.Mzxid == m.Mzxid && bytes.Equal(n.Data, m.Data)
 }
 
 // Describe returns n as the version of a key, without its value. It is zero if n

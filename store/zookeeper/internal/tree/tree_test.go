@@ -129,3 +129,37 @@ func TestHistoryIsBounded(t *testing.T) {
 	require.NoError(t, err)
 	require.EqualValues(t, 71, step.Zxid())
 }
+
+func TestWhatAParentProves(t *testing.T) {
+	key := func(zxid int64) *Node { return &Node{Data: []byte{}, Czxid: zxid, Mzxid: zxid} }
+	root := func(ctime, pzxid int64, creations int32) *Node {
+		return &Node{Czxid: 2, Directory: &Directory{Ctime: ctime, Pzxid: pzxid, TwiceCreations: 2 * creations}}
+	}
+	for name, tc := range map[string]struct {
+		nodes map[string]*Node
+		want  error
+	}{
+		"a deletion":                           {map[string]*Node{"/r": root(1, 15, 1)}, nil},
+		"a deletion and a creation":            {map[string]*Node{"/r": root(1, 15, 2), "/r/b": key(15)}, nil},
+		"a deletion after the parent was read": {map[string]*Node{"/r": root(1, 5, 1), "/r/a": nil}, nil},
+		"a creation after the parent was read": {map[string]*Node{"/r": root(1, 15, 1), "/r/b": key(16)}, nil},
+		"a lost creation":                      {map[string]*Node{"/r": root(1, 2, 0)}, store.ErrRestored},
+		"a lost creation, and a new one":       {map[string]*Node{"/r": root(1, 15, 1), "/r/b": key(15)}, store.ErrRestored},
+		"a twin ensemble":                      {map[string]*Node{"/r": root(7, 15, 1)}, store.ErrCompacted},
+		"no root":                              {nil, store.ErrCompacted},
+	} {
+		h := History{Root: "/r", Stamps: "/r.metacache"}
+		require.NoError(t, h.Replace(cutOf(3, map[string]*Node{"/r": root(1, 2, 0)})))
+		h.Apply(cutOf(10, map[string]*Node{"/r/a": key(5)}))
+		require.ErrorIs(t, h.Replace(cutOf(20, tc.nodes)), tc.want, name)
+	}
+}
+
+func TestTheRootOfAllIsKnownByItsOldestNode(t *testing.T) {
+	h := History{Root: "/", Stamps: "/.metacache"}
+	top := &Node{Directory: &Directory{Pzxid: 15, TwiceCreations: 100}}
+	require.NoError(t, h.Replace(cutOf(10, map[string]*Node{"/": {}, "/ours": {Czxid: 2}})))
+	ours := h.Identity()
+	require.ErrorIs(t, h.Replace(cutOf(20, map[string]*Node{"/": top, "/theirs": {Czxid: 15}})), store.ErrCompacted)
+	require.NotEqual(t, ours, h.Identity())
+}

@@ -17,6 +17,9 @@ var ErrNotSent = errors.New("the request was not sent")
 // ErrLost marks the failure of a request whose connection ended before its reply.
 var ErrLost = errors.New("the connection was lost")
 
+// ErrNotResumed means that a server was asked to resume a session, and started another.
+var ErrNotResumed = errors.New("the server starts a new session when it is asked to resume one, as ClickHouse Keeper does, so a session cannot be renewed")
+
 // The transaction ids that have a fixed meaning.
 const (
 	xidEvent = -1
@@ -59,14 +62,15 @@ type Call struct {
 }
 
 // Open starts a session on socket, or resumes one if it has an ID; then it may
-// fail with [SessionExpired]. It closes socket if it fails.
+// fail with [SessionExpired] or [ErrNotResumed]. It closes socket if it fails.
 //
 // The connection fails if the server owes a reply and sends nothing for the time
 // of silence. onEvent, if not nil, is called on the goroutine that reads.
 func Open(ctx context.Context, socket net.Conn, s Session, silence time.Duration, onEvent func(Event)) (*Conn, error) {
 	stop := context.AfterFunc(ctx, func() { socket.Close() })
 	s, err := handshake(socket, s)
-	if !stop() {
+	interrupted := !stop()
+	if interrupted {
 		err = ctx.Err()
 	}
 	if err != nil {
@@ -99,10 +103,18 @@ func handshake(socket net.Conn, s Session) (Session, error) {
 		return s, err
 	}
 	d := decoder{rest: frame}
-	if s = d.session(); d.err == nil && s.Timeout <= 0 {
+	granted := d.session()
+	switch {
+	case d.err != nil:
+		return s, d.err
+	case granted.Timeout <= 0:
 		return s, SessionExpired
+	case granted.ID == 0:
+		return s, fmt.Errorf("%w: a session without an id", ErrProtocol)
+	case s.ID != 0 && granted.ID != s.ID:
+		return s, ErrNotResumed // the new session has no nodes, and expires
 	}
-	return s, d.err
+	return granted, nil
 }
 
 // Session returns the session, with the timeout that the server granted.
@@ -128,8 +140,9 @@ func (c *Conn) Send(req Request, onReply func(Reply)) *Call {
 		c.xid = c.xid%math.MaxInt32 + 1
 		call.xid = c.xid
 	}
-	c.out = append(c.out.int32(int32(8+len(req.body))).int32(call.xid).int32(req.op), req.body...)
-	if c.pending = append(c.pending, call); len(c.pending) == 1 {
+	c.out = append(c.out.int32(int32(requestHeader+len(req.body))).int32(call.xid).int32(req.op), req.body...)
+	c.pending = append(c.pending, call)
+	if len(c.pending) == 1 {
 		c.setDeadlineLocked()
 	}
 	select {
@@ -212,7 +225,7 @@ func (c *Conn) write() error {
 func (c *Conn) read() error {
 	r, buf := bufio.NewReaderSize(deadlineReader{c}, bufferSize), make([]byte, bufferSize)
 	for {
-		frame, err := readFrame(r, buf, MaxReply)
+		frame, err := readFrame(r, buf, maxReply)
 		if err == nil {
 			err = c.dispatch(frame)
 		}
@@ -227,7 +240,8 @@ func (c *Conn) dispatch(frame []byte) error {
 	d := decoder{rest: frame}
 	xid, reply := d.header()
 	if xid == xidEvent {
-		if ev := d.event(); d.err == nil && c.onEvent != nil && ev.Type >= Created && ev.Type <= Changed {
+		ev := d.event()
+		if d.err == nil && c.onEvent != nil && ev.Type >= Created && ev.Type <= Changed {
 			c.onEvent(ev)
 		}
 		return d.err
@@ -242,6 +256,8 @@ func (c *Conn) dispatch(frame []byte) error {
 		d.fail("a reply to request %d, which is not the oldest in flight", xid)
 	} else if reply.Code == OK && (call.op == opMulti || call.op == opMultiRead) {
 		reply.Results = d.results(call.results)
+	} else if reply.Code == OK && call.op == opEphemerals {
+		reply.Paths = d.strings()
 	}
 	if d.err != nil {
 		return d.err

@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
+	"slices"
 	"time"
 )
 
-// MaxReply bounds one message from a server.
-const MaxReply = 128 << 20
+// maxReply is the most that a server can put in one message. A client cannot ask for
+// part of a list of children, so a lower limit would lock it out of a large directory.
+const maxReply = math.MaxInt32
 
 // ErrProtocol means that a peer sent what no ZooKeeper server should, or too much.
 var ErrProtocol = errors.New("not a usable ZooKeeper message")
@@ -22,6 +25,7 @@ type Reply struct {
 	Zxid    int64
 	Code    Code
 	Results []Result // one for each operation of a transaction or read, if Code is OK
+	Paths   []string // for GetEphemerals
 	Size    int      // in bytes
 }
 
@@ -50,6 +54,10 @@ type Stat struct {
 	Owner        int64 // the session of an ephemeral node
 	Version      int32 // counts writes since the creation
 	Children     int32
+	Ctime        int64 // when it was created, in milliseconds
+	Pzxid        int64 // of the last creation or deletion of a child
+	// ChildChanges counts the creations and deletions of children. It may wrap around.
+	ChildChanges int32
 }
 
 // An EventType says what happened to a node.
@@ -85,11 +93,16 @@ func readFrame(r io.Reader, buf []byte, limit uint32) ([]byte, error) {
 	if n > limit {
 		return nil, fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrProtocol, n, limit)
 	}
-	if int(n) > cap(buf) {
-		buf = make([]byte, n)
+	// A wrong length must not exhaust memory, so a large buffer grows as its bytes arrive.
+	const trustedBytes = 32 << 20
+	for buf = buf[:0]; len(buf) < int(n); {
+		more := min(int(n)-len(buf), max(len(buf), trustedBytes))
+		buf = slices.Grow(buf, more)[:len(buf)+more]
+		if _, err := io.ReadFull(r, buf[len(buf)-more:]); err != nil {
+			return nil, err
+		}
 	}
-	_, err := io.ReadFull(r, buf[:n])
-	return buf[:n], err
+	return buf, nil
 }
 
 // A decoder takes values off a message, and copies what it returns. After its
@@ -116,14 +129,16 @@ func (d *decoder) take(n int) []byte {
 }
 
 func (d *decoder) int32() int32 {
-	if b := d.take(4); b != nil {
+	b := d.take(4)
+	if b != nil {
 		return int32(binary.BigEndian.Uint32(b))
 	}
 	return 0
 }
 
 func (d *decoder) int64() int64 {
-	if b := d.take(8); b != nil {
+	b := d.take(8)
+	if b != nil {
 		return int64(binary.BigEndian.Uint64(b))
 	}
 	return 0
@@ -132,7 +147,8 @@ func (d *decoder) int64() int64 {
 func (d *decoder) string() string { return string(d.take(int(d.int32()))) }
 
 func (d *decoder) bytes() []byte {
-	if n := d.int32(); n != -1 {
+	n := d.int32()
+	if n != -1 {
 		return bytes.Clone(d.take(int(n)))
 	}
 	return nil
@@ -147,13 +163,15 @@ func (d *decoder) strings() (list []string) {
 
 func (d *decoder) stat() (s Stat) {
 	s.Czxid, s.Mzxid = d.int64(), d.int64()
-	d.take(16) // ctime, mtime
+	s.Ctime = d.int64()
+	d.take(8) // mtime
 	s.Version = d.int32()
-	d.take(8) // cversion, aversion
+	s.ChildChanges = d.int32()
+	d.take(4) // aversion
 	s.Owner = d.int64()
 	d.take(4) // dataLength
 	s.Children = d.int32()
-	d.take(8) // pzxid
+	s.Pzxid = d.int64()
 	return s
 }
 
@@ -183,7 +201,8 @@ func (d *decoder) results(n int) []Result {
 	results := make([]Result, n)
 	for i := range results {
 		r, op := &results[i], d.int32()
-		if rest := d.take(5); rest == nil || rest[0] != 0 { // done, and a code that the body repeats
+		rest := d.take(5) // done, and a code that the body repeats
+		if rest == nil || rest[0] != 0 {
 			d.fail("%d results for %d operations", i, n)
 			break
 		}
@@ -206,7 +225,8 @@ func (d *decoder) results(n int) []Result {
 			d.fail("a result of the unknown type %d", op)
 		}
 	}
-	if last := d.take(9); last != nil && last[4] == 0 {
+	last := d.take(9)
+	if last != nil && last[4] == 0 {
 		d.fail("more results than the %d operations", n)
 	}
 	return results

@@ -21,9 +21,13 @@ const (
 	opCreate2     = 15
 	opMultiRead   = 22
 	opAuth        = 100
+	opEphemerals  = 103
 	opAddWatch    = 106
 	opClose       = -11
 )
+
+// requestHeader is the size of what comes before a request's body.
+const requestHeader = 8
 
 // AnyVersion matches every version of a node.
 const AnyVersion = -1
@@ -46,6 +50,15 @@ func (r Request) Size() int { return len(r.body) }
 
 // Ping asks only for the zxid that the server has applied.
 func Ping() Request { return Request{op: opPing} }
+
+// PaddedPing is a ping of size bytes, header included. A server ignores the padding,
+// but hangs up if size is over its jute.maxbuffer.
+func PaddedPing(size int) Request {
+	return Request{op: opPing, body: make(encoder, size-requestHeader)}
+}
+
+// GetEphemerals lists the ephemeral nodes of the session that sends it.
+func GetEphemerals() Request { return Request{op: opEphemerals, body: encoder(nil).string("/")} }
 
 // CloseSession ends the session, and so deletes its ephemeral nodes.
 func CloseSession() Request { return Request{op: opClose} }
@@ -78,8 +91,9 @@ func multiRead(op int32, paths []string) Request {
 
 // A Multi builds a transaction. Even an empty one goes through a quorum.
 type Multi struct {
-	body  encoder
-	paths []string
+	body    encoder
+	paths   []string
+	creates int
 }
 
 func (m *Multi) add(op int32, path string) encoder {
@@ -113,14 +127,18 @@ func (m *Multi) Create(path string, data []byte, acl []ACL, ephemeral bool) {
 		flags = 1
 	}
 	m.body = e.int32(flags)
+	m.creates++
 }
 
 // Paths returns the path of each operation so far.
 func (m *Multi) Paths() []string { return m.paths }
 
+// Creates returns how many of the operations are creations.
+func (m *Multi) Creates() int { return m.creates }
+
 // Size returns the number of bytes that count against the server's jute.maxbuffer.
 func (m *Multi) Size() int {
-	const requestHeader, lastMultiHeader = 8, 9
+	const lastMultiHeader = 9
 	return requestHeader + len(m.body) + lastMultiHeader
 }
 

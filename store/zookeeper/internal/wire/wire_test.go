@@ -64,7 +64,7 @@ func TestEventsAndRepliesKeepTheirOrder(t *testing.T) {
 
 func TestBrokenMessages(t *testing.T) {
 	for want, stream := range map[string][]byte{
-		"the limit is 134217728":   encoder(nil).int32(MaxReply + 1),
+		"the limit is 2147483647":  encoder(nil).int32(-1),
 		"not the oldest in flight": frame(reply(2, 1)),
 		"0 results for 4":          frame(reply(1, 1).multiHeader(opError, true)),
 		"unknown type 99":          frame(reply(1, 1).multiHeader(99, false)),
