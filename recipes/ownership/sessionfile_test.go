@@ -10,6 +10,13 @@ import (
 	"github.com/metacache/metacache/cache"
 )
 
+// The release 57063fc wrote this file on etcd, in three runs.
+func TestASessionFileOfTheSecondReleaseOpens(t *testing.T) {
+	ids, err := readSessions("testdata/sessions.57063fc")
+	require.NoError(t, err)
+	require.Equal(t, []cache.SessionID{0x37e4a2c4573e8a06, 0x37e4a2c4573e8a0e, 0x37e4a2c4573e8a16}, ids)
+}
+
 func TestTheSessionFileKeepsItsFormat(t *testing.T) {
 	want, path := []cache.SessionID{0x694d9b5c1a2e7f04, 0x2a}, filepath.Join(t.TempDir(), "sessions")
 	golden, err := os.ReadFile("testdata/sessions.v1")
