@@ -121,9 +121,9 @@ func (r *Registry[T]) encode(key string, v T) (string, error) {
 
 func (r *Registry[T]) try(ctx context.Context, k *calls, key, value string) (c *Claim[T], err error) {
 	err = k.creating.take(ctx, r.life, func() error {
-		c, err = r.create(ctx, key, value)
+		c, err = r.create(ctx, k, key, value)
 		if errors.Is(err, cache.ErrSessionLost) { // the create may be the first to learn of that
-			c, err = r.create(ctx, key, value)
+			c, err = r.create(ctx, k, key, value)
 		}
 		return err
 	})
@@ -131,19 +131,28 @@ func (r *Registry[T]) try(ctx context.Context, k *calls, key, value string) (c *
 }
 
 // create always asks the store, since the mirror may show an owner that has left.
-func (r *Registry[T]) create(ctx context.Context, key, value string) (*Claim[T], error) {
-	l, err := r.lease(ctx)
+func (r *Registry[T]) create(ctx context.Context, k *calls, key, value string) (*Claim[T], error) {
+	defer func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		k.sending = false
+	}()
+	l, err := r.reserve(ctx, k, key)
 	if err != nil {
 		return nil, err
 	}
 	for {
 		e, err := r.keys.Create(ctx, key, value, cache.WithSession(l.session))
-		if err == nil {
+		switch {
+		case err == nil:
 			return r.addClaim(l, e)
-		} else if !errors.Is(err, cache.ErrExists) {
+		case errors.Is(err, cache.ErrClosed) && !errors.Is(err, cache.ErrUnknownOutcome):
+			return nil, cmp.Or(context.Cause(r.life), context.Cause(l.ctx), err) // l may have been closed for another's loss
+		case !errors.Is(err, cache.ErrExists):
 			return nil, err
 		}
-		switch e, err = r.keys.Peek(key); {
+		e, err = r.keys.Peek(key)
+		switch {
 		case errors.Is(err, cache.ErrNotFound): // its owner has just left
 		case err != nil:
 			return nil, err
@@ -161,7 +170,7 @@ func (r *Registry[T]) addClaim(l *lease, e *entry) (*Claim[T], error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.endIfOverLocked(l)
-	if err := cmp.Or(l.session.Err(), context.Cause(r.life)); err != nil {
+	if err := cmp.Or(context.Cause(r.life), context.Cause(l.ctx)); err != nil {
 		return nil, err // the key goes with the session
 	}
 	key := e.Key()
@@ -182,7 +191,8 @@ func (r *Registry[T]) leftOver(e *entry) bool {
 // the session tells: another process may write the same value.
 func (r *Registry[T]) leftOverLocked(e *entry) bool {
 	if c := r.claims[e.Key()]; c != nil {
-		if r.endIfOverLocked(c.lease); c.ctx.Err() == nil && c.holds(e) {
+		r.endIfOverLocked(c.lease)
+		if c.ctx.Err() == nil && c.holds(e) {
 			return false
 		}
 	}

@@ -12,7 +12,10 @@ import (
 // calls has what the calls in flight for one key share. While there are any, the
 // key is not swept: it may be about to get its claim.
 type calls struct {
-	count int // guarded by Registry.mu
+	// These two are guarded by Registry.mu.
+	count   int
+	sending bool // a create may be in flight, so the key keeps its room on a lease
+
 	// creating is held from a create until its claim is recorded. Without it, a
 	// second call would find the new key with no claim, and delete it as left over.
 	creating turns
@@ -39,7 +42,8 @@ func (r *Registry[T]) beginCall(key string) *calls {
 func (r *Registry[T]) endCall(key string, k *calls) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if k.count--; k.count == 0 {
+	k.count--
+	if k.count == 0 {
 		delete(r.calls, key)
 	}
 	r.checkLocked(key)

@@ -12,7 +12,7 @@ import (
 var errReleased = errors.New("released")
 
 // A Claim is one spell of owning a key. It holds while the key exists and is bound
-// to the registry's session, and never again afterwards.
+// to its session, and never again afterwards.
 type Claim[T any] struct {
 	r     *Registry[T]
 	key   string
@@ -59,7 +59,8 @@ func (c *Claim[T]) Guard() cache.Guard { return c.guard }
 // with [ErrLost] if the claim is over.
 func (c *Claim[T]) Put(ctx context.Context, v T) error {
 	value, err := c.r.encode(c.key, v)
-	if err = cmp.Or(c.Err(), err); err == nil {
+	err = cmp.Or(c.Err(), err)
+	if err == nil {
 		_, err = c.r.keys.Put(ctx, c.key, value, c.guard) // with this guard, the key keeps its session
 	}
 	return keyError("put", c.key, err)
@@ -77,7 +78,8 @@ func (c *Claim[T]) Release(ctx context.Context) error {
 	k := r.beginCall(c.key)
 	defer r.endCall(c.key, k) // which has the key swept if it is still there
 	r.mu.Lock()
-	if r.endIfOverLocked(c.lease); r.claims[c.key] == c {
+	r.endIfOverLocked(c.lease)
+	if r.claims[c.key] == c {
 		delete(r.claims, c.key)
 	}
 	c.end(errReleased)

@@ -58,13 +58,18 @@ func (r *Registry[T]) check(key string) {
 // longer hold, and hands each key that is free or left over to whoever wants it.
 func (r *Registry[T]) checkLocked(keys ...string) {
 	lost := map[error][]*Claim[T]{} // by cause
+	moved := map[string]*entry{}
 	for _, key := range keys {
 		e, err := r.keys.Peek(key)
 		if err != nil && !errors.Is(err, cache.ErrNotFound) {
+			if r.claims[key] == nil {
+				r.placeLocked(key, nil)
+			}
 			continue // the mirror is closed, or the key is not valid
 		}
 		if c := r.claims[key]; c != nil && (e == nil || !c.holds(e)) {
-			if r.endIfOverLocked(c.lease); c.ctx.Err() == nil {
+			r.endIfOverLocked(c.lease)
+			if c.ctx.Err() == nil {
 				cause := errRemoved
 				if e != nil && e.Created() == c.token {
 					cause = errUnbound
@@ -74,6 +79,9 @@ func (r *Registry[T]) checkLocked(keys ...string) {
 			delete(r.claims, key)
 		}
 		r.dispatchLocked(key, e)
+		if k := r.calls[key]; k == nil || !k.sending {
+			moved[key] = e
+		}
 	}
 	// A revoked lease takes all of its keys in one change, which makes one record.
 	for cause, claims := range lost {
@@ -85,6 +93,10 @@ func (r *Registry[T]) checkLocked(keys ...string) {
 		for _, c := range claims {
 			c.end(cause)
 		}
+	}
+	// This comes last, since it may close the leases of those claims.
+	for key, e := range moved {
+		r.placeLocked(key, r.leaseOfLocked(e))
 	}
 }
 
@@ -99,12 +111,9 @@ func (r *Registry[T]) dispatchLocked(key string, e *entry) {
 		}
 	case k != nil:
 		signal(k.free)
-	case e != nil:
-		// The keys of a session that has ended go with it.
-		if l := r.liveLeaseLocked(); l != nil && l.session.ID() == e.Session() {
-			r.unwanted[key] = e
-			signal(r.sweepNow)
-		}
+	case r.leaseOfLocked(e) != nil: // the keys of a session that has ended go with it
+		r.unwanted[key] = e
+		signal(r.sweepNow)
 	}
 }
 

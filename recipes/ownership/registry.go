@@ -1,6 +1,6 @@
 // Package ownership gives each of many keys, such as partitions or brokers' ids,
-// one owner among processes that share a store. All of a registry's claims share
-// one session, so thousands cost one lease and no goroutine each.
+// one owner among processes that share a store. A registry's claims share as few
+// sessions as the store can bear, and cost no goroutine each.
 //
 // An owner can lose a claim without knowing, while it is paused or cut off. So put
 // [Claim.Guard] on its writes to the store, and send [Claim.Token] with its
@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/store"
 )
 
 var (
@@ -40,23 +40,26 @@ type Registry[T any] struct {
 	codec  cache.Codec[T]
 	keys   *cache.Mirror[string]
 	owners *cache.Mirror[T]
+	limits store.Limits
 
 	fileLock *flock.Flock // nil without a session file
 	fileMu   sync.Mutex   // keeps the file from being unlocked during a write
 
 	life    context.Context // ends, with cache.ErrClosed, when the registry or its cache closes
 	end     context.CancelCauseFunc
-	running sync.WaitGroup // follow and sweep
+	running sync.WaitGroup // follow, sweep, and the closing of sessions
 
 	starting turns         // to start a session
 	sweepNow chan struct{} // tells sweep that unwanted has grown
 
 	mu       sync.Mutex
-	leases   []*lease          // the last maxSessions that this registry started, oldest first
-	ours     []cache.SessionID // their ids, after those from the session file
+	live     []*lease          // oldest first; at most one has no keys
+	unclosed map[*lease]bool   // those that have ended, and whose keys may still exist
+	placed   map[string]*lease // the live lease that each key is on, or is being created on
+	ours     []cache.SessionID // of this registry and its session file, oldest first
 	claims   map[string]*Claim[T]
 	calls    map[string]*calls // by the key that they are for
-	unwanted map[string]*entry // keys on the live session that no claim has
+	unwanted map[string]*entry // keys on a live session that no claim has
 	heard    cache.Revision    // of the last change that follow has handled
 	rechecks []recheck         // in order of revision
 }
@@ -74,14 +77,15 @@ type Option struct{ apply func(*config) error }
 // The default is 10 seconds.
 func WithTTL(ttl time.Duration) Option {
 	return Option{func(cfg *config) error {
-		if cfg.ttl = ttl; ttl <= 0 {
+		cfg.ttl = ttl
+		if ttl <= 0 {
 			return fmt.Errorf("WithTTL(%v): the value must be positive", ttl)
 		}
 		return nil
 	}}
 }
 
-// WithSessionFile keeps the ids of the registry's last 100 sessions in a file, whose
+// WithSessionFile keeps the ids of the registry's sessions in a file, whose
 // directory must exist. After a crash the registry then knows its own old keys, and
 // can take them again without waiting for them to expire.
 //
@@ -89,7 +93,8 @@ func WithTTL(ttl time.Duration) Option {
 // use a copy of it: each would take the other's keys.
 func WithSessionFile(path string) Option {
 	return Option{func(cfg *config) error {
-		if cfg.file = path; path == "" {
+		cfg.file = path
+		if path == "" {
 			return errors.New("WithSessionFile: the path is empty")
 		}
 		return nil
@@ -126,6 +131,7 @@ func newRegistry[T any](c *cache.Cache, codec cache.Codec[T]) *Registry[T] {
 	r := &Registry[T]{
 		config: config{ttl: 10 * time.Second}, c: c, codec: codec,
 		starting: turns{lock: newSemaphore()}, sweepNow: make(chan struct{}, 1),
+		unclosed: map[*lease]bool{}, placed: map[string]*lease{},
 		claims: map[string]*Claim[T]{}, calls: map[string]*calls{}, unwanted: map[string]*entry{},
 	}
 	r.life, r.end = context.WithCancelCause(context.Background())
@@ -154,6 +160,7 @@ func (r *Registry[T]) open(ctx context.Context, prefix string, opts []Option) (e
 	if r.keys, err = cache.NewMirror(ctx, r.c, prefix, cache.String(), r.layout); err != nil {
 		return errors.Join(err, r.owners.Close())
 	}
+	r.limits = r.c.Limits()
 	return nil
 }
 
@@ -170,26 +177,23 @@ func (r *Registry[T]) unlockFile() {
 // claim. It closes with the registry.
 func (r *Registry[T]) Owners() *cache.Mirror[T] { return r.owners }
 
-// Close ends every claim, and then frees their keys, all in one revision. It returns
+// Close ends every claim, and then frees their keys, session by session. It returns
 // nil only once they are free. If the store does not answer within a few seconds it
 // fails, and the keys are freed when the store does, provided that the cache is
 // still open. Close may be called more than once.
 func (r *Registry[T]) Close() error {
 	r.mu.Lock()
 	r.end(cache.ErrClosed)
-	leases := slices.Clone(r.leases)
-	for _, l := range leases {
-		r.endIfOverLocked(l)
-		l.end(cache.ErrClosed)
-	}
-	clear(r.claims)
-	r.mu.Unlock()
-	r.running.Wait()
+	r.endIfAnyIsOverLocked() // logs a loss that nobody has noticed yet
+	r.endLeasesLocked(cache.ErrClosed)
 	var closing errgroup.Group
-	for _, l := range leases { // a lost session may still have keys too
+	for l := range r.unclosed {
 		closing.Go(l.session.Close)
 	}
-	if err := errors.Join(closing.Wait(), r.keys.Close(), r.owners.Close()); err != nil {
+	r.mu.Unlock()
+	r.running.Wait()
+	err := errors.Join(closing.Wait(), r.keys.Close(), r.owners.Close())
+	if err != nil {
 		return fmt.Errorf("ownership: close: %w", err)
 	}
 	return nil

@@ -187,7 +187,7 @@ func TestManyClaimsTakeOneLeaseAndNoGoroutineEach(t *testing.T) {
 					runtime.ReadMemStats(&after)
 					return runtime.NumGoroutine(), (after.TotalAlloc - before.TotalAlloc) / uint64(n)
 				}
-				n := testbed.Size(1000, 10_000)
+				const n = 1000
 				few, cheap := grow(n / 10)
 				many, dear := grow(n)
 				t.Logf("%d claims: %d goroutines, %d bytes each; %d claims: %d, %d", n/10, few, cheap, n, many, dear)

@@ -22,10 +22,12 @@ const sessionFileHeader = "format=1"
 // lockSessions keeps other registries from the file at path. It waits a moment, since a
 // registry that ends with its cache lets go only just after the cache's Close returns.
 func lockSessions(ctx context.Context, path string) (*flock.Flock, error) {
-	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
+	const patience, poll = 2 * time.Second, 10 * time.Millisecond
+	brief, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	lock := flock.New(path+".lock", flock.SetPermissions(0o600))
-	switch locked, err := lock.TryLockContext(brief, 10*time.Millisecond); {
+	locked, err := lock.TryLockContext(brief, poll)
+	switch {
 	case locked:
 		return lock, nil
 	case ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded):
@@ -41,7 +43,7 @@ func readSessions(path string) ([]cache.SessionID, error) {
 		return nil, fmt.Errorf("the session file: %w", err)
 	}
 	var ids []cache.SessionID
-	for i, line := range strings.Fields(string(data)) {
+	for i, line := range strings.Fields(strings.TrimPrefix(string(data), "\ufeff")) {
 		if i == 0 && line == sessionFileHeader {
 			continue
 		}

@@ -8,7 +8,7 @@ import (
 // deleteTimeout bounds one attempt to delete an unwanted key.
 const deleteTimeout = 2 * time.Second
 
-// sweep deletes the keys that are bound to the live session and have no claim: those
+// sweep deletes the keys that are bound to a live session and have no claim: those
 // whose release failed, and those whose create landed after its caller had given up.
 // The session lives on for its other claims, so nothing else would free them.
 //
@@ -26,7 +26,8 @@ func (r *Registry[T]) sweep() {
 		ctx, cancel := context.WithTimeout(r.life, deleteTimeout)
 		err := r.delete(ctx, e)
 		cancel()
-		if r.check(e.Key()); err == nil { // check brings the key back if it is still unwanted
+		r.check(e.Key()) // brings the key back if it is still unwanted
+		if err == nil {
 			pause.Reset()
 		} else {
 			_ = pause.Wait(r.life) // the loop ends with r.life
