@@ -26,7 +26,9 @@ type Machine[S, C, E any] struct {
 
 	// State encodes the state after every command, on every server. The next
 	// command, readers and snapshots get only what it decodes from those bytes.
-	State   cache.Codec[S]
+	State cache.Codec[S]
+	// A command or an effect in JSON is [ErrUnreadable] if it sets a field that its
+	// codec ignores, since a release that knows the field would act otherwise.
 	Command cache.Codec[C]
 	Effect  cache.Codec[E]
 
@@ -65,7 +67,7 @@ func (m *Machine[S, C, E]) validate() error {
 
 // step applies a stored command to state, which it may ruin if it fails.
 func (m *Machine[S, C, E]) step(state S, id ID, command []byte) (next S, effects []E, err error) {
-	cmd, err := decode(m.Command, commandName, command)
+	cmd, err := decodeWhole(m.Command, commandName, command)
 	if err != nil {
 		return next, nil, err
 	}
@@ -75,7 +77,7 @@ func (m *Machine[S, C, E]) step(state S, id ID, command []byte) (next S, effects
 
 // ownEffect decodes an effect, and refuses one that the log has no right to.
 func (m *Machine[S, C, E]) ownEffect(data []byte) (effect E, err error) {
-	if effect, err = decode(m.Effect, effectName, data); err != nil {
+	if effect, err = decodeWhole(m.Effect, effectName, data); err != nil {
 		return effect, err
 	}
 	defer catch("Resource", &err)
