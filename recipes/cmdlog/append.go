@@ -45,7 +45,7 @@ func (l *Log[S, C, E]) append(ctx context.Context, cmd C, guards []cache.Guard) 
 		staged bool
 	)
 	_, err = l.c.Txn(ctx, func(tx *cache.Tx) (err error) {
-		next, sealed, err = l.stage(l.keys.In(tx), command)
+		next, sealed, err = l.stage(ctx, l.keys.In(tx), command)
 		staged = err == nil
 		return err
 	}, opts...)
@@ -66,13 +66,13 @@ func (l *Log[S, C, E]) append(ctx context.Context, cmd C, guards []cache.Guard) 
 
 // stage judges a command and writes it to a transaction. It returns the replica
 // after the command, and whether the command ends its segment.
-func (l *Log[S, C, E]) stage(keys cache.TxCollection[[]byte], command []byte) (next replica[S], sealed bool, err error) {
+func (l *Log[S, C, E]) stage(ctx context.Context, keys cache.TxCollection[[]byte], command []byte) (next replica[S], sealed bool, err error) {
 	// Reading the head guards it. If the replay goes beyond it, the guard fails.
 	head, err := get(keys, headCodec, headKey)
 	if err != nil {
 		return next, false, err
 	}
-	before, _, err := l.catchUp()
+	before, _, err := l.catchUp(ctx)
 	if err != nil {
 		return next, false, err
 	}

@@ -96,7 +96,7 @@ func (x executor[S, C, E]) run(ctx context.Context) error {
 // drain returns nil once no effect is pending.
 func (x executor[S, C, E]) drain(ctx context.Context) error {
 	for {
-		b, found, err := x.next()
+		b, found, err := x.next(ctx)
 		if !found {
 			return err
 		}
@@ -107,8 +107,8 @@ func (x executor[S, C, E]) drain(ctx context.Context) error {
 }
 
 // next finds the first batch, unless it lies beyond where replay has stopped.
-func (x executor[S, C, E]) next() (batch, bool, error) {
-	r, view, stopped := x.log.catchUp()
+func (x executor[S, C, E]) next(ctx context.Context) (batch, bool, error) {
+	r, view, stopped := x.log.catchUp(ctx)
 	for b, err := range backlog(view) {
 		if stopped != nil && (err != nil || b.ID.seq > r.at.ID.seq) {
 			break

@@ -46,7 +46,7 @@ type Log[S, C, E any] struct {
 
 // Open replays the log under prefix, which is relative to the cache's, ends in a
 // slash, and belongs to the log alone. It writes nothing and performs no effect.
-// ctx bounds the loading only. Close the log before the cache.
+// ctx bounds the loading and the replay. Close the log before the cache.
 //
 // A log that can be replayed only in part still opens: see [Log.State].
 func Open[S, C, E any](ctx context.Context, c *cache.Cache, prefix string, m Machine[S, C, E], opts ...Option) (*Log[S, C, E], error) {
@@ -63,11 +63,15 @@ func Open[S, C, E any](ctx context.Context, c *cache.Cache, prefix string, m Mac
 		c: c, prefix: prefix, keys: keys, machine: m, config: cfg, life: life,
 		appending: make(turn, 1), executing: make(turn, 1), sealed: make(chan replica[S], 1),
 	}
-	if err := l.checkLimits(); err != nil {
+	err = l.checkLimits()
+	if err == nil {
+		_, _, _ = l.catchUp(ctx) // State reports a failure
+		err = ctx.Err()
+	}
+	if err != nil {
 		end()
 		return nil, errors.Join(l.wrap("open", err), keys.Close())
 	}
-	_, _, _ = l.catchUp() // State reports a failure
 
 	grace, abort := context.WithCancel(context.Background())
 	var snapshots sync.WaitGroup
@@ -95,7 +99,7 @@ func (l *Log[S, C, E]) Close() error { return l.close() }
 // the one before the offending command for [ErrUnreadable], and the last one
 // known for [cache.ErrStale].
 func (l *Log[S, C, E]) State() (S, error) {
-	r, _, err := l.catchUp()
+	r, _, err := l.catchUp(context.Background())
 	if err == nil {
 		err = l.fresh()
 	}

@@ -1,6 +1,7 @@
 package cmdlog
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -8,8 +9,8 @@ import (
 )
 
 // catchUp replays what the cache has seen since the last call, and returns the
-// furthest replica that it could reach, with the view that it read.
-func (l *Log[S, C, E]) catchUp() (replica[S], cache.View[[]byte], error) {
+// furthest replica that it could reach before ctx ended, with the view that it read.
+func (l *Log[S, C, E]) catchUp(ctx context.Context) (replica[S], cache.View[[]byte], error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	view := l.keys.At(l.c.Snapshot()) // under the lock, so that the replica never goes back
@@ -24,14 +25,14 @@ func (l *Log[S, C, E]) catchUp() (replica[S], cache.View[[]byte], error) {
 		return l.replica, view, nil
 	}
 	l.replayed = nil
-	if l.replica, err = l.advance(view, l.replica); err == nil {
+	if l.replica, err = l.advance(ctx, view, l.replica); err == nil {
 		l.replayed = head
 	}
 	return l.replica, view, err
 }
 
 // advance takes r as far towards view's head as it can.
-func (l *Log[S, C, E]) advance(view cache.View[[]byte], r replica[S]) (replica[S], error) {
+func (l *Log[S, C, E]) advance(ctx context.Context, view cache.View[[]byte], r replica[S]) (replica[S], error) {
 	snap, err := get(view, snapshotCodec, snapshotKey)
 	if err != nil {
 		return r, err
@@ -45,7 +46,7 @@ func (l *Log[S, C, E]) advance(view cache.View[[]byte], r replica[S]) (replica[S
 		r = loaded
 	}
 	commands, stopped := commandsAfter(view, r.at)
-	if r, err = l.replay(r, commands); err != nil {
+	if r, err = l.replay(ctx, r, commands); err != nil {
 		return r, err
 	} else if stopped != nil {
 		return r, stopped
@@ -79,8 +80,11 @@ func commandsAfter(view cache.View[[]byte], at position) ([]commandRecord, error
 
 // replay takes r through commands, up to any that fails. It ignores their
 // effects, which were stored when the commands were appended.
-func (l *Log[S, C, E]) replay(r replica[S], commands []commandRecord) (replica[S], error) {
+func (l *Log[S, C, E]) replay(ctx context.Context, r replica[S], commands []commandRecord) (replica[S], error) {
 	for _, cmd := range commands {
+		if err := ctx.Err(); err != nil {
+			return r, err
+		}
 		next, _, err := l.apply(r, cmd.position, cmd.Command)
 		if err != nil {
 			return r, unreadable(cmd.key(), err)

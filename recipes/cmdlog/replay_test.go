@@ -1,6 +1,7 @@
 package cmdlog
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -97,4 +98,20 @@ func BenchmarkReplay(b *testing.B) {
 			add(b, l)
 		}
 	})
+}
+
+func TestOpenStopsReplayingWhenItsContextEnds(t *testing.T) {
+	l := open(t, testbed.Memory(t).Store)
+	add(t, l, "create a", "create b", "create c")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	m, applied := machine(), 0
+	m.Apply = func(s streams, id ID, cmd string) (streams, []string, error) {
+		applied++
+		cancel()
+		return apply(s, id, cmd)
+	}
+	_, err := Open(ctx, l.c, "cmds/", m)
+	require.ErrorIs(t, err, context.Canceled)
+	require.Equal(t, 1, applied)
 }
