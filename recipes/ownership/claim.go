@@ -69,7 +69,8 @@ func (c *Claim[T]) Put(ctx context.Context, v T) error {
 // Release ends the claim's context and then deletes its key. It returns nil only
 // once the key is free for another to claim. If ctx ends or the store does not
 // answer, it fails, and the key is freed when the store does, provided that the cache
-// is still open. It may be called more than once, and after the claim has ended.
+// is still open. It may be called more than once, and after the claim has ended. If ctx
+// is the claim's own, which Release ends, it waits up to 2 s for the store.
 //
 // A key that an outsider has overwritten is the outsider's: Release leaves it, and
 // fails with [ErrOwned].
@@ -85,6 +86,11 @@ func (c *Claim[T]) Release(ctx context.Context) error {
 	c.end(errReleased)
 	r.mu.Unlock()
 
+	if errors.Is(context.Cause(ctx), errReleased) { // ctx is the claim's own, or made from it
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), deleteTimeout)
+		defer cancel()
+	}
 	err := c.free(ctx)
 	if errors.Is(err, cache.ErrClosed) { // the key goes with the session, which is closing
 		err = c.lease.session.Close()

@@ -253,3 +253,14 @@ func TestASecondCallLeavesAKeyThatIsAboutToGetItsClaim(t *testing.T) {
 		require.Equal(t, must(first()).Token(), b.Dump("o/")["o/k"].Created)
 	})
 }
+
+func TestReleaseTakesTheClaimsOwnContext(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *testbed.Bed) {
+		_, r := join(t, b.Store)
+		cl := must(r.TryAcquire(t.Context(), "k", ""))
+		ctx, cancel := context.WithTimeout(cl.Context(), time.Minute)
+		defer cancel()
+		require.NoError(t, cl.Release(ctx))
+		require.Empty(t, b.Dump("o/"))
+	})
+}
