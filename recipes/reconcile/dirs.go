@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/gofrs/flock"
+
 	"github.com/metacache/metacache/cache"
 )
 
@@ -18,13 +20,15 @@ const (
 	asideDir   = "aside"
 	scratchDir = ".reconcile-scratch" // whatever is half made or half removed
 	tokenFile  = "token.json"
+	lockFile   = ".reconcile.lock"
 )
 
 // Dirs is [Resources] that are directories. Under its root, "live" has one for
 // each incarnation, and "aside" has what was set aside, until an operator
 // deletes it. A directory enters and leaves "live" by a single rename.
 //
-// The root is on one file system, and serves one Reconciler at a time.
+// The root is on one file system. Each pass locks it, so Reconcilers that share it
+// by mistake take turns, and the token then stops one that has another store.
 type Dirs struct{ root string }
 
 var _ Resources = (*Dirs)(nil)
@@ -58,6 +62,17 @@ func OpenDirs(root string) (*Dirs, error) {
 // one made that way is unidentified, and is set aside.
 func (d *Dirs) Path(key string, created cache.Revision) string {
 	return filepath.Join(d.root, liveDir, dirName(ID{key, created}))
+}
+
+// lock waits until no other pass, in any process, has the root.
+func (d *Dirs) lock(ctx context.Context) (unlock func(), err error) {
+	const poll = 10 * time.Millisecond
+	file := flock.New(filepath.Join(d.root, lockFile), flock.SetPermissions(0o666))
+	_, err = file.TryLockContext(ctx, poll)
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) { // some file systems have no locks
+		return nil, fmt.Errorf("lock %s, which another process may be reconciling: %w", d.root, err)
+	}
+	return func() { _ = file.Unlock() }, nil // at worst, the lock goes with the process
 }
 
 // scratch returns an unused path that Tidy covers.

@@ -6,11 +6,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/recipes/reconcile"
+	"github.com/metacache/metacache/store/storetest"
 )
 
 func TestNamesStayNames(t *testing.T) {
@@ -94,4 +96,27 @@ func TestRemovalOutlastsAWriter(t *testing.T) {
 	_, err := wait()
 	require.ErrorIs(t, err, os.ErrNotExist)
 	require.Empty(t, must(filepath.Glob(filepath.Join(root, "*", "*"))))
+}
+
+// Each would find the root blank, and the last to save its token would remove the other's data.
+func TestTwoServersThatStartOnOneRootTakeTurns(t *testing.T) {
+	root := t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		ours, theirs := testbed.Memory(t), testbed.Memory(t)
+		id := put(ours, "a")
+		put(theirs, "b")
+		first, second := start(t, ours.Store, root, setup{}), start(t, theirs.Store, root, setup{})
+		token := ours.Store.Hold(storetest.BeforeCommit, nil)
+		firstPass := testbed.Go(func() (reconcile.Report, error) { return first.Reconcile(t.Context()) })
+		<-token.Reached()
+		secondPass := testbed.Go(func() (reconcile.Report, error) { return second.Reconcile(t.Context()) })
+		synctest.Wait()
+		token.Release()
+
+		_, err := firstPass()
+		require.NoError(t, err)
+		_, err = secondPass()
+		require.ErrorIs(t, err, reconcile.ErrUnverified)
+		first.holds(id)
+	})
 }

@@ -32,10 +32,11 @@ func (o *outcome) succeeded(what string, err error) bool {
 // pass reconciles keys. If keys is nil it is a full pass, which lists the
 // resources afresh and covers every key.
 func (r *Reconciler) pass(ctx context.Context, keys []string) (out outcome) {
-	if out.halt = r.lock(ctx); out.halt != nil {
-		return out
+	unlock, err := r.lock(ctx)
+	if err != nil {
+		return outcome{halt: err}
 	}
-	defer r.unlock()
+	defer unlock()
 	full := keys == nil
 	plan, err := r.plan(ctx, keys)
 	if err != nil {

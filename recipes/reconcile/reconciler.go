@@ -131,10 +131,11 @@ func (r *Reconciler) accept(ctx context.Context) error {
 	if r.config.DryRun {
 		return errors.New("a dry run writes nothing")
 	}
-	if err := r.lock(ctx); err != nil {
+	unlock, err := r.lock(ctx)
+	if err != nil {
 		return err
 	}
-	defer r.unlock()
+	defer unlock()
 	// Planning brings the cache up to date, and finds the mirror's prefix.
 	if _, err := r.plan(ctx, nil); err != nil {
 		return err
@@ -142,13 +143,30 @@ func (r *Reconciler) accept(ctx context.Context) error {
 	return r.tokens.advance(ctx, func(standing) error { return nil })
 }
 
-func (r *Reconciler) lock(ctx context.Context) error {
-	select {
-	case r.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+// A lockable is a [Dirs], or a type that embeds one.
+type lockable interface {
+	lock(context.Context) (unlock func(), err error)
 }
 
-func (r *Reconciler) unlock() { <-r.turn }
+// lock keeps other passes out: this Reconciler's and, where it can, other processes'.
+func (r *Reconciler) lock(ctx context.Context) (unlock func(), err error) {
+	select {
+	case r.turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	endTurn := func() { <-r.turn }
+	dirs, ok := r.resources.(lockable)
+	if !ok || r.config.DryRun {
+		return endTurn, nil
+	}
+	unlockDirs, err := dirs.lock(ctx)
+	if err != nil {
+		endTurn()
+		return nil, err
+	}
+	return func() {
+		unlockDirs()
+		endTurn()
+	}, nil
+}

@@ -26,8 +26,6 @@ func compareIDs(a, b ID) int {
 // A Reconciler makes one call at a time. A change must be durable when it
 // returns nil. One that fails, or is cut short by a crash, must have happened
 // wholly or not at all as far as List and LoadToken can tell.
-//
-// The interface will never gain methods.
 type Resources interface {
 	// List returns the resources that exist, and the names of whatever is among
 	// them that cannot be identified. It changes nothing.
