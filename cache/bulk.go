@@ -1,12 +1,14 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/metacache/metacache/internal/observe"
+	"github.com/metacache/metacache/internal/write"
 )
 
 // Bulk runs fn for each item, and commits what it wrote in as few transactions as
@@ -39,10 +41,9 @@ func Bulk[I any](ctx context.Context, c *Cache, items []I, fn func(tx *Tx, item 
 		return fmt.Errorf("cache: bulk: %w", err)
 	}
 	ctx, call := c.recorder.Begin(ctx, observe.Bulk, "bulk", "")
-	b := newBulk(ctx, c, cfg, len(items), func(tx *Tx, i int) error { return fn(tx, items[i]) })
-	outcomes := b.run()
+	outcomes, stopped := c.writer.Bulk(ctx, cfg.write, len(items), func(tx *write.Tx, i int) error { return fn(&Tx{c, tx}, items[i]) }, cfg.report)
 	if slices.ContainsFunc(outcomes, func(err error) bool { return err != nil }) {
-		err = &BulkError{Items: outcomes}
+		err = newBulkError(ctx, outcomes, stopped)
 	}
 	call.End(err)
 	return err
@@ -52,8 +53,14 @@ func Bulk[I any](ctx context.Context, c *Cache, items []I, fn func(tx *Tx, item 
 type BulkOption interface{ applyBulk(*bulkConfig) error }
 
 type bulkConfig struct {
-	write    writeConfig
+	write    write.Options
 	progress []progressOption
+}
+
+func (cfg bulkConfig) report(committed int) {
+	for _, report := range cfg.progress {
+		report(committed)
+	}
 }
 
 func newBulkConfig(opts []BulkOption) (bulkConfig, error) {
@@ -98,6 +105,21 @@ type BulkError struct {
 	Items []error
 }
 
+// newBulkError takes the results of write.Writer.Bulk.
+func newBulkError(ctx context.Context, outcomes []error, stopped error) *BulkError {
+	if errors.Is(stopped, ErrUnknownOutcome) { // which the items that were not sent must not match
+		stopped = cmp.Or(ctx.Err(), errors.New("the outcome of an earlier transaction is unknown"))
+	}
+	notReached := fmt.Errorf("%w: %w", write.ErrStopped, exported(stopped))
+	for i, err := range outcomes {
+		outcomes[i] = exported(err)
+		if errors.Is(err, write.ErrStopped) {
+			outcomes[i] = notReached
+		}
+	}
+	return &BulkError{Items: outcomes}
+}
+
 func (e *BulkError) Error() string {
 	var committed, unknown int
 	named := -1 // the first item that failed, if possible for a reason of its own
@@ -109,7 +131,7 @@ func (e *BulkError) Error() string {
 		case errors.Is(err, ErrUnknownOutcome):
 			unknown++
 		}
-		if named < 0 || errors.Is(e.Items[named], errStopped) && !errors.Is(err, errStopped) {
+		if named < 0 || errors.Is(e.Items[named], write.ErrStopped) && !errors.Is(err, write.ErrStopped) {
 			named = i
 		}
 	}

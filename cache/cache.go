@@ -16,7 +16,9 @@ import (
 	"github.com/metacache/metacache/internal/logqueue"
 	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/internal/persist"
+	"github.com/metacache/metacache/internal/session"
 	"github.com/metacache/metacache/internal/state"
+	"github.com/metacache/metacache/internal/write"
 	"github.com/metacache/metacache/store"
 )
 
@@ -34,12 +36,10 @@ type Cache struct {
 	keeper   *persist.Keeper // nil without checkpoints
 	life     context.Context // ends when Close begins
 
-	turns     turns
-	sessions  sessions
-	conflicts atomic.Uint64
-	commits   commitCounts
-	recorder  observe.Recorder
-	attached  sync.Map // from a reflect.Type to a pointer to it; see Attached
+	writer   *write.Writer
+	sessions session.Set
+	recorder observe.Recorder
+	attached sync.Map // from a reflect.Type to a pointer to it; see Attached
 
 	closing  atomic.Bool
 	closed   chan struct{} // closed once closeErr is set
@@ -75,6 +75,9 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 		Log: c.log.Logger, Sessions: &c.sessions,
 	})
 	c.loader, c.life = load.NewLoader(c.state, c.follower, &c.recorder), c.follower.Life()
+	c.writer = write.New(write.Config{
+		Store: c.st, Follower: c.follower, Known: c.state.Known, Sessions: &c.sessions, Recorder: &c.recorder, Timeout: c.follower.Timeout(),
+	})
 	if err := c.start(ctx); err != nil {
 		c.Close()
 		return nil, err
@@ -103,7 +106,8 @@ func (c *Cache) Close() error {
 	}
 	defer close(c.closed)
 	c.follower.Stop()
-	c.closeErr = c.sessions.close()
+	c.closeErr = c.sessions.Close()
+	c.writer.Close()
 	c.follower.Join()
 	c.loader.Close()
 	if c.keeper != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/metacache/metacache/internal/state"
+	"github.com/metacache/metacache/internal/write"
 	"github.com/metacache/metacache/store"
 )
 
@@ -16,6 +17,7 @@ type collection[T any] struct {
 	decoder *state.Decoder[T]
 	source  source[T]
 	feed    feed[T]
+	writes  *write.Collection[T]
 	bare    bool // whether prefixes need not end in a slash
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/metacache/metacache/internal/driver"
+	"github.com/metacache/metacache/internal/session"
+	"github.com/metacache/metacache/internal/write"
 	"github.com/metacache/metacache/store"
 )
 
@@ -23,7 +25,7 @@ var (
 	// that it is not the one given to [WithOnlyKey].
 	ErrOutsideCollection = errors.New("key is outside the collection")
 	// ErrSessionLost means that a session ended without being closed.
-	ErrSessionLost = errors.New("session is lost")
+	ErrSessionLost = session.ErrLost
 
 	// ErrNotFound means that the store said that the key is absent.
 	ErrNotFound = store.ErrNotFound
@@ -105,4 +107,25 @@ func (e *CommittedError) Is(target error) bool {
 		return errors.Is(e.cause, target)
 	}
 	return target == ErrUnknownOutcome
+}
+
+// exported returns an error of package write as callers know it.
+func exported(err error) error {
+	switch err := err.(type) { //nolint:errorlint // these are never wrapped
+	case write.FuncError:
+		return err.Err
+	case *write.GuardError:
+		return newGuardError(err)
+	case *write.CommittedError:
+		return &CommittedError{Revision: err.Revision, cause: err.Cause}
+	}
+	return err
+}
+
+// writeError returns the error of a write of key. That of the caller's function is as it was.
+func writeError(op, key string, err error) error {
+	if own, ok := err.(write.FuncError); ok { //nolint:errorlint // it is never wrapped
+		return own.Err
+	}
+	return keyError(op, key, exported(err))
 }

@@ -10,8 +10,4 @@ func (c *Cache) Freeze(fn func()) { c.state.Freeze(fn) }
 func (m *Map[T]) Registered() int { return m.core.Slots() }
 
 // Queued returns how many keys have writes in line.
-func (c *Cache) Queued() int {
-	c.turns.mu.Lock()
-	defer c.turns.mu.Unlock()
-	return len(c.turns.lines)
-}
+func (c *Cache) Queued() int { return c.writer.Queued() }

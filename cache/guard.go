@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/metacache/metacache/internal/state"
+	"github.com/metacache/metacache/internal/write"
 	"github.com/metacache/metacache/store"
 )
 
@@ -15,12 +15,8 @@ import (
 //
 // Guards can be compared with ==. The zero Guard is not valid.
 type Guard struct {
-	cond store.Guard
-	// A guard made from an entry dies with the history that the entry is from.
-	state *state.State
-	epoch state.Epoch
-	cause *error // behind a pointer, since not every error can be compared
-	bad   *error // why the guard cannot be used
+	core write.Guard
+	bad  *error // why the guard cannot be used
 }
 
 // IfUnchanged requires that e is still its key's current version. On a write to
@@ -41,7 +37,7 @@ func IfHeld[T any](e *Entry[T]) Guard {
 	case e.Session() == 0:
 		g = Guard{bad: new(fmt.Errorf("IfHeld: %q is bound to no session", e.Key()))}
 	default:
-		g.cond.Condition, g.cond.Lease = store.HeldBy, e.Session() // safeguard: held-means-the-same-session
+		g.core.Condition, g.core.Lease = store.HeldBy, e.Session() // safeguard: held-means-the-same-session
 	}
 	return g
 }
@@ -57,10 +53,8 @@ func entryGuard[T any](e *Entry[T], cond store.Condition) Guard {
 	if rev == 0 {
 		return Guard{bad: new(fmt.Errorf("a guard was made from %q, which its transaction has not committed yet", e.Key()))}
 	}
-	return Guard{
-		cond:  store.Guard{Key: e.core.Prefix + e.core.Key, Condition: cond, Revision: rev},
-		state: e.core.State, epoch: e.core.Epoch,
-	}
+	guard := store.Guard{Key: e.core.Prefix + e.core.Key, Condition: cond, Revision: rev}
+	return Guard{core: write.Guard{Guard: guard, State: e.core.State, Epoch: e.core.Epoch}}
 }
 
 // IfModifiedAt is [IfUnchanged] for a version that came from elsewhere, such as
@@ -85,7 +79,7 @@ func (col *collection[T]) guard(key string, cond store.Condition, rev store.Revi
 	if err := col.check(key); err != nil {
 		return Guard{bad: new(keyError("guard", key, err))}
 	}
-	g := Guard{cond: store.Guard{Key: col.decoder.Prefix() + key, Condition: cond, Revision: rev}}
+	g := Guard{core: write.Guard{Guard: store.Guard{Key: col.decoder.Prefix() + key, Condition: cond, Revision: rev}}}
 	// Left to the commit, this would fail every item of a Bulk that shares the transaction.
 	if rev <= 0 && (cond == store.ModifiedAt || cond == store.CreatedAt) {
 		g.bad = new(fmt.Errorf("a guard on %q has revision %d, which is not positive", g.Key(), rev))
@@ -96,32 +90,29 @@ func (col *collection[T]) guard(key string, cond store.Condition, rev store.Revi
 // WithCause returns a guard like g whose failure also matches cause, so that
 // callers can tell, say, "table dropped" from "deposed" with [errors.Is].
 func (g Guard) WithCause(cause error) Guard {
-	if g.cause = nil; cause != nil {
-		g.cause = &cause
+	g.core.Cause = nil
+	if cause != nil {
+		g.core.Cause = &cause
 	}
 	return g
 }
 
 // Key returns the guarded key as the store knows it, with all prefixes.
-func (g Guard) Key() string { return g.cond.Key }
+func (g Guard) Key() string { return g.core.Key }
 
 // String says what g requires.
-func (g Guard) String() string { return g.cond.String() }
+func (g Guard) String() string { return g.core.String() }
 
-func (g Guard) applyWrite(cfg *writeConfig) error {
+func (g Guard) applyWrite(opts *write.Options) error {
 	switch {
 	case g.bad != nil:
 		return *g.bad
-	case g.cond.Key == "":
+	case g.core.Key == "":
 		return errors.New("a guard is the zero Guard")
 	}
-	cfg.guards = append(cfg.guards, g)
+	opts.Guards = append(opts.Guards, g.core)
 	return nil
 }
-
-// outdated reports whether the store was restored since g's entry was read. Its
-// revision may have been given to another write since.
-func (g Guard) outdated() bool { return g.state != nil && g.state.Head().Epoch != g.epoch }
 
 // A GuardError says that a write was refused because a [Guard] failed. It
 // matches [ErrConflict], the cause of every failed guard that has one, and
@@ -129,17 +120,20 @@ func (g Guard) outdated() bool { return g.state != nil && g.state.Head().Epoch !
 type GuardError struct {
 	// Guard is the first of the write's guards that failed.
 	Guard  Guard
-	failed []Guard
 	causes []error
 }
 
-func newGuardError(failed []Guard, causes ...error) *GuardError {
-	for _, g := range failed {
-		if g.cause != nil {
-			causes = append(causes, *g.cause)
+func newGuardError(inner *write.GuardError) *GuardError {
+	e := &GuardError{Guard: Guard{core: inner.Failed[0]}}
+	if inner.Restored {
+		e.causes = append(e.causes, ErrRestored)
+	}
+	for _, g := range inner.Failed {
+		if g.Cause != nil {
+			e.causes = append(e.causes, *g.Cause)
 		}
 	}
-	return &GuardError{Guard: failed[0], failed: failed, causes: causes}
+	return e
 }
 
 func (e *GuardError) Error() string {

@@ -37,6 +37,7 @@ func NewMirror[T any](ctx context.Context, c *Cache, prefix string, codec Codec[
 	}
 	m := &Mirror[T]{core: mirror, state: c.state}
 	m.collection = collection[T]{c: c, decoder: &mirror.Decoder, source: m, feed: mirror, bare: cfg.barePrefix}
+	m.enableWrites(schema, cfg)
 	return m, nil
 }
 

@@ -4,8 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
+
+	"github.com/metacache/metacache/internal/write"
 )
 
 const (
@@ -90,10 +91,11 @@ func positive[N ~int64](option string, n N) error {
 }
 
 type collectionConfig struct {
-	filter     func(key string) bool
-	limit      int64
-	onlyKey    string
-	barePrefix bool
+	filter      func(key string) bool
+	limit       int64
+	onlyKey     string
+	barePrefix  bool
+	groupCommit bool
 }
 
 // A CollectionOption configures a collection.
@@ -158,33 +160,31 @@ func WithMirrorLimit(bytes int64) CollectionOption {
 	}}
 }
 
-type writeConfig struct {
-	guards   []Guard
-	session  *Session   // to bind keys to
-	sessions []*Session // all that were named
-	replace  bool
-}
-
-// and returns cfg with other's guards too, for a transaction that gains them.
-func (cfg writeConfig) and(other writeConfig) writeConfig {
-	for _, g := range other.guards {
-		if !slices.Contains(cfg.guards, g) {
-			cfg.guards = append(slices.Clip(cfg.guards), g)
-		}
-	}
-	cfg.sessions = append(slices.Clip(cfg.sessions), other.sessions...)
-	return cfg
+// WithGroupCommit lets concurrent writes to a collection share commits, which is several
+// times as fast when there are many. No write waits for company: those that are waiting for
+// earlier commits go out as one transaction. Each caller gets its own outcome, as if it had
+// written alone, though a lost reply leaves the outcome of the whole group unknown.
+//
+// Writes that share a commit have the same revision, and subscribers get them as one
+// transaction. So [Entry.Created] and [Entry.Modified] of different keys can tie: do not use
+// the option on keys that you order by those, as in a queue or an election. Commits are also
+// shared with the cache's other collections that have it, but never with a [Cache.Txn].
+func WithGroupCommit() CollectionOption {
+	return CollectionOption{func(cfg *collectionConfig) error {
+		cfg.groupCommit = true
+		return nil
+	}}
 }
 
 // A WriteOption qualifies a write. Every [Guard] is one, as are [WithSession]
 // and [Replace].
 type WriteOption interface {
 	BulkOption
-	applyWrite(*writeConfig) error
+	applyWrite(*write.Options) error
 }
 
-func newWriteConfig(opts []WriteOption) (writeConfig, error) {
-	var cfg writeConfig
+func newWriteOptions(opts []WriteOption) (write.Options, error) {
+	var cfg write.Options
 	for _, opt := range opts {
 		if opt == nil {
 			return cfg, errors.New("a write option is nil")
@@ -194,4 +194,20 @@ func newWriteConfig(opts []WriteOption) (writeConfig, error) {
 		}
 	}
 	return cfg, nil
+}
+
+// Replace makes an edit store exactly what the codec makes of the new value, taking
+// nothing over from the stored bytes. So it drops the fields that T does not know, and
+// it rewrites a value that decoding has upgraded, even if the caller changed nothing.
+// The key keeps its session, and the write is guarded as it would be otherwise. What
+// the value itself holds is stored, as are the unknown fields inside a protobuf message.
+//
+// Given to a transaction or to [Bulk], it applies to every edit in it.
+func Replace() WriteOption { return replaceOption{} }
+
+type replaceOption struct{}
+
+func (replaceOption) applyWrite(opts *write.Options) error {
+	opts.Replace = true
+	return nil
 }

@@ -80,12 +80,12 @@ func (c *Cache) Stats() Stats {
 		MaxStaleness: c.config.maxStaleness, Err: c.follower.WhyNotServing(s.Head),
 		Bytes: s.Bytes, MaxBytes: c.config.maxBytes,
 		Hits: s.Hits, Misses: s.Misses, Loads: s.Loads, LoadErrors: c.loader.Failed(),
-		Evictions: s.Evictions, DecodeErrors: s.DecodeErrors, Conflicts: c.conflicts.Load(),
+		Evictions: s.Evictions, DecodeErrors: s.DecodeErrors, Conflicts: c.writer.Conflicts.Load(),
 		Reloads: s.Head.Reloads - 1, Restores: uint64(s.Head.Epoch),
-		Commits: c.commits.succeeded.Load(), CommitErrors: c.commits.failed.Load(), UnknownCommits: c.commits.unknown.Load(),
-		Sessions: c.sessions.live(), SessionsLost: c.sessions.lost.Load(),
+		Commits: c.writer.Succeeded.Load(), CommitErrors: c.writer.Failed.Load(), UnknownCommits: c.writer.Unknown.Load(),
 		Subscribers: s.Subscribers, SubscriberLag: int64(s.Lag),
 	}
+	stats.Sessions, stats.SessionsLost = c.sessions.Counts()
 	if stats.Offline = s.Head.Offline; c.keeper != nil {
 		k := c.keeper.Status()
 		stats.Checkpoint = CheckpointStats{Revision: k.Revision, Written: k.Written, ReadErr: k.ReadErr, WriteErr: k.WriteErr, Errors: k.Failures}

@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/internal/state"
+	"github.com/metacache/metacache/internal/write"
 	"github.com/metacache/metacache/store"
 )
 
@@ -24,42 +24,28 @@ import (
 // returns an error, nothing is written and Txn returns that error as it is, once the
 // store has confirmed the reads that led to it. A guard among opts is never retried.
 //
-// Each key read is one guard, and each key written or prefix deleted is one
+// Each key read is one guard, as is each range, and each key written or prefix deleted is one
 // operation. A transaction over [Cache.Limits] fails with [ErrTooLarge].
 func (c *Cache) Txn(ctx context.Context, fn func(*Tx) error, opts ...WriteOption) (store.Revision, error) {
-	var rev store.Revision
-	cfg, err := newWriteConfig(opts)
+	options, err := newWriteOptions(opts)
 	if fn == nil {
 		err = errNilFunc
 	}
-	if err == nil {
-		rev, err = c.transact(ctx, fn, cfg)
-	}
-	if own, ok := err.(callerError); ok { //nolint:errorlint // it is never wrapped
-		return 0, own.error
-	} else if err != nil {
+	if err != nil {
 		return 0, fmt.Errorf("cache: transaction: %w", err)
 	}
-	return rev, nil
-}
-
-// transact is Txn for checked input. It returns fn's error in a callerError.
-func (c *Cache) transact(ctx context.Context, fn func(*Tx) error, cfg writeConfig) (rev store.Revision, err error) {
 	ctx, call := c.recorder.Begin(ctx, observe.Write, "txn", "")
-	defer func() { call.End(asReturned(err)) }()
-	held := txTurns{c: c}
-	defer func() { held.end(err == nil) }()
-	err = c.retry(ctx, func(epoch state.Epoch) (err error) {
-		for err = errWaited; errors.Is(err, errWaited); {
-			rev, err = c.newTx(ctx, epoch, cfg).run(fn, &held)
-		}
-		return err
-	})
-	return rev, err
-}
-
-func (c *Cache) newTx(ctx context.Context, epoch state.Epoch, cfg writeConfig) *Tx {
-	return &Tx{c: c, ctx: ctx, epoch: epoch, cfg: cfg, keys: map[string]*txKey{}}
+	defer func() { call.End(exported(err)) }()
+	rev, err := c.writer.Transact(ctx, options, func(tx *write.Tx) error { return fn(&Tx{c, tx}) })
+	switch own, isOwn := err.(write.FuncError); { //nolint:errorlint // it is never wrapped
+	case isOwn:
+		return 0, own.Err
+	case err != nil:
+		return 0, fmt.Errorf("cache: transaction: %w", exported(err))
+	case rev == 0: // it has neither read nor written
+		return c.Revision(), nil
+	}
+	return rev, nil
 }
 
 // Limits returns how much one transaction may hold. [Bulk] cuts work to that size.
@@ -72,159 +58,198 @@ func (c *Cache) Limits() store.Limits { return c.st.Limits() }
 // even if the function ignores its error. An answer about a key, such as
 // [ErrNotFound], [ErrExists] or a [*DecodeError], does not.
 type Tx struct {
-	c     *Cache
-	ctx   context.Context
-	epoch state.Epoch
-	cfg   writeConfig
-
-	keys     map[string]*txKey // by their names in the store
-	prefixes []string          // to delete
-	releases []func()
-	err      error
-
-	// For an item of bulk work: the keys of the earlier items in its batch, if it is to
-	// see them, and whether it has used any.
-	inBulk    bool
-	earlier   map[string]*txKey
-	inherited bool
-	meant     []string // the keys that the item has asked to write, whatever came of it
+	c    *Cache
+	core *write.Tx
 }
-
-// A txKey is what a transaction has learned of a key, and done to it.
-type txKey struct {
-	guard   store.Guard // holds while the key is as it was read; zero if it was not
-	present bool
-	// If it is present, it is either a cachedEntry or written.
-	cached interface {
-		stored(context.Context) (store.KeyValue, error)
-	}
-	written store.KeyValue
-	// read says that the transaction has seen the key, and readLease is the session
-	// that it had then. A Put keeps that one, and not that of an earlier Put.
-	read      bool
-	readLease store.LeaseID
-	dirty     bool
-	dropped   bool // it may have existed, and is deleted
-	preceded  bool // an earlier item of bulk work has left it present
-}
-
-// appendWrite adds to txn what has been done to key, if anything.
-func (k *txKey) appendWrite(txn *store.Txn, key string) {
-	switch {
-	case k == nil || !k.dirty:
-	case k.present:
-		txn.Puts = append(txn.Puts, store.Put{Key: key, Value: k.written.Value, Lease: k.written.Lease})
-	default:
-		txn.Deletes = append(txn.Deletes, store.Range{Key: key})
-	}
-}
-
-// find returns the record of a key that is about to be read, or nil if there is none.
-// An earlier item's record is copied, so that this item can still be left out.
-func (tx *Tx) find(key string) *txKey {
-	if k := tx.keys[key]; k != nil || tx.earlier[key] == nil || tx.drops(key) {
-		return k
-	}
-	k := *tx.earlier[key]
-	if k.read, k.preceded = true, k.present; k.cached == nil {
-		k.readLease = k.written.Lease
-	}
-	tx.keys[key], tx.inherited = &k, true
-	return &k
-}
-
-var errTxOver = errors.New("cache: the transaction's function has returned")
 
 // DeletePrefix deletes every key under prefix, however many and in whichever
 // collection, as one operation. prefix is relative to the cache's, ends in a
 // slash, and may not be empty. The transaction can write nothing under it afterwards.
 func (tx *Tx) DeletePrefix(prefix string) error {
-	if tx.err != nil {
-		return tx.err
+	if err := tx.core.Err(); err != nil {
+		return err
 	}
 	if prefix == "" {
-		return tx.fail(errors.New("delete prefix: the prefix is empty"))
+		return tx.core.Fail(errors.New("delete prefix: the prefix is empty"))
 	}
 	if err := checkPrefix(prefix); err != nil {
-		return tx.fail(fmt.Errorf("delete prefix: %w", err))
+		return tx.core.Fail(fmt.Errorf("delete prefix: %w", err))
 	}
-	prefix = tx.c.prefix + prefix
-	if !tx.drops(prefix) {
-		tx.prefixes = append(tx.prefixes, prefix)
-	}
-	for key, k := range tx.keys {
-		if strings.HasPrefix(key, prefix) {
-			*k = txKey{guard: k.guard, dropped: true}
-		}
-	}
+	tx.core.DeletePrefix(tx.c.prefix + prefix)
 	return nil
 }
 
-// drops reports whether a deleted prefix covers key.
-func (tx *Tx) drops(key string) bool { return covers(tx.prefixes, key) }
-
-func covers(prefixes []string, key string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+// A TxCollection is a collection within a transaction. Its methods are those of
+// the collection, but see the transaction's own writes and commit nothing. A
+// guard given to one of them guards the whole transaction.
+type TxCollection[T any] struct {
+	col *collection[T]
+	tx  *Tx
 }
 
-func appendPrefixes(deletes []store.Range, prefixes []string) []store.Range {
-	for _, prefix := range prefixes {
-		deletes = append(deletes, store.Range{Key: prefix, Prefix: true})
+// In returns the collection as tx sees it.
+func (col *collection[T]) In(tx *Tx) TxCollection[T] { return TxCollection[T]{col, tx} }
+
+// Get returns key's entry, and makes the transaction depend on it. Reading a key
+// again gives the same answer. If the transaction has written the key, the entry
+// has no version yet: Modified is zero, and so is Created unless it was edited.
+func (t TxCollection[T]) Get(key string) (*Entry[T], error) {
+	var e *state.Entry[T]
+	err := t.do("get", key, nil, func(k write.TxKey[T]) (err error) {
+		e, err = k.Get()
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return deletes
+	return answer(e)
 }
 
-func (tx *Tx) fail(err error) error {
-	if tx.err == nil {
-		tx.err = err
-	}
-	return err
-}
-
-func (tx *Tx) run(fn func(*Tx) error, held *txTurns) (store.Revision, error) {
-	defer tx.end()
-	verdict := fn(tx)
-	if tx.err != nil {
-		return 0, tx.err
-	}
-	var txn store.Txn
-	var edited []string
-	for _, key := range slices.Sorted(maps.Keys(tx.keys)) {
-		k := tx.keys[key]
-		if k.guard.Key != "" {
-			txn.Guards = append(txn.Guards, k.guard)
-			if k.dirty && verdict == nil {
-				edited = append(edited, key)
-			}
-		}
-		if verdict == nil {
-			k.appendWrite(&txn, key)
+// GetMany is Get for several keys, and loads those that are not in memory together.
+// It returns their entries in order, with nil for an absent key. A key whose value is
+// broken gets nil too, and the error then joins a [*DecodeError] for each such key.
+func (t TxCollection[T]) GetMany(keys ...string) ([]*Entry[T], error) {
+	for _, key := range keys {
+		if err := t.do("get", key, nil, func(write.TxKey[T]) error { return nil }); err != nil {
+			return nil, err
 		}
 	}
-	if verdict == nil {
-		txn.Deletes = appendPrefixes(txn.Deletes, tx.prefixes)
-	} else {
-		verdict = callerError{verdict}
+	if len(keys) == 0 {
+		return nil, nil
 	}
-	if len(txn.Guards)+len(txn.Puts)+len(txn.Deletes)+len(tx.cfg.guards) == 0 {
-		return tx.c.Revision(), verdict
+	if err := t.col.writes.Load(t.tx.core, keys); err != nil {
+		return nil, t.tx.core.Fail(fmt.Errorf("get %d keys: %w", len(keys), err))
 	}
-	if err := held.beforeCommit(tx.ctx, edited); err != nil {
-		return 0, err
+	return t.getEach(keys)
+}
+
+// Prefix returns the entries under prefix, which is empty or ends in a slash, in key order
+// and with the transaction's own writes. It makes the transaction depend on the whole range:
+// the function runs again if a key there is created, changed or deleted before the commit.
+// A mirror answers from memory, and a map reads the range from the store.
+//
+// The range is one guard, and each key in it is another, so it fails with [ErrTooLarge] if
+// there are more than [Cache.Limits] allow. On a store that cannot guard a range, such as
+// ZooKeeper, it fails with [errors.ErrUnsupported]. A key whose value is broken is left out,
+// and the error then joins a [*DecodeError] for each such key.
+func (t TxCollection[T]) Prefix(prefix string) ([]*Entry[T], error) {
+	if err := t.usable("prefix", prefix); err != nil {
+		return nil, err
 	}
-	res, _, err := tx.c.commit(tx.ctx, tx.epoch, txn, tx.cfg)
-	if errors.Is(err, errOwnGuard) {
-		err = cmp.Or(held.afterConflict(tx.ctx, txn.Guards), err)
+	var keys []string
+	err := cmp.Or(t.col.source.usable(), t.col.checkScan(prefix))
+	if err == nil {
+		keys, err = t.col.writes.Keys(t.tx.core, prefix)
 	}
 	if err != nil {
-		return 0, err
+		return nil, t.tx.core.Fail(keyError("prefix", prefix, err))
 	}
-	return res.Revision, verdict
+	entries, err := t.getEach(keys)
+	return slices.DeleteFunc(entries, func(e *Entry[T]) bool { return e == nil }), err
 }
 
-func (tx *Tx) end() {
-	tx.err = errTxOver
-	for _, release := range tx.releases {
-		release()
+// getEach is GetMany for keys that have been loaded.
+func (t TxCollection[T]) getEach(keys []string) ([]*Entry[T], error) {
+	entries := make([]*Entry[T], len(keys))
+	var broken []error
+	for i, key := range keys {
+		var err error
+		switch entries[i], err = t.Get(key); {
+		case t.tx.core.Err() != nil:
+			return nil, t.tx.core.Err()
+		case err != nil && !errors.Is(err, ErrNotFound):
+			broken = append(broken, err)
+		}
 	}
+	return entries, errors.Join(broken...)
+}
+
+// Create writes v if key is absent, and otherwise returns [ErrExists].
+func (t TxCollection[T]) Create(key string, v T, opts ...WriteOption) error {
+	return t.do("create", key, opts, func(k write.TxKey[T]) error { return k.Create(v) })
+}
+
+// Put writes v. If the transaction has read key, or guards its version or
+// incarnation, Put edits it as Update does, and the key keeps the session that it
+// had when it was last read. Otherwise Put replaces all that the key held, also
+// from an earlier Put, and does not depend on it.
+func (t TxCollection[T]) Put(key string, v T, opts ...WriteOption) error {
+	return t.do("put", key, opts, func(k write.TxKey[T]) error { return k.Put(v) })
+}
+
+// Update replaces key's value by what fn makes of a private copy. It returns
+// [ErrNotFound] if the key is absent, and fn's error as it is.
+func (t TxCollection[T]) Update(key string, fn func(T) (T, error), opts ...WriteOption) error {
+	return t.edit("update", key, mustExist(fn), opts)
+}
+
+// Upsert is Update for a key that may be absent.
+func (t TxCollection[T]) Upsert(key string, fn func(v T, found bool) (T, error), opts ...WriteOption) error {
+	return t.edit("upsert", key, write.Edit[T]{Func: fn}, opts)
+}
+
+func (t TxCollection[T]) edit(op, key string, edit write.Edit[T], opts []WriteOption) error {
+	return t.do(op, key, opts, func(k write.TxKey[T]) error {
+		if edit.Func == nil {
+			return errNilFunc
+		}
+		return k.Edit(edit)
+	})
+}
+
+// Delete removes key. It returns [ErrNotFound] if the key is absent.
+//
+// A transaction cannot delete a key and then create it again, since one revision
+// cannot hold two incarnations.
+func (t TxCollection[T]) Delete(key string, opts ...WriteOption) error {
+	return t.do("delete", key, opts, func(k write.TxKey[T]) error { return k.Delete() })
+}
+
+// usable returns the error, if any, that fails every call.
+func (t TxCollection[T]) usable(op, key string) error {
+	switch {
+	case t.tx == nil || t.tx.core == nil || t.col == nil:
+		return keyError(op, key, errors.New("the transaction is nil"))
+	case t.tx.core.Err() == nil && t.tx.c != t.col.c:
+		return t.tx.core.Fail(keyError(op, key, errOtherCache))
+	}
+	return t.tx.core.Err()
+}
+
+// do checks a call's input, and runs it. Any error but an answer about the key, or that of
+// the caller's function, fails the transaction.
+func (t TxCollection[T]) do(op, key string, opts []WriteOption, call func(write.TxKey[T]) error) error {
+	if err := t.usable(op, key); err != nil {
+		return err
+	}
+	k, err := t.col.keyToWrite(key, opts)
+	if err == nil {
+		err = call(k.In(t.tx.core, op != "get"))
+	}
+	switch err.(type) { //nolint:errorlint // a wrapped answer is the cause of a failure
+	case nil:
+		return nil
+	case write.FuncError, *DecodeError:
+		return writeError(op, key, err)
+	}
+	if err == ErrNotFound || err == ErrExists { //nolint:errorlint // likewise
+		return keyError(op, key, err)
+	}
+	return t.tx.core.Fail(keyError(op, key, err))
+}
+
+// scanToGuard is write.Collection.Scan.
+func (col *collection[T]) scanToGuard(ctx context.Context, prefix string, yield func(*state.Entry[T]) bool) (store.Revision, error) {
+	if m, ok := col.source.(*Mirror[T]); ok {
+		snap := col.c.Snapshot()
+		if view := m.At(snap); view.err == nil { // or else it has outgrown its limit
+			for e := range view.core.From(prefix) {
+				if !strings.HasPrefix(e.Key, prefix) || !yield(e) {
+					break
+				}
+			}
+			return snap.Revision(), nil
+		}
+	}
+	return col.scanStore(ctx, prefix, yield)
 }

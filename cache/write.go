@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"strings"
 
 	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/internal/state"
+	"github.com/metacache/metacache/internal/write"
 	"github.com/metacache/metacache/store"
 )
 
@@ -18,16 +17,8 @@ import (
 // If it fails with [ErrUnknownOutcome] it may have been applied, or may be yet;
 // after any other error, nothing was written.
 func (col *collection[T]) Create(ctx context.Context, key string, v T, opts ...WriteOption) (*Entry[T], error) {
-	return col.write(ctx, "create", key, opts, func(ctx context.Context, w *write[T]) (*state.Entry[T], error) {
-		next, err := w.encode(v, basis{})
-		if err != nil {
-			return nil, err
-		}
-		e, err := w.put(ctx, next, store.Guard{Key: w.storeKey, Condition: store.Absent})
-		if errors.Is(err, errOwnGuard) {
-			err = ErrExists
-		}
-		return e, err
+	return col.write(ctx, "create", key, opts, func(ctx context.Context, k *write.Key[T]) (*state.Entry[T], error) {
+		return k.Create(ctx, v)
 	})
 }
 
@@ -37,21 +28,52 @@ func (col *collection[T]) Create(ctx context.Context, key string, v T, opts ...W
 // edits the key as Update does: the key keeps its session, and stored fields that
 // T does not know survive, unless [Replace] is given.
 func (col *collection[T]) Put(ctx context.Context, key string, v T, opts ...WriteOption) (*Entry[T], error) {
-	return col.write(ctx, "put", key, opts, func(ctx context.Context, w *write[T]) (*state.Entry[T], error) {
-		var from basis
-		var own []store.Guard
-		if slices.ContainsFunc(w.cfg.guards, w.pins) {
-			base, err := col.editable(ctx, w.key)
-			if err != nil {
-				return nil, err
-			}
-			from, own = basisOf(base), append(own, unchanged(w.storeKey, base))
-		}
-		next, err := w.encode(v, from)
-		if err != nil {
-			return nil, err
-		}
-		return w.put(ctx, next, own...)
+	return col.write(ctx, "put", key, opts, func(ctx context.Context, k *write.Key[T]) (*state.Entry[T], error) {
+		return k.Put(ctx, v)
+	})
+}
+
+// Update replaces key's value by what fn makes of it, atomically. It fails with
+// [ErrNotFound] if the key is absent.
+//
+// fn gets a private copy, and may call the cache. If another write gets in
+// first, fn runs again, until ctx ends. If fn returns an
+// error, Update returns that error as it is; if fn changes nothing, nothing is
+// written. Either verdict is checked against the store first.
+//
+// A cache's updates and transactions on one key take turns, so they seldom collide.
+// Each holds up the next for at most 50 ms. A cache that rewrites a key back to back
+// pauses twice a second, for 50 ms or three round trips, to let other caches in,
+// but never for more than a quarter of the time that ctx has left.
+//
+// The key keeps its session, and stored fields that T does not know survive, unless
+// [Replace] is given.
+func (col *collection[T]) Update(ctx context.Context, key string, fn func(T) (T, error), opts ...WriteOption) (*Entry[T], error) {
+	return col.edit(ctx, "update", key, mustExist(fn), opts)
+}
+
+// Upsert is Update for a key that may be absent: then fn gets the zero value
+// and false, and what it returns is created.
+func (col *collection[T]) Upsert(ctx context.Context, key string, fn func(v T, found bool) (T, error), opts ...WriteOption) (*Entry[T], error) {
+	return col.edit(ctx, "upsert", key, write.Edit[T]{Func: fn}, opts)
+}
+
+var errNilFunc = errors.New("the function is nil")
+
+// mustExist returns the edit that Update makes.
+func mustExist[T any](fn func(T) (T, error)) write.Edit[T] {
+	if fn == nil {
+		return write.Edit[T]{}
+	}
+	return write.Edit[T]{Func: func(v T, _ bool) (T, error) { return fn(v) }, MustExist: true}
+}
+
+func (col *collection[T]) edit(ctx context.Context, op, key string, edit write.Edit[T], opts []WriteOption) (*Entry[T], error) {
+	if edit.Func == nil {
+		return nil, keyError(op, key, errNilFunc)
+	}
+	return col.write(ctx, op, key, opts, func(ctx context.Context, k *write.Key[T]) (*state.Entry[T], error) {
+		return k.Edit(ctx, edit)
 	})
 }
 
@@ -59,15 +81,8 @@ func (col *collection[T]) Put(ctx context.Context, key string, v T, opts ...Writ
 // [ErrNotFound] if the key is absent.
 func (col *collection[T]) Delete(ctx context.Context, key string, opts ...WriteOption) (store.Revision, error) {
 	var rev store.Revision
-	_, err := col.write(ctx, "delete", key, opts, func(ctx context.Context, w *write[T]) (*state.Entry[T], error) {
-		res, _, err := col.c.commit(ctx, w.epoch, store.Txn{
-			Guards:  []store.Guard{{Key: w.storeKey, Condition: store.Present}},
-			Deletes: []store.Range{{Key: w.storeKey}},
-		}, w.cfg)
-		if errors.Is(err, errOwnGuard) {
-			err = ErrNotFound
-		}
-		rev = res.Revision
+	_, err := col.write(ctx, "delete", key, opts, func(ctx context.Context, k *write.Key[T]) (_ *state.Entry[T], err error) {
+		rev, err = k.Delete(ctx)
 		return nil, err
 	})
 	return rev, err
@@ -93,87 +108,40 @@ func (col *collection[T]) getToWrite(ctx context.Context, key string) (*Entry[T]
 	if err := cmp.Or(col.check(key), col.c.follower.AwaitServing(ctx)); err != nil {
 		return nil, keyError("get", key, err)
 	}
-	var e *state.Entry[T]
-	err := col.c.retry(ctx, func(state.Epoch) (err error) {
-		e, err = col.latest(ctx, key)
-		return err
-	})
+	e, err := col.writes.Key(key, write.Options{}).Get(ctx)
 	if err != nil {
 		return nil, keyError("get", key, err)
 	}
 	return answer(e)
 }
 
-// A write is one attempt to change one key.
-type write[T any] struct {
-	col           *collection[T]
-	key, storeKey string
-	cfg           writeConfig
-	epoch         state.Epoch
-}
-
-// newWrite copies key, since the caller's string may be part of a large buffer.
-func (col *collection[T]) newWrite(key string, cfg writeConfig) *write[T] {
-	prefix := col.decoder.Prefix()
-	storeKey := prefix + key
-	if prefix == "" {
-		storeKey = strings.Clone(key)
-	}
-	return &write[T]{col: col, key: storeKey[len(prefix):], storeKey: storeKey, cfg: cfg}
-}
-
-// write runs attempt until nothing overtakes it.
-func (col *collection[T]) write(ctx context.Context, op, key string, opts []WriteOption, attempt func(context.Context, *write[T]) (*state.Entry[T], error)) (*Entry[T], error) {
-	if err := col.check(key); err != nil {
-		return nil, keyError(op, key, err)
-	}
-	cfg, err := newWriteConfig(opts)
+// write checks a call's input, and runs it.
+func (col *collection[T]) write(ctx context.Context, op, key string, opts []WriteOption, do func(context.Context, *write.Key[T]) (*state.Entry[T], error)) (*Entry[T], error) {
+	k, err := col.keyToWrite(key, opts)
 	if err != nil {
 		return nil, keyError(op, key, err)
 	}
-	w := col.newWrite(key, cfg)
-	defer col.source.expect(w.key)() // safeguard: write-holds-its-key
-	var e *state.Entry[T]
-	ctx, call := col.c.recorder.Begin(ctx, observe.Write, op, w.storeKey)
-	defer func() { call.End(asReturned(err)) }()
-	err = col.c.retry(ctx, func(epoch state.Epoch) (err error) {
-		w.epoch = epoch
-		e, err = attempt(ctx, w)
-		return err
-	})
-	if own, ok := err.(callerError); ok { //nolint:errorlint // it is never wrapped
-		return nil, own.error
-	} else if err != nil {
-		return nil, keyError(op, key, err)
+	ctx, call := col.c.recorder.Begin(ctx, observe.Write, op, k.StoreName)
+	defer func() { call.End(exported(err)) }()
+	e, err := do(ctx, k)
+	if err != nil {
+		return nil, writeError(op, key, err)
 	}
 	return wrap(e), nil
 }
 
-// pins reports whether g holds the written key to a version or an incarnation.
-func (w *write[T]) pins(g Guard) bool { return g.cond.Key == w.storeKey && g.cond.Revision != 0 }
-
-// unchanged returns the guard that holds while e is its key's current entry.
-func unchanged[T any](storeKey string, e *state.Entry[T]) store.Guard {
-	if e.Absent() {
-		return store.Guard{Key: storeKey, Condition: store.Absent}
-	}
-	return store.Guard{Key: storeKey, Condition: store.ModifiedAt, Revision: e.Modified}
-}
-
-// put commits next and returns its entry. own, if given, pins the key to the entry
-// that next was derived from, so the key's incarnation is known without asking.
-func (w *write[T]) put(ctx context.Context, next *version[T], own ...store.Guard) (*state.Entry[T], error) {
-	txn := store.Txn{Guards: own, Puts: []store.Put{{Key: w.storeKey, Value: next.Bytes, Lease: next.session}}}
-	if len(own) == 0 {
-		txn.Describe = []string{w.storeKey}
-	}
-	res, epoch, err := w.col.c.commit(ctx, w.epoch, txn, w.cfg)
-	if err != nil {
+func (col *collection[T]) keyToWrite(key string, opts []WriteOption) (*write.Key[T], error) {
+	if err := col.check(key); err != nil {
 		return nil, err
 	}
-	created := cmp.Or(next.created, res.Revision)
-	if len(own) == 0 {
-		created = res.Described[0].Created
+	options, err := newWriteOptions(opts)
+	return col.writes.Key(key, options), err
+}
+
+// enableWrites completes a new collection.
+func (col *collection[T]) enableWrites(schema state.Schema[T], cfg collectionConfig) {
+	col.writes = &write.Collection[T]{
+		Writer: col.c.writer, Decoder: col.decoder, Grouped: cfg.groupCommit, Broken: schema.Broken,
+		Get: col.source.current, GetMany: col.source.currentMany, Expect: col.source.expect, Scan: col.scanToGuard,
 	}
-	return next.Committed(state.Point{Epoch: epoch, Revision: res.Revision}, created, next.session), nil
 }

@@ -1,4 +1,4 @@
-package cache
+package write
 
 import "time"
 

@@ -1,6 +1,7 @@
-package cache
+package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,7 +22,7 @@ type boundKey struct {
 }
 
 // noteLocked records that key had a lease, or none, at a revision.
-func (ss *sessions) noteLocked(key string, lease store.LeaseID, rev store.Revision) {
+func (ss *Set) noteLocked(key string, lease store.LeaseID, rev store.Revision) {
 	k, owner := ss.keys[key], ss.byID[lease]
 	if k == nil {
 		if owner != nil {
@@ -38,7 +39,7 @@ func (ss *sessions) noteLocked(key string, lease store.LeaseID, rev store.Revisi
 }
 
 // Apply takes the watch's events.
-func (ss *sessions) Apply(events []store.Event) {
+func (ss *Set) Apply(events []store.Event) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	if len(ss.byID)+len(ss.keys) == 0 {
@@ -54,8 +55,8 @@ func (ss *sessions) Apply(events []store.Event) {
 	}
 }
 
-// writing takes a transaction that is about to be sent, and done takes its outcome.
-func (ss *sessions) writing(txn store.Txn) (done func(store.Result, error)) {
+// Writing takes a transaction that is about to be sent, and done takes its outcome.
+func (ss *Set) Writing(txn store.Txn) (done func(store.Result, error)) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	type change struct {
@@ -93,9 +94,14 @@ func (ss *sessions) writing(txn store.Txn) (done func(store.Result, error)) {
 	return func(res store.Result, err error) {
 		ss.mu.Lock()
 		defer ss.mu.Unlock()
+		if errors.Is(err, store.ErrLeaseNotFound) {
+			if s := ss.byID[onlyLease(txn)]; s != nil {
+				s.lose(store.ErrLeaseNotFound)
+			}
+		}
 		for _, ch := range changes {
 			ch.writes--
-			if errors.Is(err, ErrUnknownOutcome) && ch.owner != ss.byID[ch.lease] {
+			if errors.Is(err, store.ErrUnknownOutcome) && ch.owner != ss.byID[ch.lease] {
 				ch.owner = nil // the owner may have given it up
 			}
 			if ss.keys[ch.key] == ch.boundKey { // or else a restore came between
@@ -105,9 +111,19 @@ func (ss *sessions) writing(txn store.Txn) (done func(store.Result, error)) {
 	}
 }
 
+// onlyLease returns the one lease that txn binds keys to, or zero if there are several.
+func onlyLease(txn store.Txn) (only store.LeaseID) {
+	for _, p := range txn.Puts {
+		if only = cmp.Or(only, p.Lease); p.Lease != 0 && p.Lease != only {
+			return 0
+		}
+	}
+	return only
+}
+
 // Verify checks the sessions' keys at a point that the cache is about to jump to,
 // and ends each session that has lost one.
-func (ss *sessions) Verify(ctx context.Context, st store.Store, at state.Point) error {
+func (ss *Set) Verify(ctx context.Context, st store.Store, at state.Point) error {
 	ss.LoseBefore(at.Epoch)
 	req := store.ReadRequest{Revision: at.Revision}
 	ss.mu.Lock()

@@ -1,0 +1,168 @@
+package cache_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/testbed"
+	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/storetest"
+)
+
+// inOneGroup runs writes so that they all wait, in order, for the same commit. It needs
+// a bubble of testing/synctest. meanwhile runs while they wait.
+func inOneGroup(t *testing.T, b *testbed.Bed, m *cache.Map[string], meanwhile func(), writes ...func()) {
+	t.Helper()
+	var ahead, all sync.WaitGroup
+	var gates []*storetest.Gate
+	for _, key := range []string{"ahead/1", "ahead/2"} {
+		gates = append(gates, b.Store.Hold(storetest.BeforeCommit, putsKey("/b/"+key)))
+		ahead.Go(func() { assert.NoError(t, errOf(m.Put(t.Context(), key, ""))) })
+	}
+	for _, write := range writes {
+		synctest.Wait()
+		all.Go(write)
+	}
+	synctest.Wait()
+	meanwhile()
+	gates[0].Release()
+	all.Wait()
+	gates[1].Release()
+	ahead.Wait()
+}
+
+func TestGroupedWritesOfEveryKindShareOneRevision(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, ctx := testbed.Memory(t), t.Context()
+		old := b.PutAll(map[string]string{"/b/put": "", "/b/update": "", "/b/delete": "", "/b/same": ""})
+		c := open(t, b.Store)
+		m, s := newMap(t, c, "", cache.String(), cache.WithGroupCommit()), must(c.NewSession(ctx, time.Minute))
+		var entries [4]*cache.Entry[string]
+		var deleted store.Revision
+		inOneGroup(t, b, m, func() {},
+			func() { entries[0] = must(m.Put(ctx, "put", "1")) },
+			func() { entries[1] = must(m.Update(ctx, "update", exclaim)) },
+			func() { entries[2] = must(m.Put(ctx, "new", "2", m.IfPresent("same"))) },
+			func() { entries[3] = must(m.Create(ctx, "bound", "3", cache.WithSession(s))) },
+			func() { deleted = must(m.Delete(ctx, "delete")) },
+			func() { assert.Equal(t, old, must(m.Update(ctx, "same", appending(""))).Modified()) },
+		)
+		stored := b.Dump("/b/")
+		for _, e := range entries {
+			got := store.KeyValue{Key: "/b/" + e.Key(), Value: []byte(e.Value()), Created: e.Created(), Modified: e.Modified(), Lease: e.Session()}
+			require.Equal(t, stored[got.Key], got)
+			require.Equal(t, deleted, e.Modified())
+			require.Equal(t, e.Value(), must(m.Peek(e.Key())).Value())
+		}
+		require.ErrorIs(t, errOf(m.Peek("delete")), cache.ErrNotFound)
+		require.EqualValues(t, 3, c.Stats().Commits)
+	})
+}
+
+func TestOneGroupedWritesFailureIsNoOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, ctx := testbed.Memory(t), t.Context()
+		b.PutAll(map[string]string{"/b/exists": "", "/b/raced": "old"})
+		c := open(t, b.Store)
+		m, cause := newMap(t, c, "", cache.String(), cache.WithGroupCommit()), errors.New("cause")
+		live, revoked, closed := must(c.NewSession(ctx, time.Hour)), must(c.NewSession(ctx, time.Hour)), must(c.NewSession(ctx, time.Hour))
+		cancelled, cancel := context.WithCancel(ctx)
+		var writes []func()
+		expect := func(want error, write func() error) {
+			fine := fmt.Sprint("fine/", len(writes))
+			writes = append(writes,
+				func() { assert.ErrorIs(t, write(), want) },
+				func() { assert.NoError(t, errOf(m.Create(ctx, fine, "", cache.WithSession(live)))) })
+		}
+		expect(cache.ErrExists, func() error { return errOf(m.Create(ctx, "exists", "")) })
+		expect(cache.ErrNotFound, func() error { return errOf(m.Delete(ctx, "absent")) })
+		expect(cause, func() error { return errOf(m.Put(ctx, "no/guarded", "", m.IfPresent("absent2").WithCause(cause))) })
+		expect(cache.ErrSessionLost, func() error { return errOf(m.Put(ctx, "no/revoked", "", cache.WithSession(revoked))) })
+		expect(cache.ErrClosed, func() error { return errOf(m.Put(ctx, "no/closed", "", cache.WithSession(closed))) })
+		expect(context.Canceled, func() error { return errOf(m.Put(cancelled, "no/cancelled", "")) })
+		expect(nil, func() error { return errOf(m.Update(ctx, "raced", exclaim)) })
+		expect(cache.ErrTooLarge, func() error { return errOf(m.Put(ctx, "no/large", strings.Repeat("x", c.Limits().MaxBytes))) })
+		inOneGroup(t, b, m, func() {
+			must(b.Direct.Lease(ctx, store.LeaseRequest{Op: store.Revoke, ID: revoked.ID()}))
+			require.NoError(t, closed.Close())
+			cancel()
+			b.Put("/b/raced", "new")
+		}, writes...)
+		require.Len(t, b.Dump("/b/fine/"), len(writes)/2)
+		require.Empty(t, b.Dump("/b/no/"))
+		require.Equal(t, "new!", must(m.Peek("raced")).Value())
+		require.NoError(t, live.Err())
+		require.ErrorIs(t, revoked.Err(), cache.ErrSessionLost)
+	})
+}
+
+func TestGroupedWritersLoseNoUpdate(t *testing.T) {
+	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
+		const writers, rounds = 48, 5
+		var all sync.WaitGroup
+		for range 2 { // caches, which conflict with each other
+			m := newMirror(t, open(t, b.Store), "", cache.WithGroupCommit())
+			for i := range writers {
+				all.Go(func() {
+					for range rounds {
+						e := must(m.Upsert(t.Context(), fmt.Sprint(i/2), addOne))
+						assert.GreaterOrEqual(t, must(m.Peek(e.Key())).Modified(), e.Modified())
+					}
+				})
+			}
+		}
+		all.Wait()
+		stored := b.Dump("/b/")
+		require.Len(t, stored, writers/2)
+		for key, kv := range stored {
+			require.Equal(t, fmt.Sprint(4*rounds), string(kv.Value), key)
+		}
+	})
+}
+
+// The store serves one request at a time, in order, so that whatever is sent behind many
+// commits waits for them all. Those of 10,000 callers would take 50 s.
+func TestTenThousandWritersLoseNoSessionAndLeaveNoCacheStale(t *testing.T) {
+	for name, opts := range map[string][]cache.CollectionOption{"alone": nil, "grouped": {cache.WithGroupCommit()}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				b, ctx, busy := testbed.Memory(t), t.Context(), make(chan struct{}, 1)
+				b.Store.Intercept(func(_ context.Context, call storetest.Call) error {
+					if call.Point == storetest.BeforeCommit || call.Point == storetest.BeforeRead || call.Point == storetest.BeforeLease {
+						busy <- struct{}{}
+						time.Sleep(5 * time.Millisecond * time.Duration(max(1, len(call.Txn.Puts))))
+						<-busy
+					}
+					return nil
+				})
+				c, other := open(t, b.Store, cache.WithMaxStaleness(3*time.Second)), open(t, b.Store, cache.WithMaxStaleness(3*time.Second))
+				m, s := newMap(t, c, "", cache.String(), opts...), must(c.NewSession(ctx, 3*time.Second))
+				var writers sync.WaitGroup
+				for _, key := range numberedKeys(crowd) {
+					writers.Go(func() { assert.NoError(t, errOf(m.Put(ctx, key, "", cache.WithSession(s)))) })
+				}
+				synctest.Wait()
+				began := time.Now()
+				require.ErrorIs(t, errOf(m.Get(ctx, "absent")), cache.ErrNotFound)
+				require.Less(t, time.Since(began), time.Second, "a miss, by the bubble's clock")
+				writers.Wait()
+				require.NoError(t, s.Err())
+				require.Empty(t, c.Stats().Transitions)
+				require.Empty(t, other.Stats().Transitions)
+				require.Len(t, b.Dump("/b/"), crowd)
+			})
+		})
+	}
+}
+
+const crowd = 10_000

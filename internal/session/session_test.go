@@ -1,0 +1,165 @@
+package session_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/metacache/metacache/internal/session"
+	"github.com/metacache/metacache/internal/state"
+	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/memory"
+	"github.com/metacache/metacache/store/storetest"
+)
+
+const ttl = 10 * time.Second
+
+// A bed is a set of sessions on a memory store, and their follower.
+type bed struct {
+	session.Set
+	t       *testing.T
+	direct  *memory.Store
+	store   *storetest.Faulty
+	life    context.Context
+	stop    context.CancelFunc
+	refusal error
+}
+
+// onBed runs test in a bubble of testing/synctest, whose clock the sleeps below advance.
+func onBed(t *testing.T, test func(*testing.T, *bed)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		b := &bed{t: t, direct: memory.New()}
+		b.store = storetest.Wrap(b.direct)
+		b.life, b.stop = context.WithCancel(context.Background())
+		defer b.Close()
+		defer b.stop()
+		test(t, b)
+	})
+}
+
+func (b *bed) CurrentEpoch(context.Context) (state.Epoch, error) { return 0, b.refusal }
+func (b *bed) Sync(context.Context) error                        { return nil }
+func (b *bed) Life() context.Context                             { return b.life }
+
+func (b *bed) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithCancel(ctx)
+}
+
+func (b *bed) start() (*session.Session, error) {
+	return b.Start(b.t.Context(), session.Config{Store: b.store, Follower: b, Log: slog.New(slog.DiscardHandler)}, ttl)
+}
+
+// withKey returns a new session that has a key.
+func (b *bed) withKey(key string) *session.Session {
+	s, err := b.start()
+	require.NoError(b.t, err)
+	txn := store.Txn{Puts: []store.Put{{Key: key, Lease: s.ID()}}}
+	done := b.Writing(txn)
+	done(b.direct.Commit(b.t.Context(), txn))
+	return s
+}
+
+func (b *bed) has(key string) bool {
+	synctest.Wait()
+	_, err := b.direct.Commit(b.t.Context(), store.Txn{Guards: []store.Guard{{Key: key, Condition: store.Present}}})
+	return err == nil
+}
+
+func TestASessionLastsUntilItIsClosed(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		s := b.withKey("k")
+		time.Sleep(100 * ttl)
+		require.NoError(t, b.Check(s))
+		require.ErrorContains(t, new(session.Set).Check(s), "another cache")
+		require.True(t, b.has("k"))
+		require.NoError(t, s.Close())
+		require.ErrorIs(t, b.Check(s), store.ErrClosed)
+		require.False(t, b.has("k"))
+		live, lost := b.Counts()
+		require.Zero(t, live)
+		require.Zero(t, lost)
+	})
+}
+
+func TestAnOwnerThatIsCutOffLearnsBeforeItsKeysGo(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		s, began := b.withKey("k"), time.Now()
+		b.store.Cut()
+		<-s.Context().Done()
+		require.Equal(t, ttl*9/10, time.Since(began))
+		require.ErrorIs(t, s.Err(), session.ErrLost)
+		require.True(t, b.has("k"))
+	})
+}
+
+func TestTheKeysStayUntilTheOwnerHasStopped(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		s, stopped := b.withKey("k"), make(chan struct{})
+		s.OnEnd(func() { <-stopped })
+		require.True(t, s.OnEnd(func() { t.Error("a withdrawn function ran") })())
+		require.ErrorContains(t, s.Close(), "OnEnd has not returned")
+		require.True(t, b.has("k"))
+		close(stopped)
+		require.False(t, b.has("k"))
+	})
+}
+
+func TestARevocationIsRepeatedUntilTheStoreAnswers(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		s := b.withKey("k")
+		b.store.Cut()
+		require.ErrorIs(t, s.Close(), store.ErrUnavailable)
+		time.Sleep(ttl / 5)
+		require.True(t, b.has("k"))
+		b.store.Heal()
+		time.Sleep(ttl / 5)
+		require.False(t, b.has("k"))
+	})
+}
+
+func TestClosingTheSetNamesTheKeysThatMayBeLeft(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		b.withKey("a")
+		b.withKey("b")
+		b.store.Cut()
+		b.stop()
+		require.ErrorContains(t, b.Close(), "the keys of 2 sessions")
+	})
+}
+
+func TestAKeyThatVanishedUnseenEndsOnlyItsSession(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		unseen, seen, kept := b.withKey("unseen"), b.withKey("seen"), b.withKey("kept")
+		res, err := b.direct.Commit(t.Context(), store.Txn{Deletes: []store.Range{{Key: "unseen"}, {Key: "seen"}}})
+		require.NoError(t, err)
+		b.Apply([]store.Event{{KeyValue: store.KeyValue{Key: "seen", Modified: res.Revision}, Deleted: true}})
+		require.NoError(t, b.Verify(t.Context(), b.store, state.Point{Revision: res.Revision}))
+		require.ErrorIs(t, unseen.Err(), session.ErrLost)
+		require.NoError(t, errors.Join(seen.Err(), kept.Err()))
+	})
+}
+
+func TestARestoreEndsTheSessionsFromBeforeIt(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		s := b.withKey("k")
+		b.LoseBefore(1)
+		require.ErrorIs(t, s.Err(), store.ErrRestored)
+		_, err := b.start() // the follower still gives the old epoch
+		require.ErrorIs(t, err, store.ErrRestored)
+	})
+}
+
+func TestNoLeaseIsAskedOfARefusedStore(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		b.refusal = errors.New("not ours")
+		_, err := b.start()
+		require.ErrorIs(t, err, b.refusal)
+		require.Zero(t, b.store.Count(storetest.BeforeLease))
+	})
+}
