@@ -1,7 +1,6 @@
 package zookeeper_test
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -34,16 +33,12 @@ func (c client) follow() (store.Watcher, store.Batch) {
 	return w, first
 }
 
-func requireEnd(t *testing.T, w store.Watcher, causes ...error) {
+// requireRestored checks that w ends, before any event, because its history is lost.
+func requireRestored(t *testing.T, w store.Watcher) {
 	t.Helper()
 	b, err := events(w)
 	require.Empty(t, b.Events)
-	for _, cause := range causes {
-		if errors.Is(err, cause) {
-			return
-		}
-	}
-	t.Fatalf("the watcher ended with %v, and not one of %v", err, causes)
+	require.ErrorIs(t, err, store.ErrRestored)
 }
 
 // The cases share two servers, and set their zxids, so they run one at a time.
@@ -76,11 +71,7 @@ func TestW11_AnotherTreeIsNoDeletion(t *testing.T) {
 					}
 				}
 				proxies[0].Switch(theirs[0])
-				if higher && stranger != "older data" {
-					requireEnd(t, w, store.ErrCompacted)
-				} else {
-					requireEnd(t, w, store.ErrRestored)
-				}
+				requireRestored(t, w)
 				c.holds(want...)
 				w, second := c.follow()
 				require.Equal(t, rootless.Cluster, first.Cluster)
@@ -92,7 +83,7 @@ func TestW11_AnotherTreeIsNoDeletion(t *testing.T) {
 				}
 
 				proxies[0].Switch(ours[0])
-				requireEnd(t, w, store.ErrRestored, store.ErrCompacted)
+				requireRestored(t, w)
 				c.holds("dir/a", "1")
 				_, back := c.follow()
 				_, fresh := dial(t, direct).follow()
@@ -180,8 +171,8 @@ func TestW11_ARestoreThatOnlyLacksKeysIsNoDeletion(t *testing.T) {
 	f.do(func(m *wire.Multi) { m.Delete("/deleted/a") })
 	proxies[0].Heal()
 
-	requireEnd(t, watchers["/quiet"], store.ErrRestored)
-	requireEnd(t, watchers["/busy"], store.ErrRestored)
+	requireRestored(t, watchers["/quiet"])
+	requireRestored(t, watchers["/busy"])
 	b, err := events(watchers["/deleted"])
 	require.NoError(t, err, "this root lost nothing")
 	require.Len(t, b.Events, 2)

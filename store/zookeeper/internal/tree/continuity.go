@@ -61,7 +61,7 @@ func (h *History) checkContinuity(next *Tree, cut Cut, edits []edit) error {
 	if h.origin(&h.tree) == nil && (!h.broken || h.origin(next) == nil) || h.hasSameOrigin(next) {
 		return nil
 	}
-	return fmt.Errorf("%w: %q is not the tree that it was before the connection was lost", store.ErrCompacted, h.Root)
+	return fmt.Errorf("%w: %q is not the tree that it was before the connection was lost", store.ErrRestored, h.Root)
 }
 
 func (h *History) checkZxid(zxid int64, edits []edit) error {

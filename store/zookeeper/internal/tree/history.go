@@ -82,8 +82,7 @@ func (h *History) Apply(cut Cut) {
 }
 
 // Replace moves to the first cut of a connection, which holds the whole tree. If that
-// does not continue the history, it forgets the past and says why: with [store.ErrRestored]
-// if the tree cannot follow from the head, and [store.ErrCompacted] if nothing shows that it does.
+// does not continue the history, it forgets the past and says why, with [store.ErrRestored].
 func (h *History) Replace(cut Cut) (breach error) {
 	var next Tree
 	for _, path := range slices.Sorted(maps.Keys(cut.changes)) {

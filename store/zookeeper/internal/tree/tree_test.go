@@ -145,8 +145,8 @@ func TestWhatAParentProves(t *testing.T) {
 		"a creation after the parent was read": {map[string]*Node{"/r": root(1, 15, 1), "/r/b": key(16)}, nil},
 		"a lost creation":                      {map[string]*Node{"/r": root(1, 2, 0)}, store.ErrRestored},
 		"a lost creation, and a new one":       {map[string]*Node{"/r": root(1, 15, 1), "/r/b": key(15)}, store.ErrRestored},
-		"a twin ensemble":                      {map[string]*Node{"/r": root(7, 15, 1)}, store.ErrCompacted},
-		"no root":                              {nil, store.ErrCompacted},
+		"a twin ensemble":                      {map[string]*Node{"/r": root(7, 15, 1)}, store.ErrRestored},
+		"no root":                              {nil, store.ErrRestored},
 	} {
 		h := History{Root: "/r", Stamps: "/r.metacache"}
 		require.NoError(t, h.Replace(cutOf(3, map[string]*Node{"/r": root(1, 2, 0)})))
@@ -160,6 +160,6 @@ func TestTheRootOfAllIsKnownByItsOldestNode(t *testing.T) {
 	top := &Node{Directory: &Directory{Pzxid: 15, TwiceCreations: 100}}
 	require.NoError(t, h.Replace(cutOf(10, map[string]*Node{"/": {}, "/ours": {Czxid: 2}})))
 	ours := h.Identity()
-	require.ErrorIs(t, h.Replace(cutOf(20, map[string]*Node{"/": top, "/theirs": {Czxid: 15}})), store.ErrCompacted)
+	require.ErrorIs(t, h.Replace(cutOf(20, map[string]*Node{"/": top, "/theirs": {Czxid: 15}})), store.ErrRestored)
 	require.NotEqual(t, ours, h.Identity())
 }
