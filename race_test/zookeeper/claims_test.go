@@ -15,6 +15,7 @@ import (
 
 // At either size the paths add up to 2.6 MB, which is more than a server can read back as one record.
 func TestW14_ARegistryHoldsAllItsClaimsAndTheServerStartsAgain(t *testing.T) {
+	t.Parallel()
 	n := testbed.Size(800, 16_000)
 	e := zkserver.New(t, zkserver.Options{Settings: []string{"maxClientCnxns=60"}})
 	b := &bed{Ensemble: e, t: t, ctx: t.Context(), root: "/app"}
