@@ -7,6 +7,7 @@
 package etcd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd/internal/rpc"
+	"github.com/metacache/metacache/store/etcd/internal/watch"
 )
 
 // A Store is a [store.Store] on an etcd cluster. It holds nothing that needs
@@ -73,3 +75,25 @@ func (s *Store) checkClient(client *clientv3.Client) error {
 
 // Limits implements [store.Store]. See [WithLimits].
 func (s *Store) Limits() store.Limits { return s.namespace.limits(s.limits) }
+
+// Watch implements [store.Store]. It fails if a member is older than 3.5.13,
+// behind etcd's gRPC proxy, and on a look-alike such as kine.
+//
+// After a reconnect, the watch checks that the store was not restored from a
+// backup. If req.Verifies is set, as it is by a cache, it has etcd replay the last
+// events. Otherwise it has etcd go through all keys of the prefix, both when it
+// opens and each time that it reconnects.
+//
+// A watch that has missed tens of megabytes of small changes ends with
+// [store.ErrCompacted], since etcd has no cheap way to send them in parts.
+func (s *Store) Watch(ctx context.Context, req store.WatchRequest) (store.Watcher, error) {
+	if s.invalid != nil {
+		return nil, s.invalid
+	}
+	req.Prefix = string(s.namespace) + req.Prefix
+	w, err := watch.Open(ctx, &watch.Source{Client: s.rpc, Read: s.read}, req)
+	if err != nil || s.namespace == "" {
+		return w, err
+	}
+	return namespacedWatcher{w, s.namespace}, nil
+}
