@@ -1,11 +1,14 @@
 package etcd
 
 import (
-	"errors"
 	"fmt"
+	"net"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
@@ -23,6 +26,9 @@ import (
 //   - a DialTimeout of 5 s;
 //   - a logger that discards everything.
 //
+// An element of cfg.Endpoints may list several, as a flag or a file does, separated by
+// commas, semicolons or white space. Dial fails if one is not a host and port or a Unix socket.
+//
 // Dial does not need the cluster to be up, unless cfg has RejectOldCluster or
 // gRPC's WithBlock. With a password it tries to log in, and fails if etcd refuses
 // the password. If no member can answer, it returns a client that logs in before
@@ -31,12 +37,11 @@ import (
 //
 // The caller closes the client.
 func Dial(cfg clientv3.Config) (*clientv3.Client, error) {
-	if len(cfg.Endpoints) == 0 {
-		return nil, errors.New("etcd: dial: no endpoints are given")
+	endpoints, err := parseEndpoints(cfg.Endpoints, len(cfg.DialOptions) > 0)
+	if err != nil {
+		return nil, fmt.Errorf("etcd: dial: %w", err)
 	}
-	if slices.ContainsFunc(cfg.Endpoints, func(e string) bool { return strings.TrimSpace(e) == "" }) {
-		return nil, fmt.Errorf("etcd: dial: one of the endpoints %q is empty", cfg.Endpoints)
-	}
+	cfg.Endpoints = endpoints
 	if cfg.DialTimeout == 0 {
 		cfg.DialTimeout = defaultTimeout
 	}
@@ -60,4 +65,55 @@ func Dial(cfg clientv3.Config) (*clientv3.Client, error) {
 		return nil, fmt.Errorf("etcd: dial %s: %w", strings.Join(cfg.Endpoints, ", "), err)
 	}
 	return client, nil
+}
+
+var (
+	unixScheme = regexp.MustCompile(`\bunixs?:`)
+	// address matches what clientv3 can dial over TCP. It ignores a URL's user and path.
+	address = regexp.MustCompile(`^(?:(?i:https?)://(?:[^/]*@)?([^/"']+)(?:/.*)?|([^/"'@=]+))$`)
+)
+
+// parseEndpoints turns lists as people type them into one endpoint an element. gRPC
+// would take any text for an address, and silently never use that member. If there may
+// be a dialer of the caller's own, a name needs no port.
+func parseEndpoints(lists []string, ownDialer bool) (endpoints []string, _ error) {
+	const byteOrderMark = '\uFEFF'
+	separator := func(r rune) bool { return r == ',' || r == ';' || r == byteOrderMark || unicode.IsSpace(r) }
+	for _, list := range lists {
+		list = strings.TrimFunc(list, separator)
+		if at := unixScheme.FindAllStringIndex(list, 2); len(at) == 1 && at[0][0] == 0 {
+			endpoints = append(endpoints, list) // a path may hold any character
+			continue
+		}
+		for e := range strings.FieldsFuncSeq(list, separator) {
+			e = strings.TrimSuffix(e, "/")
+			if !dialable(e) && (!ownDialer || strings.Contains(e, ":")) {
+				return nil, fmt.Errorf("the endpoint %q is not host:port, http(s)://host:port or unix(s):path", e)
+			}
+			endpoints = append(endpoints, e)
+		}
+	}
+	uses := func(scheme string) bool {
+		return slices.ContainsFunc(endpoints, func(e string) bool { return strings.HasPrefix(strings.ToLower(e), scheme) })
+	}
+	switch {
+	case len(endpoints) == 0:
+		return nil, fmt.Errorf("no endpoints are given: the list %q is empty", lists)
+	case uses("http://") && uses("https://"):
+		return nil, fmt.Errorf("the endpoints %q mix http and https, and a client uses one of them for all", endpoints)
+	}
+	return endpoints, nil
+}
+
+func dialable(endpoint string) bool {
+	if at := unixScheme.FindStringIndex(endpoint); at != nil && at[0] == 0 {
+		return true
+	}
+	m := address.FindStringSubmatch(endpoint)
+	if m == nil {
+		return false
+	}
+	_, port, _ := net.SplitHostPort(m[1] + m[2])
+	n, err := strconv.ParseUint(port, 10, 16)
+	return err == nil && n > 0
 }
