@@ -30,7 +30,7 @@ build() (
 )
 
 check() {
-	METACACHE_ETCD=$1 go test -count=1 -run '^(TestConformance|TestScanStreamsIfTheServerCan)$' ./store/etcd &&
+	METACACHE_ETCD=$1 go test -count=1 -run '^(TestConformance|TestScanStreamsIfTheServerCan|TestE14_.*)$' ./store/etcd &&
 		METACACHE_ETCD=$1 go test -count=1 ./race_test/history
 }
 

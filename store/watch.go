@@ -9,6 +9,9 @@ type WatchRequest struct {
 	// the history yielded so far. The watcher may then go on, with a batch that
 	// is [Batch.Unproven]. That spares the store a proof whose cost grows with
 	// the prefix. A store may ignore the offer.
+	//
+	// If such a watch ends with ErrRestored, the store may fail commits and grants of
+	// leases with that error, unsent, until the caller has closed the watcher.
 	Verifies bool
 }
 

@@ -26,7 +26,7 @@ func TestW4_TheWatchedMemberNeedsASnapshot(t *testing.T) {
 	applied, markApplied := context.WithCancel(t.Context())
 	asked, markAsked := context.WithCancel(t.Context())
 	var laggard atomic.Pointer[string]
-	var head atomic.Int64
+	var stuckAt atomic.Int64
 	c := cluster(t, member.Config{
 		Tune: func(cfg *embed.Config) {
 			cfg.SnapshotCount, cfg.SnapshotCatchUpEntries = 10, 5
@@ -44,7 +44,7 @@ func TestW4_TheWatchedMemberNeedsASnapshot(t *testing.T) {
 			})))
 		},
 		ServerOptions: onRequest(func(req *pb.RangeRequest) {
-			if req.CountOnly && req.Revision != 0 && req.Revision == head.Load() {
+			if rev := stuckAt.Load(); rev != 0 && req.Revision > rev {
 				markAsked()
 			}
 		}),
@@ -73,7 +73,7 @@ func TestW4_TheWatchedMemberNeedsASnapshot(t *testing.T) {
 	mend()
 	await(t, "the member has received a snapshot", received)
 	require.Less(t, c[2].Server().KV().Rev(), int64(last))
-	head.Store(int64(last))
+	stuckAt.Store(c[2].Server().KV().Rev())
 	behindWire.Heal()
 	aheadWire.Switch(c[2].Endpoint())
 	await(t, "the member is asked about a revision that it lacks", asked)

@@ -6,4 +6,9 @@ var storeBugs = []bug{
 	{"memory", "commit-checks-guards", never, "./store/memory", "TestConformance"},
 	{"etcd", "write-is-sent-once", drop, "./store/etcd", "TestCommitIsNotResent"},
 	{"etcd", "replay-has-every-event", never, "./store/etcd", "TestE7_"},
+	{"etcd", "connection-is-checked-first", never, "./store/etcd", "TestE3_AnEndpointBegins"},
+	{"etcd", "check-waits-for-its-connection", never, "./store/etcd", "TestE3_ASlowEndpoint"},
+	{"etcd", "new-connection-has-the-revision", never, "./store/etcd", "TestW11_"},
+	{"etcd", "write-stays-in-its-history", never, "./store/etcd", "TestW11_"},
+	{"etcd", "writes-wait-for-old-watchers", never, "./store/etcd", "TestW11_"},
 }

@@ -23,9 +23,14 @@ import (
 // serveWithAuth starts a server with the user app, who may touch only prefix.
 func serveWithAuth(t *testing.T, opts ...grpc.ServerOption) (_ *member.Member, root *clientv3.Client) {
 	t.Helper()
-	ctx := t.Context()
 	m := serveWith(t, member.Config{ServerOptions: opts, Tune: func(cfg *embed.Config) { cfg.BcryptCost = 4 }})
-	admin := dial(t, m.Endpoint())
+	enableAuth(t, m.Endpoint())
+	return m, dialWith(t, clientv3.Config{Endpoints: []string{m.Endpoint()}, Username: "root", Password: "secret"})
+}
+
+func enableAuth(t *testing.T, endpoint string) {
+	t.Helper()
+	ctx, admin := t.Context(), dial(t, endpoint)
 	ok := func(_ any, err error) { t.Helper(); require.NoError(t, err) }
 	for _, name := range []string{"root", "app"} {
 		ok(admin.RoleAdd(ctx, name))
@@ -34,7 +39,6 @@ func serveWithAuth(t *testing.T, opts ...grpc.ServerOption) (_ *member.Member, r
 	}
 	ok(admin.RoleGrantPermission(ctx, "app", prefix.Key, clientv3.GetPrefixRangeEnd(prefix.Key), clientv3.PermissionType(clientv3.PermReadWrite)))
 	ok(admin.AuthEnable(ctx))
-	return m, dialWith(t, clientv3.Config{Endpoints: []string{m.Endpoint()}, Username: "root", Password: "secret"})
 }
 
 func TestE1_RenewalsDoNotEachLogIn(t *testing.T) {

@@ -59,7 +59,7 @@ func TestW3_FrozenMemberIsAvoided(t *testing.T) {
 		return true
 	}))
 	client, links := dialAll(t, c)
-	w := watch(t, etcd.New(client, etcd.WithTimeout(time.Hour)))
+	w := verifying(t, etcd.New(client, etcd.WithTimeout(time.Hour)))
 	links[watched.Load()].Blackhole()
 	requireEvents(t, w, put(t, direct(t, c[0]), "p/a", "1"), "p/a")
 

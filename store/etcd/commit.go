@@ -42,7 +42,7 @@ func (s *Store) commit(ctx context.Context, txn store.Txn) (store.Result, error)
 	if len(txn.Puts)+len(txn.Deletes) == 0 {
 		resp, err = s.rpc.ReadTxn(ctx, req, nil)
 	} else {
-		resp, err = rpc.Write(ctx, s.rpc, s.rpc.KV.Txn, req)
+		resp, err = rpc.Write(ctx, s.rpc, pb.KVClient.Txn, req)
 	}
 	if err != nil {
 		return store.Result{}, err
@@ -62,7 +62,7 @@ func isLonePut(txn store.Txn) bool {
 // put commits a lone put as a plain one, which costs etcd less than a transaction.
 // To describe the key it needs the previous version, which etcd has to read.
 func (s *Store) put(ctx context.Context, p store.Put, describe bool) (store.Result, error) {
-	resp, err := rpc.Write(ctx, s.rpc, s.rpc.KV.Put, &pb.PutRequest{Key: []byte(p.Key), Value: p.Value, Lease: int64(p.Lease), PrevKv: describe})
+	resp, err := rpc.Write(ctx, s.rpc, pb.KVClient.Put, &pb.PutRequest{Key: []byte(p.Key), Value: p.Value, Lease: int64(p.Lease), PrevKv: describe})
 	if err != nil {
 		return store.Result{}, err
 	}

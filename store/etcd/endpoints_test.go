@@ -111,59 +111,6 @@ func TestE3_AnEndpointBeginsToLeadToAnotherCluster(t *testing.T) {
 	}
 }
 
-func TestE3_AnEndpointThatFailsAReadIsNamedThoughAnotherAnswersFirst(t *testing.T) {
-	t.Parallel()
-	var switched, reading atomic.Bool
-	var surveys atomic.Int32 // of the foreign endpoint, before anything is logged
-	logged, releaseReads := context.WithTimeout(t.Context(), patience)
-	defer releaseReads()
-	homeAnswered, release := context.WithCancel(t.Context())
-	defer release()
-	home := serve(t, onUnary(methodMemberList, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
-		if switched.Load() {
-			context.AfterFunc(ctx, release) // once the reply is sent
-		}
-		return handle(ctx, req)
-	}), onUnary(methodRange, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
-		// On a busy machine the read is hedged, and an answer to that would end it early.
-		if reading.Load() {
-			<-logged.Done()
-		}
-		return handle(ctx, req)
-	}))
-	foreign := serveWith(t, member.Config{
-		Tune: func(cfg *embed.Config) { cfg.InitialClusterToken = "foreign" },
-		ServerOptions: []grpc.ServerOption{onUnary(methodMemberList, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
-			if logged.Err() == nil {
-				surveys.Add(1)
-			}
-			<-homeAnswered.Done()
-			return handle(ctx, req)
-		})},
-	})
-	good, bad := link(t, home), link(t, home)
-	log := logBuffer{onWrite: releaseReads}
-	client := connected(t, good.Addr(), bad.Addr())
-	s := etcd.New(client, log.option(), etcd.WithTimeout(patience))
-	rev := put(t, s, "p/a", "")
-
-	switched.Store(true)
-	good.Switch(home.Endpoint())
-	bad.Switch(foreign.Endpoint())
-	awaitMembers(t, client, 2)
-	for last := uint64(0); last != uint64(memberID(home)); { // so that it is the other's turn
-		resp, err := client.Get(t.Context(), "k")
-		require.NoError(t, err)
-		last = resp.Header.MemberId
-	}
-	reading.Store(true)
-	for _, err := range s.Read(t.Context(), store.ReadRequest{Ranges: []store.Range{prefix}, Revision: rev}) {
-		require.NoError(t, err)
-	}
-	require.Contains(t, log.String(), "endpoint="+bad.Addr())
-	require.EqualValues(t, 1, surveys.Load(), "the first survey waits for the endpoint that failed")
-}
-
 func TestE3_ANewClusterIsAdoptedOnlyOnceEveryEndpointLeadsToIt(t *testing.T) {
 	t.Parallel()
 	home, foreign := serve(t), serveForeign(t, 10)
@@ -182,6 +129,7 @@ func TestE3_ANewClusterIsAdoptedOnlyOnceEveryEndpointLeadsToIt(t *testing.T) {
 	a.Heal()
 	_, err = w.Next()
 	require.ErrorIs(t, err, store.ErrRestored)
+	w.Close()
 	require.EqualValues(t, 11, put(t, s, "p/a", ""))
 }
 

@@ -10,10 +10,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync/atomic"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/metacache/metacache/store"
@@ -23,6 +21,11 @@ import (
 
 // A Store is a [store.Store] on an etcd cluster. It holds nothing that needs
 // closing. Once its client is closed, its calls fail with [store.ErrClosed].
+//
+// If the endpoints come to lead to another cluster, or to one that lacks what the Store
+// has seen, its watches end with [store.ErrRestored]. Commits and grants of leases fail
+// with that error too, unsent, if they began earlier or one of those watches is still open.
+// A watch without Verifies counts as closed once it has returned the error.
 type Store struct {
 	rpc            *rpc.Client
 	limits         store.Limits
@@ -42,21 +45,20 @@ var _ store.Store = (*Store)(nil)
 // same goes for a client whose KV or Watcher is wrapped, as by etcd's namespace
 // package, unless [WithNamespace] says what the wrapper does.
 //
-// If no connected member serves requests for a few seconds, the store has client
-// dial its endpoints again, by setting them anew. Requests in flight are not disturbed.
+// If client has one endpoint, and the member behind it serves no request for a few
+// seconds, the store opens a connection of its own, which it closes with client.
 func New(client *clientv3.Client, opts ...Option) *Store {
-	s := &Store{rpc: &rpc.Client{Etcd: client, Timeout: defaultTimeout, Log: slog.New(slog.DiscardHandler)}, limits: defaultLimits}
+	s := &Store{rpc: rpc.New(client, defaultTimeout), limits: defaultLimits}
 	var err error
 	for _, opt := range opts {
 		if opt.apply != nil {
 			err = errors.Join(err, opt.apply(s))
 		}
 	}
-	if err = errors.Join(s.checkClient(client), err); err != nil {
+	err = errors.Join(s.checkClient(client), err)
+	if err != nil {
 		s.invalid = fmt.Errorf("etcd: %w", err)
-		return s
 	}
-	s.rpc.KV = pb.NewKVClient(client.ActiveConnection())
 	return s
 }
 
@@ -79,10 +81,9 @@ func (s *Store) Limits() store.Limits { return s.namespace.limits(s.limits) }
 // Watch implements [store.Store]. It fails if a member is older than 3.5.13,
 // behind etcd's gRPC proxy, and on a look-alike such as kine.
 //
-// After a reconnect, the watch checks that the store was not restored from a
-// backup. If req.Verifies is set, as it is by a cache, it has etcd replay the last
-// events. Otherwise it has etcd go through all keys of the prefix, both when it
-// opens and each time that it reconnects.
+// After a reconnect, the watch has etcd replay its last events, to check that the store
+// was not restored from a backup. If there are none to replay, it yields a batch that is
+// Unproven or, unless req.Verifies is set, ends with [store.ErrCompacted].
 //
 // A watch that has missed tens of megabytes of small changes ends with
 // [store.ErrCompacted], since etcd has no cheap way to send them in parts.
@@ -91,7 +92,7 @@ func (s *Store) Watch(ctx context.Context, req store.WatchRequest) (store.Watche
 		return nil, s.invalid
 	}
 	req.Prefix = string(s.namespace) + req.Prefix
-	w, err := watch.Open(ctx, &watch.Source{Client: s.rpc, Read: s.read}, req)
+	w, err := watch.Open(ctx, s.rpc, req)
 	if err != nil || s.namespace == "" {
 		return w, err
 	}

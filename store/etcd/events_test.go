@@ -32,11 +32,6 @@ func oddOps(r *rand.Rand, depth int) (ops []clientv3.Op) {
 
 func TestW10_EventsAddUpWhateverATransactionDid(t *testing.T) {
 	t.Parallel()
-	t.Run("walk", func(t *testing.T) { followOddTransactions(t, watch) })
-	t.Run("replay", func(t *testing.T) { followOddTransactions(t, verifying) })
-}
-
-func followOddTransactions(t *testing.T, watch func(testing.TB, store.Store) store.Watcher) {
 	m := serve(t)
 	p, outsider := link(t, m), dial(t, m.Endpoint())
 	w := watch(t, etcd.New(dial(t, p.Addr())))

@@ -3,6 +3,8 @@ package etcd
 import (
 	"context"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -22,7 +24,7 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 	if err := req.Validate(); err != nil {
 		return store.Lease{}, err
 	}
-	c := &leaseCall{client: s.rpc, leases: pb.NewLeaseClient(s.rpc.Etcd.ActiveConnection()), req: req}
+	c := &leaseCall{client: s.rpc, req: req}
 	verb, try := "grant", c.grant
 	switch req.Op {
 	case store.Renew:
@@ -30,7 +32,7 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 	case store.Revoke:
 		verb, try = "revoke", c.revoke
 	}
-	reply, err := rpc.Call(ctx, s.rpc, rpc.Request[leaseReply]{Try: try, Hedge: true, KnownCluster: req.Op != store.Renew})
+	reply, err := rpc.Call(ctx, s.rpc, rpc.Request[leaseReply]{Try: try, Hedge: true, Changes: req.Op == store.Grant})
 	if err == nil && req.Op == store.Renew && reply.lease.TTL <= 0 {
 		err = rpc.Refusal(rpctypes.ErrLeaseNotFound)
 	}
@@ -43,7 +45,6 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 // A leaseCall holds the attempts at a lease request, all safe to repeat.
 type leaseCall struct {
 	client  *rpc.Client
-	leases  pb.LeaseClient
 	req     store.LeaseRequest
 	revokes atomic.Int32 // attempts that may have revoked the lease
 }
@@ -55,9 +56,12 @@ type leaseReply struct {
 }
 
 // grant, if repeated, leaves behind a lease that holds no key and expires.
+//
+// It picks the ID at random. etcd would count up from the time at which the member started,
+// and so give IDs again after its clock was set back, or its machine resumed from a snapshot.
 func (c *leaseCall) grant(ctx context.Context, a *rpc.Attempt) (leaseReply, error) {
 	seconds := int64((c.req.TTL-1)/time.Second) + 1
-	resp, err := c.leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: seconds}, a.Options()...)
+	resp, err := pb.NewLeaseClient(c.client.Channel()).LeaseGrant(ctx, &pb.LeaseGrantRequest{ID: 1 + rand.Int64N(math.MaxInt64), TTL: seconds}, a.Options()...)
 	return leaseReply{resp, store.Lease{ID: store.LeaseID(resp.GetID()), TTL: time.Duration(resp.GetTTL()) * time.Second}}, err
 }
 
@@ -74,11 +78,13 @@ func (c *leaseCall) renew(ctx context.Context, a *rpc.Attempt) (leaseReply, erro
 }
 
 func (c *leaseCall) revoke(ctx context.Context, a *rpc.Attempt) (leaseReply, error) {
+	req := &pb.LeaseRevokeRequest{ID: int64(c.req.ID)}
 	c.revokes.Add(1)
-	resp, err := c.leases.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: int64(c.req.ID)}, a.Options()...)
-	if a.Declined() || rpc.Definite(err) {
+	resp, err := pb.NewLeaseClient(c.client.Channel()).LeaseRevoke(ctx, req, a.Options()...)
+	if a.Declined() || rpc.Definite(err, req) {
 		// Not finding the lease is success if another attempt may be the cause.
-		if others := c.revokes.Add(-1); others > 0 && rpc.Is(err, rpctypes.ErrLeaseNotFound) {
+		others := c.revokes.Add(-1)
+		if others > 0 && rpc.Is(err, rpctypes.ErrLeaseNotFound) {
 			err = nil
 		}
 	}

@@ -16,8 +16,8 @@ import (
 )
 
 // play commits one revision for each word of script: "a=1" puts a key, "-a"
-// deletes the keys that start with a, "many" puts more keys than a watcher
-// remembers, and "." writes outside the prefix.
+// deletes the keys that start with a, "many" puts 41 keys,
+// and "." writes outside the prefix.
 func play(t *testing.T, s store.Store, script string) (rev store.Revision) {
 	t.Helper()
 	for step := range strings.FieldsSeq(script) {
@@ -38,7 +38,8 @@ func play(t *testing.T, s store.Store, script string) (rev store.Revision) {
 	return rev
 }
 
-// A second server with a partly different history stands in for a restore.
+// A second server with a partly different history stands in for a restore. The watch
+// has not offered to verify, so it cannot go on if it has no event to replay.
 func TestW5_Restore(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -47,13 +48,14 @@ func TestW5_Restore(t *testing.T) {
 	}{
 		"same history":              {"a=1 b=1", "c=1 -a a=2 -b .", "a=1 b=1 c=1 -a a=2 -b . .", nil},
 		"same, recent keys gone":    {"a=1", "many -many", "a=1 many -many .", nil},
+		"same, with no event":       {"a=1", ". .", "a=1 . . .", store.ErrCompacted},
 		"revision went back":        {"a=1", "b=1 . .", "a=1 b=1", store.ErrRestored},
 		"last value differs":        {"a=1", "a=2", "a=1 a=3 .", store.ErrRestored},
 		"update lost before a drop": {"a=1 b=1", "a=2 -b", "a=1 b=1 -b . .", store.ErrRestored},
 		"another key deleted":       {"a=1 b=1 many", "-a", "a=1 b=1 many -b .", store.ErrRestored},
 		"old key updated since":     {"a=1 many", ". .", "a=1 many a=2 . .", store.ErrRestored},
 		"old key deleted since":     {"a=1 many", ". .", "a=1 many -a . .", store.ErrRestored},
-		"lost before the watch":     {"a=1 a=2", ".", "a=1 . . .", store.ErrRestored},
+		"lost before the watch":     {"a=1 a=2", ".", "a=1 . . .", store.ErrCompacted},
 		"lost, recent keys gone":    {"a=1", "a=2 many -many", "a=1 . . . .", store.ErrRestored},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -86,9 +88,9 @@ func TestW5_RestoreWhileReconnecting(t *testing.T) {
 	})), serve(t)
 	p := link(t, original)
 	onSecondStream.Store(new(func() { p.Switch(restored.Endpoint()) }))
-	play(t, direct(t, original), "a=1")
-	rev := play(t, direct(t, restored), "a=2 .")
 	w := watch(t, etcd.New(dial(t, p.Addr())))
+	requireEvents(t, w, play(t, direct(t, original), "a=1"), "p/a")
+	rev := play(t, direct(t, restored), "a=2 .")
 
 	p.Switch(original.Endpoint())
 	_, err := follow(w, rev)

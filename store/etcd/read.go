@@ -52,15 +52,26 @@ type reader struct {
 	store    *Store
 	keysOnly bool
 	rev      store.Revision // zero until the request or the first reply fixes it
-	cluster  uint64         // the one that rev belongs to; zero until the first reply
+	history  *rpc.History   // the one that rev belongs to
 	yield    func(store.Page) bool
 	yielded  bool
 }
 
+// read starts again if it meets another history before its first page.
 func (s *Store) read(ctx context.Context, req store.ReadRequest, yield func(store.Page) bool) error {
-	r := reader{store: s, keysOnly: req.KeysOnly, rev: req.Revision, yield: yield}
+	for {
+		r := reader{store: s, keysOnly: req.KeysOnly, rev: req.Revision, history: s.rpc.History(), yield: yield}
+		err := r.read(ctx, req.Ranges)
+		if r.yielded || !errors.Is(err, rpc.ErrReplaced) {
+			return err
+		}
+	}
+}
+
+func (r *reader) read(ctx context.Context, ranges []store.Range) error {
+	s := r.store
 	batch := s.limits.MaxOps
-	for ranges := req.Ranges; len(ranges) > 0; {
+	for len(ranges) > 0 {
 		n, err := 1, error(nil)
 		if ranges[0].Prefix {
 			err = r.scan(ctx, ranges[0])
@@ -78,7 +89,7 @@ func (s *Store) read(ctx context.Context, req store.ReadRequest, yield func(stor
 		ranges = ranges[n:]
 	}
 	if !r.yielded {
-		yield(store.Page{Revision: r.rev})
+		r.yield(store.Page{Revision: r.rev})
 	}
 	return nil
 }
@@ -105,9 +116,6 @@ func (r *reader) request(key, end []byte) *pb.RangeRequest {
 func (r *reader) pin(h *pb.ResponseHeader) {
 	if r.rev == 0 {
 		r.rev = rpc.Revision(h)
-	}
-	if r.cluster == 0 {
-		r.cluster = h.GetClusterId()
 	}
 }
 
@@ -139,20 +147,26 @@ func (r *reader) getKeys(ctx context.Context, keys []store.Range) error {
 
 // emit yields kvs, in as many pages as their size requires.
 func (r *reader) emit(kvs []*mvccpb.KeyValue) error {
-	if now := r.store.rpc.Cluster(); r.cluster != 0 && r.cluster != now {
-		return rpc.Replaced(r.cluster, now)
+	if r.history != r.store.rpc.History() {
+		return rpc.ErrReplaced
 	}
 	for len(kvs) > 0 {
 		n := 1
 		for size := weight(kvs[0]); n < len(kvs); n++ {
-			if size += weight(kvs[n]); size > pageBytes {
+			size += weight(kvs[n])
+			if size > pageBytes {
 				break
 			}
 		}
 		page := store.Page{Revision: r.rev, KVs: make([]store.KeyValue, n)}
+		newest := 0
 		for i, kv := range kvs[:n] {
 			page.KVs[i] = rpc.KeyValue(kv)
+			if kv.ModRevision > kvs[newest].ModRevision {
+				newest = i
+			}
 		}
+		r.history.SawKey(page.KVs[newest])
 		r.yielded = true
 		if !r.yield(page) {
 			return errStopped

@@ -66,12 +66,12 @@ func TestE7_ReplayTellsARestoreFromAReconnect(t *testing.T) {
 			b, err := w.Next()
 			if c.unproven {
 				require.NoError(t, err)
-				require.Equal(t, store.Batch{Revision: rev, Unproven: true}, b)
+				require.Equal(t, store.Batch{Revision: rev, Unproven: true, Resumed: true}, b)
 				b, err = w.Next()
 			}
 			require.ErrorIs(t, err, c.want)
 			if c.want == nil {
-				require.Equal(t, store.Batch{Revision: rev + 1}, b)
+				require.Equal(t, store.Batch{Revision: rev + 1, Resumed: !c.unproven}, b)
 			}
 		})
 	}
@@ -103,7 +103,7 @@ func TestE5_E6_AVerifyingWatchNeverReadsTheRangeOfItsPrefix(t *testing.T) {
 		p.Switch(m.Endpoint())
 		b, err := w.Next()
 		require.NoError(t, err)
-		require.Equal(t, store.Batch{Revision: rev, Unproven: true}, b)
+		require.Equal(t, store.Batch{Revision: rev, Unproven: true, Resumed: true}, b)
 	}
 
 	for i := range 200 {
@@ -117,8 +117,14 @@ func TestE5_E6_AVerifyingWatchNeverReadsTheRangeOfItsPrefix(t *testing.T) {
 	b, err := w.Next()
 	require.NoError(t, err)
 	require.Equal(t, rev, b.Revision, "events prove the history, so nothing is unproven")
+	require.True(t, b.Resumed)
 	require.EqualValues(t, 1+128, replayed.Load(), "the revision at which the stream starts, and those that are compared")
 	require.Zero(t, ranges.Load())
+
+	put(t, writer, "p/c", "")
+	b, err = w.Next()
+	require.NoError(t, err)
+	require.False(t, b.Resumed, "only the first batch after a reconnect says so")
 }
 
 func TestTheFirstBatchNamesTheCluster(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -45,7 +44,8 @@ func (r *reader) scan(ctx context.Context, prefix store.Range) error {
 			return err
 		}
 		r.pin(resp.Header)
-		if err := r.emit(resp.Kvs); err != nil || !resp.More {
+		err = r.emit(resp.Kvs)
+		if err != nil || !resp.More {
 			return err
 		}
 		key = after(resp.Kvs)
@@ -54,7 +54,8 @@ func (r *reader) scan(ctx context.Context, prefix store.Range) error {
 		if resp.Count-int64(len(resp.Kvs)) <= limit || r.store.noRangeStream.Load() {
 			continue
 		}
-		switch key, err = r.stream(ctx, key, end); {
+		key, err = r.stream(ctx, key, end)
+		switch {
 		case status.Code(err) == codes.Unimplemented:
 			r.store.noRangeStream.Store(true)
 		case errors.Is(err, store.ErrTooLarge): // etcd sized a chunk by the smaller values before it
@@ -89,26 +90,27 @@ type chunk struct {
 // chunk is a call of its own, so time spent in the consumer does not count, and
 // a stream that breaks or stalls is replaced by one that starts where it was.
 func (r *reader) stream(ctx context.Context, key, end []byte) ([]byte, error) {
-	ctx, closeAll := context.WithCancel(clientv3.WithRequireLeader(ctx))
-	defer closeAll()
 	s := r.store
+	ctx, closeAll := context.WithCancel(s.rpc.ForLogin(ctx))
+	defer closeAll()
 	var previous atomic.Pointer[chunk] // taken by the first attempt at the next
 	for {
 		req := r.request(key, end)
 		c, err := rpc.Call(ctx, s.rpc, rpc.Request[*chunk]{
-			Hedge:        true,
-			KnownCluster: true,
-			Probe:        key,
-			Discard:      func(c *chunk) { c.close() },
+			Hedge:   true,
+			Probe:   key,
+			Discard: func(c *chunk) { c.close() },
 			Try: func(attemptCtx context.Context, a *rpc.Attempt) (*chunk, error) {
-				if c := previous.Swap(nil); c != nil {
+				c := previous.Swap(nil)
+				if c != nil {
 					a.Take(c.conn)
 					return c, rpc.WithinAttempt(attemptCtx, c.close, c.receive)
 				}
 				streamCtx, closeStream := context.WithCancel(ctx)
-				c := &chunk{close: closeStream}
+				c = &chunk{close: closeStream}
 				return c, rpc.WithinAttempt(attemptCtx, c.close, func() (err error) {
-					if c.stream, err = s.openRangeStream(streamCtx, req, a); err != nil {
+					c.stream, err = s.openRangeStream(streamCtx, req, a)
+					if err != nil {
 						return err
 					}
 					c.conn = a.Conn
@@ -135,12 +137,13 @@ func (r *reader) stream(ctx context.Context, key, end []byte) ([]byte, error) {
 // openRangeStream calls etcd 3.7's RangeStream by name, since older clients lack it.
 func (s *Store) openRangeStream(ctx context.Context, req *pb.RangeRequest, a *rpc.Attempt) (grpc.ClientStream, error) {
 	desc := &grpc.StreamDesc{StreamName: "RangeStream", ServerStreams: true}
-	stream, err := s.rpc.Etcd.ActiveConnection().NewStream(ctx, desc, "/etcdserverpb.KV/RangeStream", a.Options(boundedReply)...)
+	stream, err := s.rpc.Channel().NewStream(ctx, desc, "/etcdserverpb.KV/RangeStream", a.Options(boundedReply)...)
 	if err != nil {
 		return nil, err
 	}
 	// After io.EOF from SendMsg, RecvMsg has the reason.
-	if err := stream.SendMsg(req); err != nil && !errors.Is(err, io.EOF) {
+	err = stream.SendMsg(req)
+	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	return stream, stream.CloseSend()

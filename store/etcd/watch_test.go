@@ -65,7 +65,7 @@ func TestW1_IdleWatchSurvivesRestart(t *testing.T) {
 	t.Parallel()
 	m := serve(t)
 	s := direct(t, m)
-	w := watch(t, s)
+	w := verifying(t, s)
 	m.Stop()
 	require.NoError(t, m.Start(t.Context()))
 	requireEvents(t, w, put(t, s, "other", ""))
@@ -76,7 +76,7 @@ func TestW2_DeleteAtCompaction(t *testing.T) {
 	m := serve(t)
 	p, client := link(t, m), dial(t, m.Endpoint())
 	put(t, etcd.New(client), "p/a", "1")
-	w := watch(t, etcd.New(dial(t, p.Addr())))
+	w := verifying(t, etcd.New(dial(t, p.Addr())))
 	p.Cut()
 	rev := commit(t, etcd.New(client), store.Txn{Deletes: []store.Range{prefix}})
 	require.NoError(t, backend(client).Compact(t.Context(), rev))
@@ -91,7 +91,7 @@ func TestW8_CompactionOfOtherPrefixesNeedsNoReload(t *testing.T) {
 	p, client := link(t, m), dial(t, m.Endpoint())
 	writer := etcd.New(client)
 	put(t, writer, "p/a", "1")
-	w := watch(t, etcd.New(dial(t, p.Addr())))
+	w := verifying(t, etcd.New(dial(t, p.Addr())))
 	rev := put(t, writer, "other", "")
 	requireEvents(t, w, rev)
 	require.NoError(t, backend(client).Compact(t.Context(), rev))
@@ -203,7 +203,7 @@ func TestDeadStreamIsReplaced(t *testing.T) {
 	m := serve(t, onWatch(&streams, func(_ context.Context, n int32, resp *pb.WatchResponse) bool {
 		return n > 1 || resp.Header.Revision == 1
 	}))
-	w := watch(t, etcd.New(dial(t, m.Endpoint()), etcd.WithTimeout(time.Second)))
+	w := verifying(t, etcd.New(dial(t, m.Endpoint()), etcd.WithTimeout(time.Second)))
 	requireEvents(t, w, put(t, direct(t, m), "p/a", "1"), "p/a")
 }
 

@@ -16,14 +16,18 @@ func TestMain(m *testing.M) { testmain.Run(m) }
 
 // watch returns a function that waits for the revision of the next event.
 func watch(t *testing.T, st store.Store) func() (store.Revision, error) {
-	w, err := st.Watch(t.Context(), store.WatchRequest{})
+	w, err := st.Watch(t.Context(), store.WatchRequest{Verifies: true})
 	require.NoError(t, err)
 	t.Cleanup(w.Close)
 	hung := time.AfterFunc(time.Minute, w.Close)
 	t.Cleanup(func() { hung.Stop() })
 	return func() (store.Revision, error) {
 		for {
-			if b, err := w.Next(); err != nil || len(b.Events) > 0 {
+			b, err := w.Next()
+			if err != nil {
+				w.Close()
+			}
+			if err != nil || len(b.Events) > 0 {
 				return b.Revision, err
 			}
 		}

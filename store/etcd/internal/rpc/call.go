@@ -7,7 +7,6 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/store"
@@ -33,9 +32,9 @@ type Request[T Reply] struct {
 	Probe []byte
 	// Prefer, if set, is the connection to try first.
 	Prefer *Conn
-	// KnownCluster keeps the request to connections that have shown the cluster's
-	// ID. It is for what changes the store, and for replies that have no header.
-	KnownCluster bool
+	// Changes says that the request changes the store. It is then sent only to the
+	// history in which the call began, and not while a watcher of an earlier one is open.
+	Changes bool
 	// Background spaces retries further apart, for what a whole fleet asks at once.
 	Background bool
 
@@ -51,6 +50,7 @@ type Request[T Reply] struct {
 type call[T Reply] struct {
 	Request[T]
 	client  *Client
+	began   *History
 	route   route
 	first   Attempt // saves an allocation
 	start   time.Time
@@ -69,17 +69,18 @@ type call[T Reply] struct {
 // Call makes attempts at req until one is answered, ctx ends, or the client's
 // timeout passes. Its errors are those of package store.
 func Call[T Reply](ctx context.Context, s *Client, req Request[T]) (T, error) {
-	c := &call[T]{Request: req, client: s, start: time.Now()}
-	c.ctx, c.end = context.WithCancel(ctx)
-	if s.Etcd.Username != "" { // clientv3 may log in, with this context and none of our options
-		c.ctx = clientv3.WithRequireLeader(c.ctx)
+	c := &call[T]{Request: req, client: s, began: s.History(), start: time.Now()}
+	if req.Changes && s.stranded.Load() > 0 { // safeguard: writes-wait-for-old-watchers
+		return c.value, fmt.Errorf("%w, and a watch of the earlier one has yet to be closed", ErrReplaced)
 	}
+	c.ctx, c.end = context.WithCancel(s.ForLogin(ctx))
 
 	c.helpers.Add(1)
 	slow := time.AfterFunc(min(s.hedgeDelay(), s.Timeout/2), c.supervise)
 	c.retry(&c.first, req.Prefer)
 	c.end()
-	if !slow.Stop() {
+	supervised := !slow.Stop()
+	if supervised {
 		c.helpers.Wait()
 	}
 
@@ -95,26 +96,18 @@ func Call[T Reply](ctx context.Context, s *Client, req Request[T]) (T, error) {
 // retry makes one attempt after another, starting with a, until the call ends.
 func (c *call[T]) retry(a *Attempt, prefer *Conn) {
 	s := c.client
-	pause := backoff.Backoff{Min: 5 * time.Millisecond, Max: 250 * time.Millisecond}
+	pause := backoff.Resend()
 	if c.Background {
-		pause.Max = time.Second
+		pause = backoff.Reconnect()
 	}
-	trust := unlessForeign
-	if c.KnownCluster {
-		trust = onlyIfKnown
-	}
-	var (
-		declines   int  // since the last attempt that was sent
-		unsure     bool // one of those was over the connection's cluster
-		identified bool // the connections have been asked for their clusters since
-	)
+	declines := 0 // since the last attempt that was sent
 	for ; c.ctx.Err() == nil && !s.Closed(); a = new(Attempt) {
-		if s.needsFirstContact() {
-			c.identify(nil)
-			continue
+		*a = Attempt{History: s.History(), client: s, route: &c.route, prefer: prefer, selective: declines < maxDeclines}
+		if c.Changes && a.History != c.began { // safeguard: write-stays-in-its-history
+			c.fail(ErrReplaced)
+			return
 		}
-		*a = Attempt{client: s, route: &c.route, endCall: c.end, prefer: prefer, selective: declines < maxDeclines, trust: trust}
-		value, err := c.attempt(a)
+		err := c.attempt(a)
 		switch {
 		case err == nil, s.Closed():
 			return
@@ -123,37 +116,28 @@ func (c *call[T]) retry(a *Attempt, prefer *Conn) {
 				c.note(err)
 			}
 			return
-		case a.Declined():
-			unsure = unsure || a.verdict == wrongCluster
-			if declines++; declines < maxDeclines && (!unsure || s.endpoints() > 1) {
+		case a.unchecked != nil:
+			c.check(a.unchecked)
+			if a.unchecked.history.Load() == s.History() {
 				continue
 			}
-			if unsure {
-				c.identify(nil)
-				if unsure = false; !identified {
-					declines, identified = 0, true
-					continue
-				}
-			} else if declines == maxDeclines {
+		case a.Declined():
+			declines++
+			if declines <= maxDeclines {
 				continue
 			}
 		case s.Transient(err):
-			if c.note(err); !tokenRefused(err) {
+			c.note(err)
+			if !tokenRefused(err) {
 				s.Avoid(a.Conn)
 			}
-			declines, unsure, identified, prefer = 0, false, false, nil
-		case trust == unlessForeign && a.Conn != nil && !s.trusts(a.Conn, onlyIfKnown):
-			// An error has no header. Another cluster would say that our revision is in
-			// its future, or that our lease is unknown, so ask again where that cannot be.
-			s.Avoid(a.Conn)
-			c.identify(a.Conn)
-			trust = onlyIfKnown
-			continue
+			declines, prefer = 0, nil
 		default:
-			c.answer(value, err)
+			c.fail(err)
 			return
 		}
-		if !c.setTrying(time.Time{}) {
+		inTime := c.setTrying(time.Time{})
+		if !inTime {
 			return
 		}
 		_ = pause.Wait(c.ctx) // the loop's condition sees the error
@@ -161,48 +145,54 @@ func (c *call[T]) retry(a *Attempt, prefer *Conn) {
 }
 
 // attempt makes the attempt a. If it returns no error, the call is over.
-func (c *call[T]) attempt(a *Attempt) (none T, _ error) {
+func (c *call[T]) attempt(a *Attempt) error {
 	s, start := c.client, time.Now()
-	if !c.setTrying(start) {
-		return none, nil
+	inTime := c.setTrying(start)
+	if !inTime {
+		return nil
 	}
 	value, err := c.Try(c.ctx, a)
 	c.setTrying(time.Time{})
 	overtaken := a.leave()
+	if err != nil {
+		return err
+	}
+	header := value.GetHeader()
+	if header != nil && a.History.cluster.Load() == 0 {
+		a.History.cluster.CompareAndSwap(0, clusterOf(header))
+	}
 	switch {
-	case err != nil:
-		return value, err
-	case s.fromKnownCluster(a.Conn, value.GetHeader()):
+	case header == nil || a.Conn == nil || clusterOf(header) == a.History.cluster.Load():
+		a.History.SawRevision(Revision(header))
 		s.observeLatency(time.Since(start))
-		if a.Conn != nil && a.Conn.avoidUntil.Load() != nil {
+		if a.Conn != nil && a.Conn.avoided() {
 			a.Conn.avoidUntil.Store(nil)
 		}
 		for _, conn := range overtaken {
 			s.Avoid(conn)
 		}
 		c.answer(value, nil)
-	case c.write: // only a proxy that balances single requests can cause this
-		c.answer(none, fmt.Errorf("%w: %s passed the write to another cluster, %x: have it lead to one cluster only",
-			store.ErrUnknownOutcome, a.Conn, value.GetHeader().GetClusterId()))
-	default:
-		if c.Discard != nil {
-			c.Discard(value)
-		}
-		a.verdict = wrongCluster
-		return none, errDeclined
+		return nil
+	// Only a proxy that balances single requests can take a checked connection elsewhere.
+	case c.write:
+		c.fail(fmt.Errorf("%w: %s passed the write to another cluster, %x: have it lead to one cluster only",
+			store.ErrUnknownOutcome, a.Conn, clusterOf(header)))
+	case c.Discard != nil:
+		c.Discard(value)
 	}
-	return none, nil
+	a.Conn.history.Store(nil)
+	return errOnlyForeign
 }
 
-// identify asks the connections for their clusters, and ends the call if it is refused.
-func (c *call[T]) identify(suspect *Conn) {
-	switch err := c.client.identify(c.ctx, suspect); {
+// check has the connections checked, and ends the call if that is refused.
+func (c *call[T]) check(met *Conn) {
+	err := c.client.checkConns(c.ctx, met)
+	switch {
 	case err == nil:
-	case c.ctx.Err() != nil, c.client.Transient(err):
+	case c.ctx.Err() != nil, c.client.Transient(err), saysWhyUnconnected(err):
 		c.note(err)
 	default:
-		var none T
-		c.answer(none, err)
+		c.fail(err)
 	}
 }
 
@@ -212,6 +202,11 @@ func (c *call[T]) setTrying(since time.Time) bool {
 	defer c.mu.Unlock()
 	c.trying = since
 	return !c.overdue
+}
+
+func (c *call[T]) fail(err error) {
+	var none T
+	c.answer(none, err)
 }
 
 func (c *call[T]) answer(value T, err error) {
@@ -243,7 +238,8 @@ func (c *call[T]) note(failure error) {
 func WithinAttempt(ctx context.Context, endStream context.CancelFunc, step func() error) error {
 	stop := context.AfterFunc(ctx, endStream)
 	err := step()
-	if !stop() && err == nil {
+	ended := !stop()
+	if ended && err == nil {
 		err = ctx.Err()
 	}
 	if err != nil {

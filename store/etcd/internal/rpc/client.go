@@ -11,6 +11,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/singleflight"
 	"google.golang.org/grpc/connectivity"
 )
 
@@ -23,17 +24,29 @@ const (
 // A Client is one store's way to the cluster. Set its fields before the first call.
 type Client struct {
 	Etcd    *clientv3.Client
-	KV      pb.KVClient
 	Timeout time.Duration // how long a call waits for a cluster that does not answer
 	Log     *slog.Logger
 
-	conns   connTable
-	cluster identity
-	outage  outage
-	latency atomic.Int64              // a moving average, in nanoseconds
-	login   atomic.Pointer[time.Time] // when the one that Invoke is making began
-	warnOld sync.Once
+	conns    connTable
+	history  atomic.Pointer[History]
+	stranded atomic.Int32 // the open watchers of histories that have ended
+	checks   singleflight.Group
+	outage   outage
+	spare    atomic.Pointer[spare]
+	latency  atomic.Int64              // a moving average, in nanoseconds
+	login    atomic.Pointer[time.Time] // when the one that Invoke is making began
+	warnOld  sync.Once
 }
+
+// New returns a client that uses etcd's connection, and logs nothing.
+func New(etcd *clientv3.Client, timeout time.Duration) *Client {
+	s := &Client{Etcd: etcd, Timeout: timeout, Log: slog.New(slog.DiscardHandler)}
+	s.history.Store(newHistory(0))
+	return s
+}
+
+// KV returns etcd's key-value service, for one attempt.
+func (s *Client) KV() pb.KVClient { return pb.NewKVClient(s.Channel()) }
 
 // Closed reports whether the caller has closed the etcd client. The client's
 // context alone does not tell: it also ends with clientv3.Config.Context, as on

@@ -24,9 +24,9 @@ type Conn struct {
 	endpoint      string
 	local, remote net.Addr
 
-	cluster    atomic.Uint64 // the ID in its last reply, or zero before the first
-	avoidUntil atomic.Pointer[time.Time]
-	notEtcd    atomic.Bool // it has been logged for lacking etcd's API
+	history      atomic.Pointer[History] // the one that it was found to continue, if any
+	avoidUntil   atomic.Pointer[time.Time]
+	logRejection sync.Once
 }
 
 // String returns the host and port of the endpoint that c was dialed for.
@@ -35,6 +35,12 @@ func (c *Conn) String() string {
 		return "an unknown member"
 	}
 	return c.endpoint
+}
+
+// admit lets calls that are made in h use c.
+func (c *Conn) admit(h *History) {
+	c.history.Store(h)
+	c.avoidUntil.Store(nil)
 }
 
 func (c *Conn) avoided() bool {
@@ -51,38 +57,23 @@ func (s *Client) Avoid(c *Conn) {
 
 // A connTable holds the connections that requests have met.
 type connTable struct {
-	mu    sync.Mutex              // held to add one
-	conns atomic.Pointer[[]*Conn] // newest first; never changed in place
+	mu    sync.Mutex
+	conns []*Conn // newest first
 }
 
 // get returns the connection that gRPC describes by p and by a request's URI.
 func (t *connTable) get(p *peer.Peer, uri string) *Conn {
 	endpoint, _, _ := strings.Cut(withoutScheme(uri), "/")
-	if c := t.find(p, endpoint); c != nil {
-		return c
-	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if c := t.find(p, endpoint); c != nil {
-		return c
-	}
-	conns := []*Conn{{endpoint: endpoint, local: p.LocalAddr, remote: p.Addr}}
-	if old := t.conns.Load(); old != nil {
-		conns = append(conns, (*old)[:min(len(*old), maxConns-1)]...)
-	}
-	t.conns.Store(&conns)
-	return conns[0]
-}
-
-func (t *connTable) find(p *peer.Peer, endpoint string) *Conn {
-	if conns := t.conns.Load(); conns != nil {
-		for _, c := range *conns {
-			if sameAddr(c.local, p.LocalAddr) && sameAddr(c.remote, p.Addr) && c.endpoint == endpoint {
-				return c
-			}
+	for _, c := range t.conns {
+		if sameAddr(c.local, p.LocalAddr) && sameAddr(c.remote, p.Addr) && c.endpoint == endpoint {
+			return c
 		}
 	}
-	return nil
+	c := &Conn{endpoint: endpoint, local: p.LocalAddr, remote: p.Addr}
+	t.conns = append([]*Conn{c}, t.conns[:min(len(t.conns), maxConns-1)]...)
+	return c
 }
 
 // sameAddr compares a socket's addresses as pointers. Each socket has its own,

@@ -11,6 +11,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/protoadapt"
 
 	"github.com/metacache/metacache/store"
 )
@@ -78,18 +80,38 @@ func refusedForNow(err error) bool {
 	return Is(err, rpctypes.ErrNoLeader, rpctypes.ErrTooManyRequests, rpctypes.ErrNotCapable)
 }
 
-// Definite reports whether err proves that a write was not applied. The list
+// Definite reports whether err proves that req, a write, was not applied. The list
 // is closed: "database space exceeded", for one, can follow an applied write.
-func Definite(err error) bool {
-	return tokenRefused(err) || refusedForNow(err) || oversized(err) || unsupported(err) ||
+func Definite(err error, req protoadapt.MessageV1) bool {
+	if status.Code(err) == codes.Unimplemented { // gRPC also says so of a reply that it cannot decompress
+		return strings.HasPrefix(status.Convert(err).Message(), "unknown ") // service or method
+	}
+	return tokenRefused(err) || refusedForNow(err) || unsupported(err) || requestOversized(err, req) ||
 		Is(err, rpctypes.ErrRequestTooLarge, rpctypes.ErrTooManyOps, rpctypes.ErrDuplicateKey,
 			rpctypes.ErrLeaseNotFound, rpctypes.ErrPermissionDenied)
+}
+
+// requestOversized reports whether gRPC refused req for its size, and not the reply to it.
+//
+// A client that refuses a reply uses the same words as a server that refuses a request, so
+// the size has to tell. A small reply may be as long as its request by chance, but etcd's
+// gRPC server refuses no small request.
+func requestOversized(err error, req protoadapt.MessageV1) bool {
+	const leastServerLimit = 512 << 10 // what etcd adds to --max-request-bytes
+	if !oversized(err) {
+		return false
+	}
+	text, size := status.Convert(err).Message(), RefusedSize(err)
+	return strings.HasPrefix(text, "trying to send") || // a server's words begin with "grpc: "
+		strings.HasPrefix(text, "grpc: received message") && size > leastServerLimit && size == proto.Size(protoadapt.MessageV2Of(req))
 }
 
 // Transient reports whether the same request may yet succeed.
 func (s *Client) Transient(err error) bool {
 	switch {
 	case Is(err, rpctypes.ErrAuthOldRevision): // some user or role changed meanwhile
+		return true
+	case Is(err, rpctypes.ErrLeaseExist): // clientv3 has sent a grant twice; the next has another ID
 		return true
 	case tokenRefused(err):
 		return s.Etcd.Username != "" // the client logs in again

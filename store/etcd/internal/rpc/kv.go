@@ -17,7 +17,7 @@ func (s *Client) Get(ctx context.Context, req *pb.RangeRequest, opts ...grpc.Cal
 		Hedge: true,
 		Probe: req.Key,
 		Try: func(ctx context.Context, a *Attempt) (*pb.RangeResponse, error) {
-			return s.KV.Range(ctx, req, a.Options(opts...)...)
+			return s.KV().Range(ctx, req, a.Options(opts...)...)
 		},
 	})
 }
@@ -28,7 +28,7 @@ func (s *Client) ReadTxn(ctx context.Context, req *pb.TxnRequest, probe []byte, 
 		Hedge: true,
 		Probe: probe,
 		Try: func(ctx context.Context, a *Attempt) (*pb.TxnResponse, error) {
-			return s.KV.Txn(ctx, req, a.Options(opts...)...)
+			return s.KV().Txn(ctx, req, a.Options(opts...)...)
 		},
 	})
 }
@@ -46,7 +46,7 @@ func (s *Client) Ping(ctx context.Context, key []byte, prefer *Conn) (Pong, erro
 		Hedge:  true,
 		Prefer: prefer,
 		Try: func(ctx context.Context, a *Attempt) (Pong, error) {
-			resp, err := s.KV.Range(ctx, &pb.RangeRequest{Key: key, CountOnly: true}, a.Options()...)
+			resp, err := s.KV().Range(ctx, &pb.RangeRequest{Key: key, CountOnly: true}, a.Options()...)
 			return Pong{resp, a.Conn}, err
 		},
 	})

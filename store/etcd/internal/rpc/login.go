@@ -57,12 +57,16 @@ type firstLogin struct {
 }
 
 func (l *firstLogin) unary(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	if s, ok := ctx.Value(clientKey{}).(*Client); ok && method == authenticateMethod {
+		conn = s.Channel() // clientv3 would use its own, even if the store has had to leave that
+	}
 	switch {
 	case method == authenticateMethod && !l.built.Load():
 		// A member with no leader refuses at once, and gRPC gives the next try to another.
 		ctx, opts = clientv3.WithRequireLeader(ctx), append(opts, grpc.WaitForReady(false))
 		for range l.endpoints {
-			if err := invoke(ctx, method, req, reply, conn, opts...); err == nil || !clusterTrouble(err) {
+			err := invoke(ctx, method, req, reply, conn, opts...)
+			if err == nil || !clusterTrouble(err) {
 				return err
 			}
 		}
@@ -96,7 +100,8 @@ func (l *firstLogin) logIn(ctx context.Context, conn *grpc.ClientConn) error {
 	if !l.owed.Load() {
 		return nil
 	}
-	if _, err := conn.NewStream(ctx, new(grpc.StreamDesc), loginMethod); !errors.Is(err, errLoggedIn) {
+	_, err := conn.NewStream(ctx, new(grpc.StreamDesc), loginMethod)
+	if !errors.Is(err, errLoggedIn) {
 		return err
 	}
 	return nil
@@ -109,6 +114,18 @@ func (l *firstLogin) stream(ctx context.Context, desc *grpc.StreamDesc, conn *gr
 		return nil, errLoggedIn
 	}
 	return open(ctx, desc, conn, method, opts...)
+}
+
+// clientKey finds the Client in the context of a login that is made for one of its requests.
+type clientKey struct{}
+
+// ForLogin prepares the context of a request for the login that clientv3 may make
+// first, with that context and none of the request's options.
+func (s *Client) ForLogin(ctx context.Context) context.Context {
+	if s.Etcd.Username == "" {
+		return ctx
+	}
+	return context.WithValue(clientv3.WithRequireLeader(ctx), clientKey{}, s)
 }
 
 // loginEvery is how long a login that has not finished keeps others from starting.
@@ -125,12 +142,16 @@ func (s *Client) Invoke(ctx context.Context, a *Attempt, method string, req, rep
 	defer preventLogin()
 	var login *time.Time // when this call began one
 	var refused error
-	err := s.Etcd.ActiveConnection().Invoke(ctx, method, req, reply, a.Options(grpc.OnFinish(func(err error) {
+	err := s.Channel().Invoke(ctx, method, req, reply, a.Options(grpc.OnFinish(func(err error) {
 		if err == nil || login != nil || !tokenRefused(err) {
 			return
 		}
 		other, now := s.login.Load(), time.Now()
-		if (other == nil || now.Sub(*other) > loginEvery) && s.login.CompareAndSwap(other, &now) {
+		first := false
+		if other == nil || now.Sub(*other) > loginEvery {
+			first = s.login.CompareAndSwap(other, &now)
+		}
+		if first {
 			login = &now
 			return
 		}

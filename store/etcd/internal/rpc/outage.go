@@ -2,15 +2,14 @@ package rpc
 
 import (
 	"context"
-	"net"
+	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
 
 	"github.com/metacache/metacache/internal/backoff"
@@ -26,6 +25,7 @@ const (
 	// since a cluster that is merely overloaded should not be sent handshakes too.
 	leaderlessGrace = 2 * time.Second
 	silentGrace     = 5 * time.Second
+	maxSilentGrace  = time.Minute
 )
 
 // An outage is a time in which calls wait and none is answered. It affects only
@@ -36,29 +36,11 @@ type outage struct {
 
 	mu       sync.Mutex
 	lastSeen time.Time // when a caller last waited
-	// These say when to dial again if no member is connected, and when to replace
-	// connections whose members have no leader or say nothing.
-	redial, replaceLeaderless, replaceSilent schedule
-}
-
-// A schedule comes due at growing, jittered intervals, so that a fleet does not act in step.
-type schedule struct {
-	backoff.Backoff
-	next time.Time
-}
-
-func (s *schedule) due(now time.Time) bool {
-	if now.Before(s.next) {
-		return false
-	}
-	s.next = now.Add(s.Next())
-	return true
-}
-
-func (s *schedule) postpone(until time.Time) {
-	if s.next.Before(until) {
-		s.next = until
-	}
+	// connected is since when the present connection has been open, and of no use.
+	connected time.Time
+	patience  time.Duration // with a silent member
+	redial    backoff.Backoff
+	nextDial  time.Time
 }
 
 func (o *outage) end() {
@@ -79,75 +61,90 @@ func (o *outage) plan(state connectivity.State) (redial, replace bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	now := time.Now()
-	fresh := !o.active.Swap(true) || now.Sub(o.lastSeen) > forgetOutage
+	soon := now.Add(rand.N(leaderlessGrace)) // so that a fleet does not act in step
+	wasActive := o.active.Swap(true)
+	fresh := !wasActive || now.Sub(o.lastSeen) > forgetOutage
 	o.lastSeen = now
 	if fresh {
-		o.redial = schedule{Backoff: backoff.Backoff{Min: 200 * time.Millisecond, Max: time.Second}}
-		o.replaceLeaderless = schedule{Backoff: backoff.Backoff{Min: 2 * leaderlessGrace, Max: 2 * leaderlessGrace}}
-		o.replaceSilent = schedule{Backoff: backoff.Backoff{Min: 2 * silentGrace, Max: time.Minute}}
-		o.replaceLeaderless.due(now)
-		o.replaceSilent.due(now)
+		o.connected, o.patience, o.redial = soon, silentGrace, backoff.Reconnect()
 	}
-	switch {
+	switch useless := now.Sub(o.connected); {
+	case state == connectivity.TransientFailure && now.After(o.nextDial):
+		o.connected, o.nextDial = now, now.Add(o.redial.Next())
+		return true, false
 	case state != connectivity.Ready:
-		o.replaceLeaderless.postpone(now.Add(leaderlessGrace))
-		o.replaceSilent.postpone(now.Add(silentGrace))
-		return state == connectivity.TransientFailure && o.redial.due(now), false
-	case o.leaderless.Load():
-		replace = o.replaceLeaderless.due(now)
-		o.leaderless.Store(!replace)
-		return false, replace
+		o.connected = now
+	case o.leaderless.Load() && useless > leaderlessGrace:
+		o.connected = soon
+		o.leaderless.Store(false)
+		return false, true
+	case useless > o.patience:
+		o.connected, o.patience = soon, min(2*o.patience, maxSilentGrace)
+		return false, true
 	}
-	return false, o.replaceSilent.due(now)
+	return false, false
 }
 
 // reconnect does for a waiting caller what gRPC would do too late, or never.
 //
 // With no member connected, it cuts short gRPC's wait between attempts to
-// connect, which by default grows to two minutes. With connections that are open
-// but useless, it has them dialed again: behind a load balancer, that is the
-// only way to reach another member.
+// connect, which by default grows to two minutes. If the connection to a lone endpoint
+// is open but useless, it makes another: behind a load balancer, that is the only way
+// to reach another member.
 func (s *Client) reconnect() {
-	conn := s.Etcd.ActiveConnection()
-	switch redial, replace := s.outage.plan(conn.GetState()); {
+	channel := s.Channel()
+	redial, replace := s.outage.plan(channel.GetState())
+	switch {
 	case redial:
-		conn.ResetConnectBackoff()
-	case replace:
-		s.Log.Warn("no connected etcd member serves requests; connecting again", "endpoints", s.Etcd.Endpoints())
-		replaceConnections(s.Etcd)
+		channel.ResetConnectBackoff()
+	case replace && s.endpoints() == 1:
+		go s.keepSpare()
 	}
 }
 
-// replacing keeps stores that share a client from taking each other's
-// temporary endpoints for the real ones.
-var replacing sync.Mutex
+// A spare is a gRPC channel of the store's own, which it uses in place of the etcd
+// client's. gRPC offers no way to drop a healthy connection, and the client is the caller's.
+type spare struct {
+	channel   *grpc.ClientConn
+	endpoints []string // the client's, when it was dialed
+	retire    context.CancelFunc
+}
 
-// replaceConnections makes gRPC dial every endpoint again. Requests and streams
-// that are in flight finish on the old connections.
-//
-// gRPC keeps a healthy connection for as long as its address is listed. So for an
-// instant the endpoints are spelled differently, with a zero before the port.
-func replaceConnections(client *clientv3.Client) {
-	replacing.Lock()
-	defer replacing.Unlock()
-	endpoints := client.Endpoints()
-	respelled := slices.Clone(endpoints)
-	for i, e := range endpoints {
-		if _, port, err := net.SplitHostPort(withoutScheme(e)); err == nil && !strings.HasPrefix(e, "unix") {
-			respelled[i] = strings.TrimSuffix(e, port) + "0" + port
-		}
+// Channel returns the gRPC channel for the next attempt.
+func (s *Client) Channel() *grpc.ClientConn {
+	if sp := s.spare.Load(); sp != nil && slices.Equal(sp.endpoints, s.Etcd.Endpoints()) {
+		return sp.channel
 	}
-	client.SetEndpoints(respelled...)
-	if slices.Equal(client.Endpoints(), respelled) { // or else the client's owner has just set others
-		client.SetEndpoints(endpoints...)
+	return s.Etcd.ActiveConnection()
+}
+
+// keepSpare dials a spare with the client's settings, and keeps it open until the client
+// is closed or another spare takes its place.
+func (s *Client) keepSpare() {
+	endpoints := s.Etcd.Endpoints()
+	s.Log.Warn("the connected etcd member does not serve requests; connecting again", "endpoint", endpoints[0])
+	channel, err := s.Etcd.Dial(endpoints[0])
+	if err != nil {
+		return // it is tried again while the outage lasts
+	}
+	defer channel.Close()
+	ctx, retire := context.WithCancel(context.Background())
+	defer retire()
+	old := s.spare.Swap(&spare{channel, endpoints, retire})
+	if old != nil {
+		time.AfterFunc(2*s.Timeout, old.retire) // its writes have ended by then
+	}
+	main := s.Etcd.ActiveConnection()
+	for state := main.GetState(); state != connectivity.Shutdown && ctx.Err() == nil; state = main.GetState() {
+		main.WaitForStateChange(ctx, state)
 	}
 }
 
 // AwaitConnection waits until a member is connected, the client is closed or ctx
 // ends. It reports whether it had to wait.
 func (s *Client) AwaitConnection(ctx context.Context) (waited bool) {
-	conn := s.Etcd.ActiveConnection()
 	for ; ctx.Err() == nil; waited = true {
+		conn := s.Channel()
 		state := conn.GetState()
 		if state == connectivity.Ready || state == connectivity.Shutdown {
 			break

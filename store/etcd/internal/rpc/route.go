@@ -37,15 +37,6 @@ type route struct {
 	first [1]*Attempt // backs busy while there is only one
 }
 
-// A verdict says whether an attempt declined the connection that it was given, and why.
-type verdict uint8
-
-const (
-	accepted     verdict = iota
-	unwanted             // it is avoided, not the preferred one, or busy with the same call
-	wrongCluster         // it leads to another cluster, or has yet to show that it does not
-)
-
 // An Attempt is one try at a call.
 //
 // clientv3 deals requests to members in turn, and offers no way to choose. But
@@ -55,15 +46,17 @@ const (
 type Attempt struct {
 	// Conn is the connection that took the attempt, if any did.
 	Conn *Conn
+	// History is the one that the connection must continue. If it is nil, any will do.
+	History *History
 
 	client    *Client
 	route     *route
-	endCall   context.CancelFunc
 	prefer    *Conn
-	selective bool // decline avoided connections, or all but prefer if that is set
-	trust     trust
-	verdict   verdict
-	options   [6]grpc.CallOption // backs the result of Options
+	selective bool               // decline avoided connections, or all but prefer if that is set
+	spent     bool               // decline every connection: the request must not be sent again
+	declined  bool               // the last connection that gRPC picked
+	unchecked *Conn              // that connection, if it would do once it has been checked
+	options   [7]grpc.CallOption // backs the result of Options
 }
 
 // Options returns the call options that the request of a must carry.
@@ -72,7 +65,7 @@ func (a *Attempt) Options(more ...grpc.CallOption) []grpc.CallOption {
 }
 
 // Declined reports whether a failed because it declined its connection.
-func (a *Attempt) Declined() bool { return a.verdict != accepted }
+func (a *Attempt) Declined() bool { return a.declined }
 
 // GetRequestMetadata implements gRPC's credentials.PerRPCCredentials.
 func (a *Attempt) GetRequestMetadata(ctx context.Context, uri ...string) (map[string]string, error) {
@@ -81,16 +74,27 @@ func (a *Attempt) GetRequestMetadata(ctx context.Context, uri ...string) (map[st
 		return requireLeader, nil
 	}
 	c := a.client.conns.get(p, uri[0])
-	switch {
-	case !a.client.trusts(c, a.trust):
-		a.verdict = wrongCluster
-	case a.selective && c != a.prefer && (a.prefer != nil || c.avoided()), !a.Take(c):
-		a.verdict = unwanted
-	default:
-		a.verdict = accepted
-		return requireLeader, nil
+	a.declined = !a.accept(c)
+	if a.declined {
+		return nil, errDeclined
 	}
-	return nil, errDeclined
+	return requireLeader, nil
+}
+
+// accept reports whether a may travel on c, and if so takes c.
+func (a *Attempt) accept(c *Conn) bool {
+	if a.spent || a.selective && c != a.prefer && (a.prefer != nil || c.avoided()) {
+		return false
+	}
+	if h := a.History; h != nil && c.history.Load() != h { // safeguard: connection-is-checked-first
+		// The first reply from a lone endpoint begins the history. There is nothing to compare it with.
+		if h.cluster.Load() != 0 || a.client.endpoints() > 1 {
+			a.unchecked = c
+			return false
+		}
+		c.admit(h)
+	}
+	return a.Take(c)
 }
 
 // RequireTransportSecurity implements gRPC's credentials.PerRPCCredentials.

@@ -36,7 +36,8 @@ func (c *call[T]) supervise() {
 			hedge = time.After(gap)
 			gap *= 2
 		case <-deadline.C:
-			if left := c.expire(); left > 0 {
+			left := c.expire()
+			if left > 0 {
 				deadline.Reset(left)
 				continue
 			}
@@ -52,7 +53,8 @@ func (c *call[T]) supervise() {
 func (c *call[T]) expire() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.overdue = true; !c.write || c.trying.IsZero() {
+	c.overdue = true
+	if !c.write || c.trying.IsZero() {
 		return 0
 	}
 	return c.client.Timeout - time.Since(c.trying)

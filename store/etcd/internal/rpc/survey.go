@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,9 +19,13 @@ type answer[T any] struct {
 	err   error
 }
 
+func answered[T any](answers []answer[T], c *Conn) bool {
+	return slices.ContainsFunc(answers, func(a answer[T]) bool { return a.conn == c })
+}
+
 // survey sends a request on every connection, whichever cluster it leads to. It
-// returns once all have answered, or enough is satisfied, or the rest have had
-// their time. If ctx ends before any answers, it returns the last failure, if any.
+// returns once all have answered, or enough, if set, is satisfied, or the rest have
+// had their time. If ctx ends before any answers, it returns the last failure, if any.
 func survey[T any](ctx context.Context, s *Client, send func(context.Context, *Attempt) (T, error), enough func([]answer[T]) bool) (answers []answer[T], failure error) {
 	var askers sync.WaitGroup
 	var mu sync.Mutex // guards failure
@@ -33,9 +38,9 @@ func survey[T any](ctx context.Context, s *Client, send func(context.Context, *A
 	n, shared := s.endpoints(), new(route)
 	results := make(chan answer[T], n)
 	ask := func() {
-		pause := backoff.Backoff{Min: 10 * time.Millisecond, Max: 250 * time.Millisecond}
+		pause := backoff.Resend()
 		for tries := 1; ctx.Err() == nil; tries++ {
-			a := &Attempt{client: s, route: shared, trust: anyCluster}
+			a := &Attempt{client: s, route: shared}
 			reply, err := send(ctx, a)
 			if err == nil || !a.Declined() && !s.Transient(err) {
 				results <- answer[T]{a.Conn, reply, err}
@@ -58,10 +63,11 @@ func survey[T any](ctx context.Context, s *Client, send func(context.Context, *A
 	}
 
 	var timeUp <-chan time.Time
-	for len(answers) < n && (len(answers) == 0 || !enough(answers)) {
+	for len(answers) < n && (len(answers) == 0 || enough == nil || !enough(answers)) {
 		select {
 		case a := <-results:
-			if answers = append(answers, a); timeUp == nil {
+			answers = append(answers, a)
+			if timeUp == nil {
 				timeUp = time.After(min(maxSurveyWait, s.Timeout/4))
 			}
 		case <-timeUp:

@@ -11,48 +11,35 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
-func (s *Client) status(ctx context.Context, a *Attempt) (*pb.StatusResponse, error) {
-	return pb.NewMaintenanceClient(s.Etcd.ActiveConnection()).Status(ctx, &pb.StatusRequest{}, a.Options()...)
-}
-
-// CheckVersions refuses the cluster if any member that answers promptly is too
-// old, since a watch may move to any.
-func (s *Client) CheckVersions(ctx context.Context) error {
-	if s.endpoints() == 1 {
-		return nil // CheckVersion sees to the only member within reach
-	}
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
+// CheckVersions refuses the cluster if a member that answers is too old for a watch.
+// It waits for the member behind conn, which serves one, and never passes it on the word
+// of another. With all set, it gives the others time too, since the watch may move to any.
+func (s *Client) CheckVersions(ctx context.Context, conn *Conn, all bool) error {
+	ctx, cancel := context.WithTimeout(s.ForLogin(ctx), s.Timeout)
 	defer cancel()
-	answers, _ := survey(ctx, s, s.status, func([]answer[*pb.StatusResponse]) bool { return false })
+	answers, _ := survey(ctx, s, func(ctx context.Context, a *Attempt) (*pb.StatusResponse, error) {
+		return pb.NewMaintenanceClient(s.Channel()).Status(ctx, &pb.StatusRequest{}, a.Options()...)
+	}, func(answers []answer[*pb.StatusResponse]) bool { return !all && answered(answers, conn) })
 	for _, a := range answers {
-		if a.err == nil && s.fromKnownCluster(a.conn, a.reply.Header) {
-			if err := s.judgeVersion(a.reply.Version); err != nil {
-				return fmt.Errorf("%s: %w", a.conn, err)
-			}
-		}
-	}
-	return nil
-}
-
-// CheckVersion refuses the given member, which serves a watch on conn, if its
-// watches cannot be trusted. It never passes a member on the word of another.
-func (s *Client) CheckVersion(ctx context.Context, conn *Conn, member uint64) error {
-	for range maxDeclines {
-		resp, err := Call(ctx, s, Request[*pb.StatusResponse]{Try: s.status, Hedge: true, Prefer: conn})
-		if Is(err, rpctypes.ErrPermissionDenied) { // only servers that are new enough keep their status to root
-			s.warnOld.Do(func() {
-				s.Log.Warn("this etcd shows its version only to root; if it is before 3.6.9 it can serve stale reads, so upgrade")
-			})
-			return nil
+		var err error
+		switch {
+		case Is(a.err, rpctypes.ErrPermissionDenied):
+			// Some releases from 3.5.28 on keep their status to root. All are new enough, and
+			// nothing tells those that deserve a warning from those that do not.
+		case a.err != nil && (a.conn == conn || a.conn == nil):
+			err = Refusal(a.err)
+		case a.err == nil && clusterOf(a.reply.Header) == s.History().cluster.Load():
+			err = s.judgeVersion(a.reply.Version)
 		}
 		if err != nil {
-			return err
-		}
-		if err := s.judgeVersion(resp.Version); err != nil || member == 0 || resp.Header.GetMemberId() == member {
-			return err
+			return fmt.Errorf("%s: %w", a.conn, err)
 		}
 	}
-	return fmt.Errorf("%w: %s does not give its version", store.ErrUnavailable, conn)
+	if !answered(answers, conn) {
+		s.Avoid(conn)
+		return fmt.Errorf("%w: %s does not give its version", store.ErrUnavailable, conn)
+	}
+	return nil
 }
 
 func (s *Client) judgeVersion(version string) error {

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/protobuf/protoadapt"
 
 	"github.com/metacache/metacache/store"
 )
@@ -16,21 +18,18 @@ import (
 // errInDoubt ends the call of a write that may have been applied.
 var errInDoubt = errors.New("write is in doubt")
 
-// Write sends req with the given method of a gRPC client, until etcd may have
-// applied it, and then never again.
-func Write[Req any, Resp Reply](ctx context.Context, s *Client, send func(context.Context, *Req, ...grpc.CallOption) (Resp, error), req *Req) (none Resp, _ error) {
-	w, cluster := new(write), s.Cluster()
-	resp, err := Call(ctx, s, Request[Resp]{write: true, KnownCluster: true, Try: func(ctx context.Context, a *Attempt) (none Resp, _ error) {
-		if cluster != 0 && cluster != s.Cluster() { // its guards and leases were meant for the old one
-			return none, Replaced(cluster, s.Cluster())
-		}
+// Write sends req with the given method of etcd's key-value service, until etcd may
+// have applied it, and then never again.
+func Write[Req protoadapt.MessageV1, Resp Reply](ctx context.Context, s *Client, send func(pb.KVClient, context.Context, Req, ...grpc.CallOption) (Resp, error), req Req) (none Resp, _ error) {
+	w := &write{req: req}
+	resp, err := Call(ctx, s, Request[Resp]{write: true, Changes: true, Try: func(ctx context.Context, a *Attempt) (none Resp, _ error) {
 		w.ctx, w.attempt = ctx, a
-		resp, err := send(ctx, req, a.Options(grpc.Peer(&w.to), grpc.OnFinish(w.transmitted))...)
+		resp, err := send(s.KV(), ctx, req, a.Options(grpc.Peer(&w.to), grpc.OnFinish(w.transmitted))...)
 		if err != nil && w.mayBeApplied {
 			if w.cause == nil && ctx.Err() == nil {
 				w.cause = err
 			}
-			a.verdict = accepted
+			a.declined = false
 			return none, errInDoubt
 		}
 		return resp, err
@@ -55,6 +54,7 @@ func Write[Req any, Resp Reply](ctx context.Context, s *Client, send func(contex
 
 // A write keeps track of whether a request may have been applied.
 type write struct {
+	req     protoadapt.MessageV1
 	ctx     context.Context // the call's
 	attempt *Attempt
 	to      peer.Peer // set only if the last transmission got a stream to travel on
@@ -65,22 +65,19 @@ type write struct {
 
 // transmitted is called by gRPC at the end of each transmission of the request.
 //
-// The connection's interceptor, which cannot be bypassed, sends a request again
-// if the server answers DeadlineExceeded or Canceled, unless the context has
-// ended. This runs before the interceptor sees the error, so this is where the
-// call is ended. A transmission that was refused for its token is left to the
-// interceptor, which logs in and resends.
+// The connection's interceptors, which cannot be bypassed, may send a request again:
+// clientv3's does if the server answers DeadlineExceeded or Canceled. This runs before
+// they see the outcome, and has the attempt decline every connection from then on. A
+// transmission that was refused for its token is left to clientv3, which logs in and resends.
 func (w *write) transmitted(err error) {
 	sent := w.to.Addr != nil
 	w.to = peer.Peer{}
-	switch {
-	case !sent || w.mayBeApplied:
-	case err == nil:
-		w.mayBeApplied = true // should an interceptor lose the reply
-	case !Definite(err):
-		if w.mayBeApplied = true; w.ctx.Err() == nil {
-			w.cause = err
-		}
-		w.attempt.endCall() // safeguard: write-is-sent-once
+	if !sent || w.mayBeApplied || err != nil && Definite(err, w.req) {
+		return
+	}
+	w.mayBeApplied = true  // even after a success, since an interceptor may lose the reply
+	w.attempt.spent = true // safeguard: write-is-sent-once
+	if w.ctx.Err() == nil {
+		w.cause = err
 	}
 }

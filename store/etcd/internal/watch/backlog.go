@@ -87,7 +87,7 @@ func (w *watcher) measureDeletions(from store.Revision) (size int, err error) {
 }
 
 func (st *stream) pollUntilClosed() {
-	for pause := (backoff.Backoff{Min: 20 * time.Millisecond, Max: 400 * time.Millisecond}); pause.Wait(st.ctx) == nil; {
+	for pause := backoff.Resend(); pause.Wait(st.ctx) == nil; {
 		st.requestProgress()
 	}
 }
@@ -96,7 +96,8 @@ func (st *stream) pollUntilClosed() {
 // left. It holds back the last revision of a fragment, which may go on in the next.
 func (st *stream) keepWhole(resp *pb.WatchResponse) (bool, error) {
 	if resp.Fragment {
-		if st.fragmentWork += len(resp.Events) * len(resp.Events); st.fragmentWork > maxFragmentWork {
+		st.fragmentWork += len(resp.Events) * len(resp.Events)
+		if st.fragmentWork > maxFragmentWork {
 			return false, errTooFarBehind
 		}
 	}

@@ -9,16 +9,15 @@ import (
 	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
-// netBatch translates the events of one revision into at most one for each key,
-// and returns by how much they changed the number of keys.
+// netBatch translates the events of one revision into at most one for each key.
 //
 // etcd sends an event for each operation. It tries to refuse a transaction that
 // both puts and deletes a key, but overlooks a range with an open end, and a
 // deletion that is nested after the put. Only a key's last event describes a
 // state that the store was ever in. A key that was made and deleted within the
 // revision has no event at all.
-func netBatch(events []*mvccpb.Event) (b store.Batch, growth int64) {
-	b = store.Batch{Revision: store.Revision(events[0].Kv.ModRevision), Events: make([]store.Event, 0, len(events))}
+func netBatch(events []*mvccpb.Event) store.Batch {
+	b := store.Batch{Revision: store.Revision(events[0].Kv.ModRevision), Events: make([]store.Event, 0, len(events))}
 	spans := eventSpans(events)
 	for i, ev := range events {
 		first := ev
@@ -33,15 +32,11 @@ func netBatch(events []*mvccpb.Event) (b store.Batch, growth int64) {
 		switch {
 		case ev.Type != mvccpb.DELETE:
 			b.Events = append(b.Events, store.Event{KeyValue: rpc.KeyValue(ev.Kv)})
-			if !existed {
-				growth++
-			}
 		case existed:
 			b.Events = append(b.Events, store.Event{KeyValue: store.KeyValue{Key: string(ev.Kv.Key), Modified: b.Revision}, Deleted: true})
-			growth--
 		}
 	}
-	return b, growth
+	return b
 }
 
 // A span holds the positions of a key's first and last events.

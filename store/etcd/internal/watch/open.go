@@ -16,27 +16,20 @@ import (
 var errNoProgress = errors.New("the server does not answer progress requests, which etcd's gRPC proxy does not forward: " +
 	"connect to the members directly")
 
-func reconnectBackoff() backoff.Backoff {
-	return backoff.Backoff{Min: 10 * time.Millisecond, Max: 250 * time.Millisecond}
-}
-
 // open starts the watch, trying again for as long as the store's timeout.
 func (w *watcher) open(ctx context.Context) error {
 	s := w.source
-	pause := reconnectBackoff()
+	pause := backoff.Resend()
 	for start := time.Now(); ; {
 		err := w.begin(ctx)
 		if err == nil {
-			w.ready = []store.Batch{{Revision: w.rev}}
-			if w.cluster != 0 {
-				w.ready[0].Cluster = rpc.FormatCluster(w.cluster)
-			}
+			w.ready = []store.Batch{{Revision: w.rev, Cluster: w.history.Cluster()}}
 			w.startHelpers()
 			return nil
 		}
 		w.disconnect()
 		// A new watch needs no history, so these mean only that it was unlucky.
-		unlucky := errors.Is(rpc.Refusal(err), store.ErrCompacted) || errors.Is(err, store.ErrFutureRevision) || rpc.RefusedSize(err) > 0
+		unlucky := errors.Is(rpc.Refusal(err), store.ErrCompacted) || errors.Is(err, rpc.ErrReplaced) || rpc.RefusedSize(err) > 0
 		switch {
 		case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 			return err
@@ -44,8 +37,9 @@ func (w *watcher) open(ctx context.Context) error {
 			return s.Unanswered(ctx, nil)
 		case !unlucky && !w.recoverable(err):
 			return err
-		case time.Since(start) < s.Timeout && pause.Wait(ctx) == nil:
-		case errors.Is(err, store.ErrUnavailable) && ctx.Err() == nil:
+		case time.Since(start) < s.Timeout:
+			_ = pause.Wait(ctx) // the next attempt sees the error
+		case errors.Is(err, store.ErrUnavailable):
 			return err
 		default:
 			return s.Unanswered(ctx, err)
@@ -60,29 +54,27 @@ func (w *watcher) open(ctx context.Context) error {
 // later, so the stream carries everything after that revision.
 func (w *watcher) begin(ctx context.Context) (err error) {
 	s := w.source
-	if w.stream, err = w.connect(ctx, 0, plainDelivery); err != nil {
+	w.stream, err = w.connect(ctx, 0, plainDelivery)
+	if err != nil {
 		return err
 	}
-	w.cluster = w.stream.created.GetClusterId()
-	if err := s.CheckVersion(ctx, w.stream.conn, w.stream.created.GetMemberId()); err != nil {
+	w.history = w.stream.history
+	if err := s.CheckVersions(ctx, w.stream.conn, true); err != nil {
 		return err
 	}
-	if err := s.CheckVersions(ctx); err != nil {
+	w.rev, err = w.readRevision(ctx)
+	if err != nil {
 		return err
 	}
-	if w.rev, err = w.readRevision(ctx); err != nil {
-		return err
-	}
-	if !w.verifies {
-		if w.evidence, w.rev, err = s.gather(ctx, w.prefix); err != nil {
-			return err
-		}
-	}
-	w.history = history{base: w.rev}
+	w.tail = tail{base: w.rev}
 	if w.rev < rpc.Revision(w.stream.created) {
 		return fmt.Errorf("%w: its revision went back", store.ErrUnavailable)
 	}
-	return w.awaitProgress(ctx)
+	if err := w.awaitProgress(ctx); err != nil {
+		return err
+	}
+	w.release, err = s.Follow(w.history, w.end)
+	return err
 }
 
 // readRevision returns the store's revision. It asks in a transaction, so that a
@@ -102,7 +94,7 @@ func (w *watcher) readRevision(ctx context.Context) (store.Revision, error) {
 // request is followed by an invalid watch request. A server that keeps refusing
 // those, and answers no progress request, is alive and does not support them.
 func (w *watcher) awaitProgress(ctx context.Context) error {
-	const rounds = 8 // about a second
+	const rounds = 12 // about a second
 	st := w.stream
 	timeout := time.AfterFunc(w.source.Timeout, func() { w.abandon(st, "does not answer") })
 	defer timeout.Stop()
@@ -110,7 +102,7 @@ func (w *watcher) awaitProgress(ctx context.Context) error {
 
 	// etcd refuses a range that ends before it starts.
 	refused := &pb.WatchCreateRequest{Key: []byte(w.prefix.Key + "\x02"), RangeEnd: []byte(w.prefix.Key + "\x01")}
-	pause := backoff.Backoff{Min: 20 * time.Millisecond, Max: 500 * time.Millisecond}
+	pause := backoff.Resend()
 	for round := range rounds {
 		if round > 1 { // the first mark may be just behind the first refusal
 			_ = pause.Wait(st.ctx) // if the stream has ended, the read says why

@@ -14,6 +14,9 @@ const (
 	// requests with no response it waits for the back-off instead: the stream is
 	// slow, and the answers would only delay its events.
 	maxUnanswered = 8
+	// firstRepeat is how soon a progress request is repeated. A member that lags usually
+	// does so by less, and a Sync waits meanwhile.
+	firstRepeat = 2 * time.Millisecond
 	// stallAfter is how long a want waits before the stream's member is checked.
 	stallAfter = 250 * time.Millisecond
 	// maxDoublings is how often the time allowed to a stream may double.
@@ -24,7 +27,8 @@ const (
 // etcd ignores a request while the watch is catching up, and a member that lags
 // answers with too low a revision.
 func (w *watcher) pollProgress(st *stream) {
-	pause := backoff.Backoff{Min: 2 * time.Millisecond, Max: 400 * time.Millisecond}
+	pause := backoff.Resend()
+	pause.Min = firstRepeat
 	again := time.NewTimer(0)
 	defer again.Stop()
 	for armed := true; ; {
@@ -39,39 +43,28 @@ func (w *watcher) pollProgress(st *stream) {
 			pause.Reset()
 		}
 		want, _ := w.wants.lowest()
-		if armed = want != 0; armed {
+		armed = want != 0
+		if armed {
 			st.requestProgress()
 			again.Reset(pause.Next())
 		}
 	}
 }
 
-// detectStall calls checkStall for as long as a revision is wanted, at growing
-// intervals, since the wanted revision may be far in the store's future.
+// detectStall calls checkStall at intervals, for as long as a revision is wanted.
 func (w *watcher) detectStall(st *stream) {
-	for gap := stallAfter; ; {
+	for st.ctx.Err() == nil {
+		due, wanted := time.After(stallAfter), w.wants.wakeDetector
 		if want, _ := w.wants.lowest(); want == 0 {
-			select {
-			case <-w.wants.wakeDetector:
-				gap = stallAfter
-			case <-st.ctx.Done():
-				return
-			}
-		}
-		// A new want resets a long interval to the shortest. The shortest is never
-		// restarted, or a steady flow of wants would put the check off for ever.
-		due, fresh := time.After(gap), w.wants.wakeDetector
-		if gap == stallAfter {
-			fresh = nil
+			due = nil
+		} else {
+			wanted = nil
 		}
 		select {
 		case <-due:
 			w.checkStall(st)
-			gap = min(2*gap, 8*stallAfter)
-		case <-fresh:
-			gap = stallAfter
+		case <-wanted:
 		case <-st.ctx.Done():
-			return
 		}
 	}
 }
@@ -97,9 +90,6 @@ func (w *watcher) checkStall(st *stream) {
 	switch {
 	case err != nil:
 		return
-	case now.Header.GetClusterId() != st.created.GetClusterId():
-		w.abandon(st, "belongs to a cluster that has been replaced")
-		return
 	case rpc.Revision(now.Header) < reached:
 		w.abandon(st, "is ahead of the store")
 		return
@@ -111,7 +101,8 @@ func (w *watcher) checkStall(st *stream) {
 		st.overdue = time.Now()
 	}
 	if now.Conn != st.conn && stalled() {
-		if now, err = s.Ping(st.ctx, key, st.conn); err != nil {
+		now, err = s.Ping(st.ctx, key, st.conn)
+		if err != nil {
 			return
 		}
 	}

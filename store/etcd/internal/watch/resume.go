@@ -21,10 +21,11 @@ func (w *watcher) resume(cause error) error {
 	s, broken := w.source, time.Now()
 	w.disconnect()
 	refusedSize := rpc.RefusedSize(cause)
+	shortened := w.shortenReplay(cause)
 	switch {
 	case w.ctx.Err() != nil, s.Closed():
 		return s.Unanswered(w.ctx, nil)
-	case refusedSize > 0, errors.Is(cause, errCaughtUp), w.shortenReplay(cause): // the store has not failed
+	case refusedSize > 0, errors.Is(cause, errCaughtUp), shortened: // the store has not failed
 	case !w.recoverable(cause):
 		return rpc.Refusal(cause)
 	case !w.interrupted:
@@ -42,7 +43,8 @@ func (w *watcher) resume(cause error) error {
 			return nil
 		}
 		w.disconnect()
-		if !w.shortenReplay(err) && !w.recoverable(err) {
+		shortened = w.shortenReplay(err)
+		if !shortened && !w.recoverable(err) {
 			return rpc.Refusal(err)
 		}
 	}
@@ -52,7 +54,9 @@ func (w *watcher) resume(cause error) error {
 // waits for that and then for a random time, up to half as long as the outage
 // has lasted. A cluster that comes back then does not get a whole fleet at once.
 func (w *watcher) awaitTurn(broken time.Time) {
-	if w.pause.Wait(w.ctx) != nil || !w.source.AwaitConnection(w.ctx) {
+	_ = w.pause.Wait(w.ctx) // the caller sees the error
+	wasDown := w.source.AwaitConnection(w.ctx)
+	if !wasDown {
 		return
 	}
 	select {
@@ -67,10 +71,10 @@ func spread(outage time.Duration) time.Duration { return rand.N(min(outage/2, ma
 // replay is compacted, and not its own revision. If so, it forgets that part.
 func (w *watcher) shortenReplay(err error) bool {
 	compacted, ok := errors.AsType[compactedError](err)
-	if !ok || !w.verifies || compacted.rev > w.rev || compacted.rev <= w.history.base {
+	if !ok || compacted.rev > w.rev || compacted.rev <= w.tail.base {
 		return false
 	}
-	w.history.forget(compacted.rev)
+	w.tail.forget(compacted.rev)
 	return true
 }
 
@@ -83,36 +87,25 @@ func (w *watcher) shortenReplay(err error) bool {
 // The checks come second. In the other order a restore could fall between the
 // two; in this one it either precedes the checks or breaks the stream.
 func (w *watcher) reconnect(refusedSize int) (err error) {
-	s, from, how := w.source, w.rev, plainDelivery
-	if w.verifies {
-		w.replay = w.history.replay(w.rev)
-		from = w.replay.base
-	}
+	w.replay = w.tail.replay(w.rev)
+	from, how := w.replay.base, plainDelivery
 	if refusedSize > 0 {
 		// A store that has lost the revision from would never answer chooseDelivery.
 		if err := w.checkRevision(); err != nil {
 			return err
 		}
-		if how, err = w.chooseDelivery(from, refusedSize); err != nil {
+		how, err = w.chooseDelivery(from, refusedSize)
+		if err != nil {
 			return err
 		}
 	}
-	if w.stream, err = w.connect(w.ctx, from, how); err != nil {
+	w.stream, err = w.connect(w.ctx, from, how)
+	if err != nil {
 		return err
 	}
-	if id := w.stream.created.GetClusterId(); id != w.cluster {
-		return rpc.Replaced(w.cluster, id)
-	}
-	if err := s.CheckVersion(w.ctx, w.stream.conn, w.stream.created.GetMemberId()); err != nil {
+	if err := w.source.CheckVersions(w.ctx, w.stream.conn, false); err != nil {
 		return err
 	}
-	if !w.verifies {
-		if err = s.prove(w.ctx, w.prefix, w.rev, &w.evidence); err == nil {
-			w.noteResumed()
-		}
-		return err
-	}
-
 	if err := w.checkRevision(); err != nil {
 		return err
 	}
@@ -129,7 +122,7 @@ func (w *watcher) checkRevision() error {
 	key, _ := rpc.Bounds(w.prefix)
 	_, err := w.source.Get(w.ctx, &pb.RangeRequest{Key: key, Revision: int64(w.rev), CountOnly: true})
 	if errors.Is(err, store.ErrFutureRevision) {
-		return errRevisionLost(w.rev)
+		return fmt.Errorf("%w: it no longer has revision %d", store.ErrRestored, w.rev)
 	}
 	return err
 }
@@ -140,21 +133,16 @@ func (w *watcher) finishReplay() error {
 		return err
 	}
 	if !w.replay.proves {
-		w.ready = append(w.ready, store.Batch{Revision: w.rev, Unproven: true})
+		if !w.verifies {
+			return fmt.Errorf("%w, in effect: the watch has reconnected, and has no event to replay that would reveal a restore", store.ErrCompacted)
+		}
+		w.ready = append(w.ready, store.Batch{Revision: w.rev, Unproven: true, Resumed: true})
 	}
-	w.replay = nil
+	w.replay, w.resumed = nil, w.replay.proves
 	w.wants.require(0)
-	w.noteResumed()
-	return nil
-}
-
-func (w *watcher) noteResumed() {
 	if w.interrupted {
 		w.interrupted = false
 		w.source.Log.Info("etcd watch has resumed", "prefix", w.prefix.Key, "revision", w.rev)
 	}
-}
-
-func errRevisionLost(rev store.Revision) error {
-	return fmt.Errorf("%w: it no longer has revision %d", store.ErrRestored, rev)
+	return nil
 }

@@ -13,7 +13,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/store"
@@ -25,6 +24,7 @@ import (
 type stream struct {
 	grpc    pb.Watch_WatchClient
 	conn    *rpc.Conn
+	history *rpc.History
 	created *pb.ResponseHeader
 	ctx     context.Context
 	abort   context.CancelCauseFunc // makes receive fail with the cause
@@ -50,16 +50,16 @@ func (w *watcher) connect(ctx context.Context, from store.Revision, how delivery
 	if how.deletionsOnly {
 		create.Filters = []pb.WatchCreateRequest_FilterType{pb.WatchCreateRequest_NOPUT}
 	}
-	return rpc.Call(ctx, s.Client, rpc.Request[*stream]{
+	return rpc.Call(ctx, s, rpc.Request[*stream]{
 		Hedge:      true,
 		Background: from != 0,
 		Discard:    (*stream).close,
 		Try: func(ctx context.Context, a *rpc.Attempt) (*stream, error) {
-			st := &stream{fragments: how.fragments}
-			// A member with no leader then refuses the login too, if clientv3 makes one.
-			st.ctx, st.abort = context.WithCancelCause(clientv3.WithRequireLeader(w.ctx))
+			st := &stream{history: a.History, fragments: how.fragments}
+			st.ctx, st.abort = context.WithCancelCause(s.ForLogin(w.ctx))
 			return st, rpc.WithinAttempt(ctx, st.close, func() (err error) {
-				if st.grpc, err = pb.NewWatchClient(s.Etcd.ActiveConnection()).Watch(st.ctx, a.Options(grpc.MaxCallRecvMsgSize(how.maxBytes))...); err != nil {
+				st.grpc, err = pb.NewWatchClient(s.Channel()).Watch(st.ctx, a.Options(grpc.MaxCallRecvMsgSize(how.maxBytes))...)
+				if err != nil {
 					return err
 				}
 				st.create(create)
@@ -93,7 +93,8 @@ func (st *stream) receive() (*pb.WatchResponse, error) {
 		if err != nil || !st.fragments || len(resp.Events) == 0 {
 			return resp, err
 		}
-		if ok, err := st.keepWhole(resp); ok || err != nil {
+		ok, err := st.keepWhole(resp)
+		if ok || err != nil {
 			return resp, err
 		}
 	}

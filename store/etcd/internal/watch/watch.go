@@ -2,9 +2,11 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,24 +19,19 @@ import (
 	"github.com/metacache/metacache/store/etcd/internal/rpc"
 )
 
-// A Source is the cluster that a watcher follows.
-type Source struct {
-	*rpc.Client
-	// Read passes each page of a read to yield, until that returns false.
-	Read func(ctx context.Context, req store.ReadRequest, yield func(store.Page) bool) error
-}
-
 // A watcher follows a prefix over one stream after another.
 //
 // Next reads the stream itself, and reconnects too. So an event crosses no
 // goroutine of ours, and a watcher that nobody reads holds only what gRPC's
 // flow control lets through.
 type watcher struct {
-	source   *Source
+	source   *rpc.Client
 	verifies bool // see store.WatchRequest
 	prefix   store.Range
-	ctx      context.Context // ends at Close
-	cancel   context.CancelFunc
+	history  *rpc.History
+	release  func()          // lets writes go to the history that follows; see rpc.Client.Follow
+	ctx      context.Context // ends at Close, or with history
+	end      context.CancelCauseFunc
 	wants    *wants
 
 	// waiting is when Next began to wait for the stream to bring a new
@@ -43,18 +40,16 @@ type watcher struct {
 	// stalls counts the streams given up as stalled since the last new revision.
 	stalls atomic.Int32
 
-	mu      sync.Mutex // held throughout Next
-	stream  *stream    // nil between connections
-	cluster uint64
-	rev     store.Revision // every change up to it is yielded or in ready
-	ready   []store.Batch
-	err     error
+	mu     sync.Mutex     // held throughout Next
+	stream *stream        // nil between connections
+	rev    store.Revision // every change up to it is yielded or in ready
+	ready  []store.Batch
+	err    error
 
-	// A new stream has to continue the old one's history. If the caller verifies,
-	// it is checked against history, and otherwise the store is, against evidence.
-	history  history
-	replay   *replay  // set until the stream has got back to rev
-	evidence evidence // describes the prefix at rev
+	// A new stream has to continue the old one, so it is checked against tail.
+	tail    tail
+	replay  *replay // set until the stream has got back to rev
+	resumed bool    // it has, and no batch has said so yet
 
 	pause       backoff.Backoff // between reconnects, since the last new revision
 	interrupted bool            // an interruption is logged, and its end is not
@@ -62,11 +57,11 @@ type watcher struct {
 }
 
 // Open starts a watch. ctx bounds the opening only.
-func Open(ctx context.Context, s *Source, req store.WatchRequest) (store.Watcher, error) {
-	w := &watcher{source: s, verifies: req.Verifies, prefix: store.Range{Key: req.Prefix, Prefix: true}, wants: newWants(), pause: reconnectBackoff()}
-	w.ctx, w.cancel = context.WithCancel(context.WithoutCancel(ctx))
+func Open(ctx context.Context, s *rpc.Client, req store.WatchRequest) (store.Watcher, error) {
+	w := &watcher{source: s, verifies: req.Verifies, prefix: store.Range{Key: req.Prefix, Prefix: true}, wants: newWants(), pause: backoff.Resend()}
+	w.ctx, w.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	if err := w.open(ctx); err != nil {
-		w.cancel()
+		w.end(err)
 		return nil, w.describe(err)
 	}
 	return w, nil
@@ -82,30 +77,39 @@ func (w *watcher) Next() (store.Batch, error) {
 	for w.err == nil {
 		var err error
 		switch {
-		case w.ctx.Err() != nil:
-			err = store.ErrClosed
+		case w.ended() != nil:
+			err = w.ended()
 		case len(w.ready) > 0:
 			b := w.ready[0]
 			w.ready[0] = store.Batch{}
 			w.ready = w.ready[1:]
 			return b, nil
 		default:
-			if err = w.advance(); w.ctx.Err() != nil {
-				err = store.ErrClosed
-			}
+			err = w.advance()
+			err = cmp.Or(w.ended(), err)
 		}
 		if err != nil {
 			w.err = w.describe(err)
 			w.disconnect()
 		}
 	}
+	// A caller that verifies holds state, which its other goroutines may be using to plan
+	// writes. Only its Close says that it has acted on the error.
+	if !w.verifies {
+		w.release()
+	}
 	return store.Batch{}, w.err
 }
+
+// ended returns why the watcher was closed or its history has ended, or nil. The
+// watcher's context learns of the second a moment later, and a new stream may be faster.
+func (w *watcher) ended() error { return cmp.Or(context.Cause(w.ctx), w.history.Err()) }
 
 func (w *watcher) Want(rev store.Revision) { w.wants.add(rev) }
 
 func (w *watcher) Close() {
-	w.cancel()
+	w.end(store.ErrClosed)
+	w.release()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.disconnect()
@@ -185,13 +189,14 @@ func (w *watcher) acceptRevision(rev store.Revision, events []*mvccpb.Event) err
 	}
 	b := store.Batch{Revision: rev}
 	if len(events) > 0 {
-		var growth int64
-		if b, growth = netBatch(events); w.verifies {
-			w.history.add(recordOf(events))
-		} else {
-			w.evidence.record(b.Events, growth)
-		}
+		b = netBatch(events)
+		w.tail.add(recordOf(events))
 	}
+	w.history.SawRevision(rev)
+	if i := slices.IndexFunc(b.Events, func(ev store.Event) bool { return !ev.Deleted }); i >= 0 {
+		w.history.SawKey(b.Events[i].KeyValue)
+	}
+	b.Resumed, w.resumed = w.resumed, false
 	w.rev, w.ready = rev, append(w.ready, b)
 	return nil
 }

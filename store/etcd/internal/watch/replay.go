@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// A history keeps this many revisions with events, and no more than add up to
+	// A tail keeps this many revisions with events, and no more than add up to
 	// this many bytes, except that it always keeps the last.
 	maxRecords     = 128
 	maxRecordBytes = 1 << 20
@@ -19,6 +19,8 @@ const (
 	// that were written since, under any prefix.
 	maxReplaySpan = 5000
 )
+
+var digestSeed = maphash.MakeSeed()
 
 // A record stands for the events of one revision.
 type record struct {
@@ -40,7 +42,7 @@ func recordOf(events []*mvccpb.Event) record {
 	return r
 }
 
-// A history is the end of what a watcher has seen: records has every revision
+// A tail is the end of what a watcher has seen: records has every revision
 // with events that is after base and not after the watcher's revision.
 //
 // A restore keeps the store's history up to some revision and rewrites the rest.
@@ -48,34 +50,34 @@ func recordOf(events []*mvccpb.Event) record {
 // was older than the last record, that record is missing or differs, unless the
 // new history repeats it exactly. If it was newer, nothing was lost, and any
 // change that the new history has made since shows as an event too many.
-type history struct {
+type tail struct {
 	base    store.Revision
 	records []record
 	bytes   int
 }
 
-func (h *history) add(r record) {
-	h.records, h.bytes = append(h.records, r), h.bytes+r.bytes
-	for len(h.records) > maxRecords || len(h.records) > 1 && h.bytes > maxRecordBytes {
-		h.forget(h.records[1].rev - 1)
+func (t *tail) add(r record) {
+	t.records, t.bytes = append(t.records, r), t.bytes+r.bytes
+	for len(t.records) > maxRecords || len(t.records) > 1 && t.bytes > maxRecordBytes {
+		t.forget(t.records[1].rev - 1)
 	}
 }
 
 // forget drops what is known of the revisions up to rev.
-func (h *history) forget(rev store.Revision) {
-	for len(h.records) > 0 && h.records[0].rev <= rev {
-		h.records, h.bytes = h.records[1:], h.bytes-h.records[0].bytes
+func (t *tail) forget(rev store.Revision) {
+	for len(t.records) > 0 && t.records[0].rev <= rev {
+		t.records, t.bytes = t.records[1:], t.bytes-t.records[0].bytes
 	}
-	h.base = max(h.base, rev)
+	t.base = max(t.base, rev)
 }
 
 // replay returns the check of a stream that is to continue from rev.
-func (h *history) replay(rev store.Revision) *replay {
-	h.forget(rev - maxReplaySpan)
-	return &replay{base: h.base, end: rev, expected: slices.Clone(h.records), proves: len(h.records) > 0}
+func (t *tail) replay(rev store.Revision) *replay {
+	t.forget(rev - maxReplaySpan)
+	return &replay{base: t.base, end: rev, expected: slices.Clone(t.records), proves: len(t.records) > 0}
 }
 
-// A replay compares a new stream with a history, over the revisions after base
+// A replay compares a new stream with a tail, over the revisions after base
 // and up to end.
 //
 // The stream starts at base itself, whose events are ignored: if the store was

@@ -11,7 +11,7 @@ import (
 )
 
 func TestAReplayIsBoundedInRevisionsAndBytes(t *testing.T) {
-	var h history
+	var h tail
 	for rev := store.Revision(10); rev <= 100; rev += 10 {
 		h.add(record{rev: rev, bytes: maxRecordBytes / 3})
 	}
@@ -49,8 +49,6 @@ func TestW10_ALargeRevisionTakesLinearSpace(t *testing.T) {
 		}
 		events = append(events, ev)
 	}
-	b, growth := netBatch(events)
-	require.Len(t, b.Events, keys)
-	require.Zero(t, growth)
+	require.Len(t, netBatch(events).Events, keys)
 	require.Less(t, testing.AllocsPerRun(1, func() { netBatch(events) }), 2.0*float64(len(events)))
 }
