@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd/internal/rpc"
@@ -55,7 +56,7 @@ func New(client *clientv3.Client, opts ...Option) *Store {
 			err = errors.Join(err, opt.apply(s))
 		}
 	}
-	err = errors.Join(s.checkClient(client), err)
+	err = errors.Join(rpc.CheckGRPC(grpc.Version), s.checkClient(client), err)
 	if err != nil {
 		s.invalid = fmt.Errorf("etcd: %w", err)
 	}

@@ -42,6 +42,20 @@ func (s *Client) CheckVersions(ctx context.Context, conn *Conn, all bool) error 
 	return nil
 }
 
+// CheckGRPC refuses a gRPC that is older than go.mod asks for, as a replace directive can
+// make it. [Write] relies on grpc.Peer being set before grpc.OnFinish is called. Old
+// versions do the reverse, and a write would be sent twice or reported as not applied.
+func CheckGRPC(version string) error {
+	const leastMinor = 83
+	var minor int
+	_, err := fmt.Sscanf(version, "1.%d", &minor)
+	if err == nil && minor < leastMinor {
+		return fmt.Errorf("gRPC %s is too old: 1.%d or later is required, to send each write at most once; "+
+			"remove the replace directive for google.golang.org/grpc from go.mod", version, leastMinor)
+	}
+	return nil
+}
+
 func (s *Client) judgeVersion(version string) error {
 	v := make([]int, 3)
 	if _, err := fmt.Sscanf(version, "%d.%d.%d", &v[0], &v[1], &v[2]); err != nil {
