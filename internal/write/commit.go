@@ -94,6 +94,11 @@ func (w *Writer) send(ctx context.Context, g *group) *answer {
 		}
 	case errors.Is(err, store.ErrUnknownOutcome):
 		w.Unknown.Add(1)
+	case errors.Is(err, store.ErrRestored):
+		// The store has noticed before the cache, and sent nothing. A Sync lasts until the
+		// cache has followed the new history, or fails if the cache refuses it.
+		w.Failed.Add(1)
+		a.err, a.unsent = cmp.Or(w.config.Follower.Sync(ctx), errNewEpoch), true
 	case err != nil:
 		w.Failed.Add(1)
 	default:

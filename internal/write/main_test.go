@@ -95,6 +95,11 @@ func (b *bed) Wait(ctx context.Context, _ state.Point, _ driver.WaitKind) error 
 	}
 }
 
+func (b *bed) Sync(ctx context.Context) error {
+	_, _, err := b.ReadKey(ctx, "any")
+	return err
+}
+
 func (b *bed) ReadKey(ctx context.Context, key string) (state.Point, store.KeyValue, error) {
 	for page, err := range b.direct.Read(ctx, store.ReadRequest{Ranges: []store.Range{{Key: key}}}) {
 		if err != nil || len(page.KVs) == 0 {

@@ -31,6 +31,7 @@ type Follower interface {
 	CurrentEpoch(context.Context) (state.Epoch, error)
 	Observe(known state.Point, answered store.Revision) state.Epoch
 	Wait(context.Context, state.Point, driver.WaitKind) error
+	Sync(context.Context) error
 	ReadKey(ctx context.Context, key string) (state.Point, store.KeyValue, error)
 	Life() context.Context
 	Bind(context.Context) (context.Context, context.CancelFunc)
