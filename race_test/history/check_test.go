@@ -49,7 +49,9 @@ func (c *checker) check(r *record) []violation {
 	c.checkReads(r)
 	c.checkTenures(r.tenures)
 	c.checkClaims()
-	c.checkLinearizable(r.reads, c.checkWrites(r.writes))
+	settled := c.checkWrites(r.writes)
+	c.checkDependencies(settled)
+	c.checkLinearizable(r.reads, settled)
 	for _, f := range r.feeds {
 		c.checkFeed(f)
 	}

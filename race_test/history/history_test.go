@@ -136,7 +136,7 @@ func (r *run) requireAnswers(kinds ...string) {
 	for _, events := range []string{"DELETE PUT", "PUT DELETE", "DELETE PUT DELETE"} {
 		require.Positive(r.t, r.outside.sequences[events], "no key had the events %s in one revision", events)
 	}
-	for _, did := range []string{"random transaction", "DeletePrefix deletes", "Put in session", "Txn in session", "session end deletes", "ignored lease keeps a session", "guarded write by a new owner"} {
+	for _, did := range []string{"random transaction", "shared commit", "Prefix", guardedByOther, "DeletePrefix deletes", "Put in session", "Txn in session", "session end deletes", "ignored lease keeps a session", "guarded write by a new owner"} {
 		require.Positive(r.t, r.checker.tally[did], "never seen: %s", did)
 	}
 	require.Positive(r.t, r.figures.unanswered[ownership.ErrLost.Error()], "no ended claim was refused")

@@ -60,6 +60,7 @@ type node struct {
 	links       [members]*proxy.Proxy
 	cache       *cache.Cache
 	all         *cache.Map[string]
+	grouped     *cache.Map[string] // of all keys too, with group commit
 	mirrors     [2]*cache.Mirror[string]
 	indexes     [2]*cache.Index[string]
 	subscribers []*subscriber
@@ -111,6 +112,8 @@ func (n *node) open(t *testing.T, opts ...cache.Option) {
 		n.subscribed.Go(func() { sub.follow(n.cache, events) })
 	}
 
+	n.grouped, err = cache.NewMap(n.cache, "", cache.String(), cache.WithGroupCommit())
+	require.NoError(t, err)
 	n.all, err = cache.NewMap(n.cache, "", cache.String())
 	require.NoError(t, err)
 	subscribe(feed{name: fmt.Sprintf("cache %d's map", n.id), keys: keys}, n.all.Watch(t.Context()))

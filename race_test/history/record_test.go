@@ -150,6 +150,7 @@ type write struct {
 	client int
 	span
 	parts   []part
+	reads   []sighting // of keys that it depends on
 	outcome outcome
 	guard   revision // the version that IfUnchanged requires of its one key, or zero
 	rev     revision // as reported, or zero

@@ -114,6 +114,7 @@ func (r *run) rehearse(director *worker) {
 	owner.bindAll(ctx, last[:]...)
 	owner.closeSession()
 	r.rehearseClaims(ctx)
+	r.rehearseGroupsAndRanges(ctx, director)
 }
 
 func (r *run) startWork() (finish func()) {
@@ -129,6 +130,8 @@ func (r *run) startWork() (finish func()) {
 		start(n, 3*time.Millisecond, (*worker).readFresh)
 		start(n, 15*time.Millisecond, (*worker).useSession)
 		start(n, 8*time.Millisecond, (*worker).useClaims)
+		start(n, 20*time.Millisecond, r.hireCrowd(n))
+		start(n, 12*time.Millisecond, (*worker).useRanges)
 		for range 2 {
 			start(n, 4*time.Millisecond, (*worker).readMap)
 			start(n, 8*time.Millisecond, (*worker).writeCache)

@@ -13,11 +13,12 @@ import (
 
 // A worker is one client for one round. It keeps a record of its own.
 type worker struct {
-	run    *run
-	node   *node // nil for an outside writer
-	id     int
-	rand   *rand.Rand
-	values int
+	run     *run
+	node    *node // nil for an outside writer
+	id      int
+	rand    *rand.Rand
+	values  int
+	grouped bool // whether all its writes use group commit
 	record
 	unanswered  map[string]int // reads, by error
 	sessionEnds []string       // how each of its sessions ended

@@ -23,7 +23,10 @@ type collection interface {
 }
 
 func (w *worker) collection(key string) collection {
-	if w.rand.IntN(2) == 0 {
+	switch choice := w.rand.IntN(5); {
+	case w.grouped || choice == 0:
+		return w.node.grouped
+	case choice <= 2:
 		return w.node.mirrorOf(key)
 	}
 	return w.node.all
@@ -54,7 +57,7 @@ func (w *worker) attempt(kind string, parts []part, fn func() (revision, error))
 		wr.outcome = lost
 	case errors.Is(err, cache.ErrNotFound) && kind == "Delete":
 		wr.outcome = missing
-	case errors.Is(err, cache.ErrSessionLost) && parts[0].session != 0:
+	case errors.Is(err, cache.ErrSessionLost) && parts[0].session != 0, errors.Is(err, cache.ErrConflict) && kind == guardedByOther:
 		wr.outcome = failed
 	default:
 		wr.outcome = failed

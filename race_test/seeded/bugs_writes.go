@@ -1,6 +1,9 @@
 package main
 
-const writeUnit = "./internal/write"
+const (
+	writeUnit = "./internal/write"
+	histories = "./race_test/history"
+)
 
 // writeBugs are the bugs in writes and sessions.
 var writeBugs = []bug{
@@ -11,14 +14,14 @@ var writeBugs = []bug{
 	{"writes", "unknown-outcome-is-not-retried", instead("return errChanged"), race, "TestX2_/memory"},
 	{"pipeline", "commits-in-flight-are-bounded", drop, unit, "TestTenThousandWriters/alone"},
 	{"pipeline", "waiting-write-rechecks-the-store", never, writeUnit, "TestAWaitingWriteIsNotSent"},
-	{"groups", "group-guards-no-written-key", never, writeUnit, "TestAWriteThatClashes"},
+	{"groups", "group-guards-no-written-key", never, histories, "TestHistories"},
 	{"groups", "conflict-fails-only-its-owner", never, unit, "TestOneGroupedWritesFailure"},
 	{"Prefix", "scan-guards-its-range", instead("_ = s"), unit, "TestAChangeInAPrefix/memory"},
-	{"Prefix", "scan-guards-each-key", instead("t.record(e).guard = store.Guard{}"), unit, "TestAChangeInAPrefix/memory"},
+	{"Prefix", "scan-guards-each-key", instead("t.record(e).guard = store.Guard{}"), histories, "TestHistories"},
 	{"Bulk", "bulk-is-not-resent", before("if errors.Is(err, store.ErrUnknownOutcome) { err = errChanged }"), unit, "TestBulkNeverResends/memory"},
 	{"Bulk", "bulk-guards-every-transaction", before("it.tx.opts.Guards = nil"), unit, "TestBulkStops/guard"},
 	{"fairness", "busy-writer-leaves-gaps", always, unit, "TestG5_ASteadyWriter"},
 	{"IfHeld", "held-means-the-same-session", drop, unit, "TestIfHeldFollows/memory"},
 	{"sessions", "lost-key-ends-its-session", never, unit, "TestC10_"},
-	{"sessions", "revoke-until-it-is-gone", always, unit, "TestC8_"},
+	{"sessions", "revoke-until-it-is-gone", always, "./internal/session", "TestARevocationIsRepeated"},
 }
