@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/metacache/metacache/cache"
@@ -171,6 +172,45 @@ func ExampleTx() {
 	})
 	fmt.Println(must(partitions.Len()), err)
 	// Output: 0 <nil>
+}
+
+func ExampleTxCollection_Prefix() {
+	ctx := context.Background()
+	c := must(cache.Open(ctx, memory.New(), "/broker/"))
+	defer c.Close()
+	tables := must(cache.NewMap(c, "tables/", cache.JSON[Table]()))
+	partitions := must(cache.NewMirror(ctx, c, "partitions/", cache.JSON[Partition]()))
+	must(tables.Put(ctx, "t1", Table{Partitions: 1}))
+	must(partitions.Put(ctx, "t1/0", Partition{}))
+
+	_, err := c.Txn(ctx, func(tx *cache.Tx) error {
+		found, err := partitions.In(tx).Prefix("t1/")
+		if err != nil {
+			return err
+		}
+		if len(found) > 0 {
+			return errors.New("the table still has partitions")
+		}
+		return tables.In(tx).Delete("t1")
+	})
+	fmt.Println(err)
+	// Output: the table still has partitions
+}
+
+func ExampleWithGroupCommit() {
+	ctx := context.Background()
+	c := must(cache.Open(ctx, memory.New(), "/broker/"))
+	defer c.Close()
+	keys := []string{"t1/0", "t1/1", "t1/2"}
+
+	partitions := must(cache.NewMirror(ctx, c, "partitions/", cache.JSON[Partition](), cache.WithGroupCommit()))
+	var writers sync.WaitGroup
+	for _, key := range keys {
+		writers.Go(func() { must(partitions.Put(ctx, key, Partition{Leader: "b2"})) })
+	}
+	writers.Wait()
+	fmt.Println(must(partitions.Len()))
+	// Output: 3
 }
 
 func ExampleSession() {
