@@ -15,9 +15,9 @@ import (
 // bulkWork measures writing many new keys. Both sides encode, fill each transaction,
 // and have as many in flight. Bulk returns once a cache has the keys' events, so the
 // limit is bare transactions whose events a watch receives.
-func (b *bench) bulkWork() {
+func (b *bench) bulkWork(setting fsync) {
 	const inFlight = 4
-	srv := b.startServer()
+	srv := b.startServerWith(setting)
 	defer srv.close()
 	c, client := srv.cache("/ours/"), srv.client()
 	m, names := must(cache.NewMap(c, "", codec)), keys(b.medium/2)
@@ -62,6 +62,6 @@ func (b *bench) bulkWork() {
 			}
 		})},
 	)
-	b.compare(fmt.Sprintf("`Bulk` of %s keys, against full transactions, fsync off", count(len(names))), perSecond, f[0], "clientv3", f[1], atLeast(f[0].over(f[1]), times, 0.8))
+	b.compare(fmt.Sprintf("`Bulk` of %s keys, against full transactions, %s", count(len(names)), setting), perSecond, f[0], "clientv3", f[1], atLeast(f[0].over(f[1]), times, 0.8))
 	b.compare("… the limit: full transactions and their events, with no cache", perSecond, nil, "clientv3", f[2], verdict{result: times.spread(f[2].over(f[1]))})
 }

@@ -27,6 +27,8 @@ var jobs = []job{
 	{name: "`GetMany` of %s keys, at 30 ms a request", usual: 5000, run: (*trial).slowGetMany, cpu: 10, heap: 10},
 	{name: "%s callers miss different keys", usual: 2000, run: (*trial).differentMisses, cpu: 10, heap: 10},
 	{name: "%s callers miss one key, and cancel", usual: 2000, run: (*trial).cancelledMisses, cpu: 10, heap: 10},
+	{name: "%s callers put a key each", usual: 1000, run: func(t *trial, n int) { t.writers(n) }, cpu: 10, heap: 10},
+	{name: "%s callers put a key each, with `WithGroupCommit`", usual: 1000, run: func(t *trial, n int) { t.writers(n, cache.WithGroupCommit()) }, cpu: 10, heap: 10},
 	{name: "%s subscribers arrive and leave", usual: 4000, run: (*trial).subscribers, cpu: 10, heap: 10},
 	{name: "%s collections open and close, on one prefix", usual: 2000, run: func(t *trial, n int) { t.collections(n, 1) }, cpu: 10, heap: 10},
 	{name: "%s collections open and close, on a prefix each", usual: 2000, run: func(t *trial, n int) { t.collections(n, n) }, cpu: 10, heap: 10},
@@ -112,10 +114,10 @@ func (t *trial) slashes(n int) {
 	t.fullest()
 }
 
-// whileReadsWait runs callers that need the store, which answers once they all wait.
-func (t *trial) whileReadsWait(callers int, call func(caller int)) {
+// whileHeld runs callers that need the store, which answers once they all wait.
+func (t *trial) whileHeld(calls *gate, callers int, call func(caller int)) {
 	var wg sync.WaitGroup
-	t.store.reads.hold()
+	calls.hold()
 	t.spend(func() {
 		for i := range callers {
 			wg.Go(func() { call(i) })
@@ -124,7 +126,7 @@ func (t *trial) whileReadsWait(callers int, call func(caller int)) {
 	})
 	t.fullest()
 	t.spend(func() {
-		t.store.reads.release()
+		calls.release()
 		wg.Wait()
 	})
 }
@@ -147,7 +149,7 @@ func (t *trial) getAll(m *cache.Map[partition], names []string) {
 
 func (t *trial) getMany(n int) {
 	m, names := t.coldMap(n)
-	t.whileReadsWait(1, func(int) { t.getAll(m, names) })
+	t.whileHeld(&t.store.reads, 1, func(int) { t.getAll(m, names) })
 }
 
 func (t *trial) slowGetMany(n int) {
@@ -159,7 +161,13 @@ func (t *trial) slowGetMany(n int) {
 
 func (t *trial) differentMisses(n int) {
 	m, names := t.coldMap(n)
-	t.whileReadsWait(n, func(i int) { must(m.Get(t.ctx, names[i])) })
+	t.whileHeld(&t.store.reads, n, func(i int) { must(m.Get(t.ctx, names[i])) })
+}
+
+func (t *trial) writers(n int, opts ...cache.CollectionOption) {
+	t.open()
+	m := must(cache.NewMap(t.cache, "", codec, opts...))
+	t.whileHeld(&t.store.commits, n, func(i int) { must(m.Put(t.ctx, key(i), value)) })
 }
 
 func (t *trial) cancelledMisses(n int) {

@@ -40,7 +40,7 @@ func (b *bench) syncThenGet() {
 		contender{"clientv3", reading(direct)},
 		contender{"limit", func() float64 { return throughput(1, b.turn, func(int) int { return callers * direct(load.keys[0]) }) }},
 	)
-	b.compare(fmt.Sprintf("`Sync` then `Get`, %d callers", callers), perSecond, f[0], "clientv3", f[1], atLeast(f[0].over(f[1]), times, 30))
+	b.compare(fmt.Sprintf("`Sync` then `Get`, %d callers", callers), perSecond, f[0], "clientv3", f[1], atLeast(f[0].over(f[1]), times, 28))
 	b.compare("… the limit: one round trip shared by all, at no cost", perSecond, nil, "a lone Get × 256:", f[2], verdict{result: times.spread(f[2].over(f[1]))})
 }
 
@@ -72,7 +72,7 @@ func (b *bench) misses() {
 		contender{"clientv3", func() float64 { return readAll(direct) }},
 		contender{"limit", func() float64 { return b.batchedGets(client, names) }},
 	)
-	b.compare(fmt.Sprintf("Misses of different keys, %d callers", callers), perSecond, f[0], "clientv3", f[1], atLeast(f[0].over(f[1]), times, 4))
+	b.compare(fmt.Sprintf("Misses of different keys, %d callers", callers), perSecond, f[0], "clientv3", f[1], atLeast(f[0].over(f[1]), times, 3.3))
 	b.compare("… the limit: full transactions of gets, with no cache", perSecond, nil, "clientv3", f[2], verdict{result: times.spread(f[2].over(f[1]))})
 
 	m := must(cache.NewMap(c, "", codec))

@@ -22,8 +22,20 @@ import (
 	"github.com/metacache/metacache/store/etcd/embedded"
 )
 
-// serveVariable makes this program an etcd server, with its data in a directory.
-const serveVariable = "METACACHE_BENCH_SERVE"
+const (
+	// serveVariable makes this program an etcd server, with its data in a directory.
+	serveVariable = "METACACHE_BENCH_SERVE"
+	// fsyncVariable holds that server's fsync setting.
+	fsyncVariable = "METACACHE_BENCH_FSYNC"
+)
+
+// An fsync says whether etcd syncs its log before it answers a write.
+type fsync string
+
+const (
+	fsyncOff fsync = "fsync off"
+	fsyncOn  fsync = "fsync on"
+)
 
 // The commands that a server reads from its input, one on a line.
 const (
@@ -36,7 +48,11 @@ const (
 // however the parent ends.
 func serve(dir string) {
 	signal.Ignore(os.Interrupt)
-	srv := must(embedded.Start(context.Background(), embedded.WithDir(dir), embedded.WithoutFsync()))
+	opts := []embedded.Option{embedded.WithDir(dir)}
+	if fsync(os.Getenv(fsyncVariable)) == fsyncOff {
+		opts = append(opts, embedded.WithoutFsync())
+	}
+	srv := must(embedded.Start(context.Background(), opts...))
 	fmt.Println(srv.Endpoints()[0])
 	for in := bufio.NewScanner(os.Stdin); in.Scan(); {
 		switch in.Text() {
@@ -56,6 +72,7 @@ func serve(dir string) {
 type server struct {
 	ctx      context.Context
 	dir      string
+	fsync    fsync
 	cleanups []func() error
 
 	// These change with each start.
@@ -65,8 +82,10 @@ type server struct {
 	out      *bufio.Reader
 }
 
-func (b *bench) startServer() *server {
-	s := &server{ctx: b.ctx, dir: must(os.MkdirTemp("", "metacache-bench-"))}
+func (b *bench) startServer() *server { return b.startServerWith(fsyncOff) }
+
+func (b *bench) startServerWith(setting fsync) *server {
+	s := &server{ctx: b.ctx, fsync: setting, dir: must(os.MkdirTemp("", "metacache-bench-"))}
 	s.start()
 	return s
 }
@@ -74,7 +93,7 @@ func (b *bench) startServer() *server {
 // start runs a new process, on a new port, and returns once it answers.
 func (s *server) start() {
 	s.process = exec.Command(must(os.Executable()))
-	s.process.Env = append(os.Environ(), serveVariable+"="+s.dir)
+	s.process.Env = append(os.Environ(), serveVariable+"="+s.dir, fsyncVariable+"="+string(s.fsync))
 	s.process.Stderr = os.Stderr
 	s.in, s.out = must(s.process.StdinPipe()), bufio.NewReader(must(s.process.StdoutPipe()))
 	check(s.process.Start())

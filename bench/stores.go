@@ -23,11 +23,11 @@ func (g *gate) pass() {
 // rangesPerRequest is how many ranges fit in one request to etcd, by default.
 const rangesPerRequest = 128
 
-// A heldStore is a store whose reads and watches can be made to wait.
+// A heldStore is a store whose reads, commits and watches can be made to wait.
 type heldStore struct {
 	store.Store
-	reads, watches gate
-	readDelay      time.Duration // for each request that etcd would need
+	reads, commits, watches gate
+	readDelay               time.Duration // for each request that etcd would need
 }
 
 func (s *heldStore) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
@@ -37,6 +37,11 @@ func (s *heldStore) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[s
 		time.Sleep(time.Duration(requests) * s.readDelay)
 		s.Store.Read(ctx, req)(yield)
 	}
+}
+
+func (s *heldStore) Commit(ctx context.Context, txn store.Txn) (store.Result, error) {
+	s.commits.pass()
+	return s.Store.Commit(ctx, txn)
 }
 
 func (s *heldStore) Watch(ctx context.Context, req store.WatchRequest) (store.Watcher, error) {
