@@ -110,10 +110,10 @@ func TestR10_TheCallersOneofCaseWins(t *testing.T) {
 	const (
 		stored = `fields {key: "new" value {link: "l" note: "1"}}
 			fields {key: "changed" value {link: "l" note: "2"}}
-			fields {key: "list" value {list_value {values {link: "l" note: "3"} values {link: "kept"}}}}`
+			fields {key: "list" value {list_value {values {link: "l" note: "3"} values {link: "kept"} values {link: "l" note: "4"}}}}`
 		edited = `fields {key: "new" value {bool_value: true}}
 			fields {key: "changed" value {bool_value: true note: "2"}}
-			fields {key: "list" value {list_value {values {bool_value: true note: "3"} values {link: "kept"}}}}`
+			fields {key: "list" value {list_value {values {bool_value: true} values {link: "kept"} values {bool_value: true note: "4"}}}}`
 	)
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, newer := deadline(t), newerStruct()
@@ -130,7 +130,8 @@ func TestR10_TheCallersOneofCaseWins(t *testing.T) {
 		must(m.Update(ctx, "s", func(s *structpb.Struct) (*structpb.Struct, error) {
 			s.Fields["new"] = structpb.NewBoolValue(true)
 			s.Fields["changed"].Kind = &structpb.Value_BoolValue{BoolValue: true}
-			s.Fields["list"].GetListValue().Values[0].Kind = &structpb.Value_BoolValue{BoolValue: true}
+			s.Fields["list"].GetListValue().Values[0] = structpb.NewBoolValue(true)
+			s.Fields["list"].GetListValue().Values[2].Kind = &structpb.Value_BoolValue{BoolValue: true}
 			return s, nil
 		}))
 		requireNewerSees(edited)
@@ -145,12 +146,13 @@ func TestR10_TheCallersOneofCaseWins(t *testing.T) {
 		// Nor does clearing the oneof of a message that was replaced.
 		must(m.Update(ctx, "s", func(s *structpb.Struct) (*structpb.Struct, error) {
 			s.Fields["new"].Kind = nil
+			s.Fields["list"].GetListValue().Values[0] = &structpb.Value{}
 			s.Fields["changed"] = structpb.NewNumberValue(1)
 			delete(s.Fields, "more")
 			return s, nil
 		}))
 		requireNewerSees(`fields {key: "new" value {}}
 			fields {key: "changed" value {number_value: 1 note: "2"}}
-			fields {key: "list" value {list_value {values {bool_value: true note: "3"} values {link: "kept"}}}}`)
+			fields {key: "list" value {list_value {values {} values {link: "kept"} values {bool_value: true note: "4"}}}}`)
 	})
 }

@@ -86,7 +86,10 @@ func (k *keeper) keepInList(fd protoreflect.FieldDescriptor, old, list protorefl
 		if taken[i] {
 			continue
 		}
-		replaced := i < list.Len() && !paired[i]
+		mayBeInPlace := i < list.Len() && !paired[i]
+		if mayBeInPlace && was.unknown == was.ownUnknown && fillsOneof(old.Get(i).Message(), list.Get(i).Message()) {
+			mayBeInPlace = false // the same element or not, the new one would get no unknown field
+		}
 		var alike []int // the new elements that alone share a field's value with it
 		for _, value := range was.telling {
 			if len(olds[value]) == 1 && len(news[value]) == 1 && !paired[news[value][0]] {
@@ -97,7 +100,7 @@ func (k *keeper) keepInList(fd protoreflect.FieldDescriptor, old, list protorefl
 		switch {
 		case slices.Contains(alike, i):
 			pair(i, i)
-		case k.lost == nil && (hasTwin && twin != was.all || was.unknown != 0 && (replaced || len(alike) > 0)):
+		case k.lost == nil && (hasTwin && twin != was.all || was.unknown != 0 && (mayBeInPlace || len(alike) > 0)):
 			k.lost = fmt.Errorf("cacheproto: the edit could lose or misplace unknown fields: nothing shows which new element %v[%d] is; "+
 				"change that element instead of building another, remove it in an edit of its own, or use cache.Replace", fd.FullName(), i)
 		}
