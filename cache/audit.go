@@ -1,14 +1,11 @@
 package cache
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -30,7 +27,6 @@ type AuditDifference struct {
 
 const (
 	maxDifferences = 100
-	auditBatch     = 1024 // keys of a map in one read
 	auditTries     = 3
 )
 
@@ -50,7 +46,8 @@ func (c *Cache) Audit(ctx context.Context) (AuditReport, error) {
 		}
 		// The store no longer has the cache's revision, or has another by its number.
 		if try < auditTries && (errors.Is(err, ErrCompacted) || errors.Is(err, ErrRestored) || errors.Is(err, store.ErrFutureRevision)) {
-			if err = c.follower.Sync(ctx); err == nil {
+			err = c.follower.Sync(ctx)
+			if err == nil {
 				continue
 			}
 		}
@@ -64,30 +61,13 @@ func (c *Cache) Audit(ctx context.Context) (AuditReport, error) {
 func (c *Cache) audit(ctx context.Context) (AuditReport, error) {
 	ctx, cancel := c.follower.Bind(ctx)
 	defer cancel()
-	h, audits := c.state.Audits()
-	report := AuditReport{Revision: h.Revision}
-	slices.SortStableFunc(audits, func(a, b state.Audit) int { return cmp.Compare(a.Prefix(), b.Prefix()) })
-	for _, a := range audits {
-		differs := func(key, problem string) {
-			if report.Mismatched++; report.Mismatched <= maxDifferences {
-				report.Differences = append(report.Differences, AuditDifference{strings.TrimPrefix(a.Prefix(), c.prefix), key, problem})
-			}
+	var report AuditReport
+	var err error
+	report.Revision, report.Checked, err = c.state.Audit(c.follower.Reader(ctx), func(prefix, key, problem string) {
+		report.Mismatched++
+		if report.Mismatched <= maxDifferences {
+			report.Differences = append(report.Differences, AuditDifference{strings.TrimPrefix(prefix, c.prefix), key, problem})
 		}
-		for ranges := range slices.Chunk(a.Start(differs), auditBatch) {
-			for page, err := range c.st.Read(ctx, store.ReadRequest{Ranges: ranges, Revision: h.Revision}) {
-				if err != nil {
-					return report, err
-				}
-				a.Add(page.KVs)
-			}
-		}
-		report.Checked += a.Finish()
-	}
-	switch now := c.state.Head(); {
-	case now.Closed:
-		return report, ErrClosed
-	case h.Restored || now.Epoch != h.Epoch:
-		return report, ErrRestored
-	}
-	return report, nil
+	})
+	return report, err
 }

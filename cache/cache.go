@@ -31,7 +31,7 @@ type Cache struct {
 	log    *logqueue.Queue
 
 	state    *state.State
-	follower *driver.Follower
+	follower *driver.Driver
 	loader   *load.Loader
 	keeper   *persist.Keeper // nil without checkpoints
 	life     context.Context // ends when Close begins
@@ -69,10 +69,10 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 		return nil, err
 	}
 	c := &Cache{st: contract.Enforce(st), prefix: prefix, config: cfg, log: logqueue.New(cfg.logger), closed: make(chan struct{})}
-	c.state = state.New(state.Config{MaxBytes: cfg.maxBytes, SubscriberBuffer: cfg.subscriberBuffer, Checkpoints: cfg.checkpointDir != ""})
+	c.state = state.New(state.Config{Prefix: prefix, MaxBytes: cfg.maxBytes, SubscriberBuffer: cfg.subscriberBuffer, Checkpoints: cfg.checkpointDir != ""})
 	c.follower = driver.New(c.state, driver.Config{
 		Store: c.st, Prefix: prefix, MaxStaleness: cfg.maxStaleness, SubscriberBuffer: cfg.subscriberBuffer,
-		Log: c.log.Logger, Sessions: &c.sessions,
+		Log: c.log.Logger, Sessions: &c.sessions, OfflineAfter: cfg.offlineAfter,
 	})
 	c.loader, c.life = load.NewLoader(c.state, c.follower, &c.recorder), c.follower.Life()
 	c.writer = write.New(write.Config{

@@ -69,7 +69,7 @@ type CheckpointStats struct {
 	// written. Both are zero if there is none. Written stays as it is while nothing changes.
 	Revision store.Revision
 	Written  time.Time
-	// ReadErr says why a checkpoint was last dropped, if one was.
+	// ReadErr says why a checkpoint was last found unusable, if one was, and where it was set aside.
 	ReadErr error
 	// WriteErr says why the last write failed, if it did.
 	WriteErr error
@@ -78,22 +78,17 @@ type CheckpointStats struct {
 
 // start reaches the store, or goes offline.
 func (c *Cache) start(ctx context.Context) (err error) {
-	var saved driver.Saved
-	if dir := c.config.checkpointDir; dir != "" {
-		if c.keeper, err = persist.Open(dir, c.prefix, c.state, c.follower, c.log.Logger); err != nil {
-			return err
-		}
-		saved = c.keeper.Saved()
+	if c.config.checkpointDir == "" {
+		return c.follower.Start(ctx, nil)
 	}
-	if wait := c.config.offlineAfter; wait != nil {
-		err = c.follower.StartOrGoOffline(ctx, *wait, saved)
-	} else {
-		err = c.follower.Start(ctx)
+	if c.keeper, err = persist.Open(c.config.checkpointDir, c.prefix, c.state, c.follower, c.log.Logger); err != nil {
+		return err
 	}
-	if err == nil && c.keeper != nil {
-		c.keeper.Start()
+	if err := c.follower.Start(ctx, c.keeper); err != nil {
+		return err
 	}
-	return err
+	c.keeper.Start()
+	return nil
 }
 
 // openMirror opens a mirror, from the checkpoint if that has it.

@@ -183,7 +183,7 @@ func TestMirrorsThatAreClosedOrNotYetOpenAreCarriedOver(t *testing.T) {
 		require.NoError(t, c.Close())
 		c = openOffline(t, b, dir)
 		for _, prefix := range []string{"a/", "b/"} {
-			require.Equal(t, map[string]string{"k": "1"}, held(c, newMirror(t, c, prefix)))
+			require.Equal(t, map[string]string{"k": "0"}, held(c, newMirror(t, c, prefix)), "as of the first Close")
 		}
 		require.NoError(t, c.Close())
 

@@ -16,7 +16,7 @@ type collection[T any] struct {
 	c       *Cache
 	decoder *state.Decoder[T]
 	source  source[T]
-	feed    feed[T]
+	events  eventSource[T]
 	writes  *write.Collection[T]
 	bare    bool // whether prefixes need not end in a slash
 }

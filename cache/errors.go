@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/metacache/metacache/internal/driver"
+	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/internal/session"
 	"github.com/metacache/metacache/internal/write"
 	"github.com/metacache/metacache/store"
@@ -17,8 +17,9 @@ type Revision = store.Revision
 // Errors to test for with [errors.Is].
 var (
 	// ErrStale means that the store has not confirmed the cache within the bound
-	// of [WithMaxStaleness]. The error also says why, when that is known.
-	ErrStale = driver.ErrStale
+	// of [WithMaxStaleness], or that the cache refuses the store. The error also says
+	// why, when that is known.
+	ErrStale = follow.ErrStale
 	// ErrNotCached means that Peek does not know whether the key exists.
 	ErrNotCached = errors.New("key is not cached")
 	// ErrOutsideCollection means that the collection's key filter rejects the key, or

@@ -36,7 +36,7 @@ func NewMap[T any](c *Cache, prefix string, codec Codec[T], opts ...CollectionOp
 	if m.core, err = state.NewMap(c.state, schema); err != nil {
 		return nil, fmt.Errorf("cache: new map %q: %w", prefix, err)
 	}
-	m.collection = collection[T]{c: c, decoder: &m.core.Decoder, source: m, feed: m.core, bare: cfg.barePrefix}
+	m.collection = collection[T]{c: c, decoder: &m.core.Decoder, source: m, events: m.core, bare: cfg.barePrefix}
 	m.enableWrites(schema, cfg)
 	m.kept = keepWarm(c, m.core)
 	return m, nil

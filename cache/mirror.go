@@ -36,7 +36,7 @@ func NewMirror[T any](ctx context.Context, c *Cache, prefix string, codec Codec[
 		return nil, fmt.Errorf("cache: new mirror %q: %w", prefix, err)
 	}
 	m := &Mirror[T]{core: mirror, state: c.state}
-	m.collection = collection[T]{c: c, decoder: &mirror.Decoder, source: m, feed: mirror, bare: cfg.barePrefix}
+	m.collection = collection[T]{c: c, decoder: &mirror.Decoder, source: m, events: mirror, bare: cfg.barePrefix}
 	m.enableWrites(schema, cfg)
 	return m, nil
 }
@@ -67,7 +67,8 @@ func (m *Mirror[T]) peek(op, key string) (*Entry[T], error) {
 	if err != nil {
 		return nil, keyError(op, key, err)
 	}
-	if m.core.CountHit(); e == nil {
+	m.core.CountHit()
+	if e == nil {
 		return nil, ErrNotFound
 	}
 	return answer(e)
@@ -104,6 +105,9 @@ func (m *Mirror[T]) Children(key string) ([]string, error) { return m.now().Chil
 // Close frees the mirror and its indexes. Later calls on it fail with
 // [ErrClosed]. Snapshots taken earlier still have it.
 func (m *Mirror[T]) Close() error {
+	if m.c.keeper != nil && m.core.Err() == nil {
+		m.c.keeper.Pin()
+	}
 	m.core.Close()
 	return nil
 }

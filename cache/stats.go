@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/metacache/metacache/internal/driver"
+	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/store"
 )
 
@@ -21,6 +21,7 @@ type Stats struct {
 	Stale        bool // whether Get fails with ErrStale
 	Reloading    bool // whether the history has broken, and the state is not replaced yet
 	Offline      bool // whether it started without the store, and has not reached it yet
+	Refused      bool // whether it refuses the store; see TransitionRefused
 	// Err says why Get cannot answer at once, if it cannot: the cache is closed,
 	// stale, or reloading after a restore.
 	Err error
@@ -76,7 +77,7 @@ type CollectionStats struct {
 func (c *Cache) Stats() Stats {
 	s := c.state.Stats()
 	stats := Stats{
-		Prefix: c.prefix, Revision: s.Head.Revision, Stale: s.Head.Stale,
+		Prefix: c.prefix, Revision: s.Head.Revision, Stale: s.Head.Stale, Offline: s.Head.Offline, Refused: s.Head.Refusal != nil,
 		MaxStaleness: c.config.maxStaleness, Err: c.follower.WhyNotServing(s.Head),
 		Bytes: s.Bytes, MaxBytes: c.config.maxBytes,
 		Hits: s.Hits, Misses: s.Misses, Loads: s.Loads, LoadErrors: c.loader.Failed(),
@@ -86,14 +87,14 @@ func (c *Cache) Stats() Stats {
 		Subscribers: s.Subscribers, SubscriberLag: int64(s.Lag),
 	}
 	stats.Sessions, stats.SessionsLost = c.sessions.Counts()
-	if stats.Offline = s.Head.Offline; c.keeper != nil {
-		k := c.keeper.Status()
-		stats.Checkpoint = CheckpointStats{Revision: k.Revision, Written: k.Written, ReadErr: k.ReadErr, WriteErr: k.WriteErr, Errors: k.Failures}
+	if c.keeper != nil {
+		stats.Checkpoint = CheckpointStats(c.keeper.Status())
 	}
 	status := c.follower.Status()
-	stats.Confirmed, stats.Reloading = status.Confirmed, status.Phase == driver.Reloading || status.Phase == driver.Restored
-	for _, t := range status.Transitions {
-		stats.Transitions = append(stats.Transitions, Transition{TransitionKind(t.Kind), t.Time, t.Revision, t.Cause})
+	stats.Confirmed, stats.Reloading = status.Confirmed, status.Phase == follow.Reloading || status.Phase == follow.Restored
+	transitions, _, _ := c.follower.TransitionsAfter(0)
+	for _, t := range transitions {
+		stats.Transitions = append(stats.Transitions, newTransition(t))
 	}
 	for _, col := range s.Collections {
 		stats.Collections = append(stats.Collections, CollectionStats{

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/metacache/metacache/internal/driver"
 	"github.com/metacache/metacache/store"
 )
 
@@ -18,12 +19,17 @@ const (
 	// the cache has followed, so all state is about to be replaced.
 	TransitionReloading TransitionKind = "reloading"
 	// TransitionRestore means that the store has lost history that the cache had
-	// seen. A reload follows.
+	// seen. A reload follows, unless the cache refuses the store.
 	TransitionRestore TransitionKind = "restore"
 	// TransitionOffline means that the cache has started without the store; see
 	// [WithOfflineStart].
 	TransitionOffline TransitionKind = "offline"
-	// TransitionRecovered means that the cache is no longer stale, reloading or offline.
+	// TransitionRefused means that the store is empty, or is another cluster with other
+	// data. The cache keeps what it holds and is stale: Get, writes and new sessions fail with
+	// [ErrStale]. It recovers once the store has one of its keys again, as when a backup is
+	// restored. To accept the store as it is, open a new cache.
+	TransitionRefused TransitionKind = "refused"
+	// TransitionRecovered means that the cache is no longer stale, reloading, offline or refusing.
 	TransitionRecovered TransitionKind = "recovered"
 )
 
@@ -33,6 +39,10 @@ type Transition struct {
 	Time     time.Time
 	Revision store.Revision // the cache's, at that time
 	Cause    error          // for TransitionRecovered, that of the first trouble
+}
+
+func newTransition(t driver.Transition) Transition {
+	return Transition{TransitionKind(t.Change), t.Time, t.Revision, t.Cause}
 }
 
 // WatchTransitions yields each change in the cache's state. If the cache is in trouble
@@ -47,11 +57,12 @@ func (c *Cache) WatchTransitions(ctx context.Context) iter.Seq2[Transition, erro
 			closed := c.life.Err() != nil
 			news, total, next := c.follower.TransitionsAfter(seen)
 			for _, t := range news {
-				if !yield(Transition{TransitionKind(t.Kind), t.Time, t.Revision, t.Cause}, nil) {
+				if !yield(newTransition(t), nil) {
 					return
 				}
 			}
-			if seen = total; closed {
+			seen = total
+			if closed {
 				yield(Transition{}, ErrClosed)
 				return
 			}

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"strings"
 
+	"github.com/metacache/metacache/internal/feed"
 	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
@@ -21,7 +22,7 @@ import (
 // [WithSubscriberBuffer], and after a reload, a mirror's subscriber gets the
 // difference from what it last saw as one transaction, and a map's gets [Missed].
 func (col *collection[T]) Watch(ctx context.Context) iter.Seq2[Event[T], error] {
-	return col.watch(ctx, state.Topic{})
+	return col.watch(ctx, feed.Topic{})
 }
 
 // WatchKey is Watch for one key. Changes to other keys cost its subscriber nothing.
@@ -29,7 +30,7 @@ func (col *collection[T]) WatchKey(ctx context.Context, key string) iter.Seq2[Ev
 	if err := col.checkKey(key); err != nil {
 		return failed[Event[T]](keyError("watch", key, err))
 	}
-	return col.watch(ctx, state.KeyTopic(strings.Clone(key)))
+	return col.watch(ctx, feed.KeyTopic(strings.Clone(key)))
 }
 
 // failed returns an iteration that yields only err.
@@ -37,7 +38,7 @@ func failed[V any](err error) iter.Seq2[V, error] {
 	return func(yield func(V, error) bool) { yield(*new(V), err) }
 }
 
-func (col *collection[T]) watch(ctx context.Context, topic state.Topic) iter.Seq2[Event[T], error] {
+func (col *collection[T]) watch(ctx context.Context, topic feed.Topic) iter.Seq2[Event[T], error] {
 	return func(yield func(Event[T], error) bool) {
 		for change, err := range col.c.watch(ctx, topic, false, col) {
 			if err != nil {
@@ -45,7 +46,7 @@ func (col *collection[T]) watch(ctx context.Context, topic state.Topic) iter.Seq
 				return
 			}
 			for ev := range col.Events(change) {
-				if ctx.Err() != nil || col.feed.Err() != nil {
+				if ctx.Err() != nil || col.events.Err() != nil {
 					break // the outer loop says why
 				}
 				if !yield(ev, nil) {
@@ -58,20 +59,23 @@ func (col *collection[T]) watch(ctx context.Context, topic state.Topic) iter.Seq
 
 // A Collection is a *[Map] or a *[Mirror] of any type.
 type Collection interface {
-	subscribable() (*Cache, state.Source)
+	subscribable() (*Cache, feed.Source)
 }
 
-func (col *collection[T]) subscribable() (*Cache, state.Source) { return col.c, col.feed }
+func (col *collection[T]) subscribable() (*Cache, feed.Source) { return col.c, col.events }
 
-// A feed is a core map or mirror.
-type feed[T any] interface {
-	state.Source
-	Events(*state.Delivery) iter.Seq[state.Event[T]]
+// An eventSource is the state of a map or a mirror.
+type eventSource[T any] interface {
+	feed.Source
+	Events(*feed.Delivery) iter.Seq[state.Event[T]]
 }
 
 // A Change is one transaction as a subscriber of several collections sees it.
 // Pass it to each collection's Events method.
-type Change struct{ delivery *state.Delivery }
+type Change struct {
+	state    *state.State
+	delivery *feed.Delivery
+}
 
 // Revision returns the revision that the change leads to.
 func (ch Change) Revision() store.Revision {
@@ -86,26 +90,27 @@ func (ch Change) Snapshot() Snapshot {
 	if ch.delivery == nil {
 		return Snapshot{}
 	}
-	return Snapshot{ch.delivery.Snapshot()}
+	return Snapshot{ch.state.SnapshotAfter(ch.delivery)}
 }
 
 // Watch follows several of the cache's collections in one ordered stream, with a
 // Change for each transaction that touches any. The first has the mirrors'
 // current state. Otherwise it behaves as [Mirror.Watch] does.
 func (c *Cache) Watch(ctx context.Context, collections ...Collection) iter.Seq2[Change, error] {
-	return c.watch(ctx, state.Topic{}, true, collections...)
+	return c.watch(ctx, feed.Topic{}, true, collections...)
 }
 
 // watch is Watch. snapshots says whether the caller may use Change.Snapshot.
-func (c *Cache) watch(ctx context.Context, topic state.Topic, snapshots bool, collections ...Collection) iter.Seq2[Change, error] {
+func (c *Cache) watch(ctx context.Context, topic feed.Topic, snapshots bool, collections ...Collection) iter.Seq2[Change, error] {
 	return func(yield func(Change, error) bool) {
 		sub, err := c.subscribe(topic, snapshots, collections)
 		if err == nil {
 			defer sub.Close()
 		}
 		for err == nil {
-			var delivery *state.Delivery
-			if delivery, err = nextDelivery(ctx, sub); err == nil && !yield(Change{delivery}, nil) {
+			var delivery *feed.Delivery
+			delivery, err = sub.Await(ctx)
+			if err == nil && !yield(Change{c.state, delivery}, nil) {
 				return
 			}
 		}
@@ -113,34 +118,22 @@ func (c *Cache) watch(ctx context.Context, topic state.Topic, snapshots bool, co
 	}
 }
 
-func (c *Cache) subscribe(topic state.Topic, snapshots bool, collections []Collection) (*state.Subscription, error) {
+func (c *Cache) subscribe(topic feed.Topic, snapshots bool, collections []Collection) (*feed.Subscription, error) {
 	if len(collections) == 0 {
 		return nil, errors.New("no collection is given")
 	}
-	sources := make([]state.Source, len(collections))
+	sources := make([]feed.Source, len(collections))
 	for i, col := range collections {
 		if isNil(col) {
 			return nil, errors.New("a collection is nil")
 		}
 		var owner *Cache
-		if owner, sources[i] = col.subscribable(); owner != c {
+		owner, sources[i] = col.subscribable()
+		if owner != c {
 			return nil, errOtherCache
 		}
 	}
 	return c.state.Subscribe(topic, snapshots, sources...)
-}
-
-func nextDelivery(ctx context.Context, sub *state.Subscription) (*state.Delivery, error) {
-	for ctx.Err() == nil {
-		if delivery, err := sub.Next(); delivery != nil || err != nil {
-			return delivery, err
-		}
-		select {
-		case <-sub.Wake():
-		case <-ctx.Done():
-		}
-	}
-	return nil, ctx.Err()
 }
 
 // Events yields what a change from [Cache.Watch] did to this collection, which
@@ -151,13 +144,14 @@ func (col *collection[T]) Events(ch Change) iter.Seq[Event[T]] {
 			return
 		}
 		var held Event[T] // until it is known whether it is the last
-		for ev := range col.feed.Events(ch.delivery) {
+		for ev := range col.events.Events(ch.delivery) {
 			if held.Kind != 0 && !yield(held) {
 				return
 			}
 			held = newEvent(ev, ch.delivery.Revision)
 		}
-		if held.Last = true; held.Kind != 0 {
+		held.Last = true
+		if held.Kind != 0 {
 			yield(held)
 		}
 	}

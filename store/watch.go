@@ -77,7 +77,8 @@ type Batch struct {
 	// Cluster, in the first batch only, identifies the cluster that holds the
 	// store: for etcd, its cluster ID in hexadecimal. It is empty if the store
 	// has no such identity. Revisions of different clusters are unrelated. Equal
-	// identities prove nothing, since a restore from backup may keep them.
+	// identities prove nothing, since a restore from backup may keep them. A store
+	// that has returned another cluster's answer to any request ends this watch.
 	Cluster string
 }
 

@@ -20,6 +20,7 @@ type status struct {
 	Stale           bool           `json:"stale"`
 	Reloading       bool           `json:"reloading"`
 	Offline         bool           `json:"offline,omitempty"`
+	Refused         bool           `json:"refused,omitempty"`
 	Checkpoint      *checkpoint    `json:"checkpoint,omitempty"` // nil if there has been none
 	ConfirmationAge float64        `json:"confirmationAgeSeconds"`
 	MaxStaleness    float64        `json:"maxStalenessSeconds"`
@@ -71,13 +72,13 @@ type transition struct {
 func newStatus(s cache.Stats) status {
 	err := whyNotReady(s)
 	out := status{
-		Prefix: text(s.Prefix), Ready: err == nil, Error: message(err), Stale: s.Stale, Reloading: s.Reloading,
+		Prefix: text(s.Prefix), Ready: err == nil, Error: message(err), Stale: s.Stale, Reloading: s.Reloading, Offline: s.Offline, Refused: s.Refused,
 		ConfirmationAge: time.Since(s.Confirmed).Seconds(), MaxStaleness: s.MaxStaleness.Seconds(),
 		Revision: s.Revision, Bytes: s.Bytes, MaxBytes: s.MaxBytes,
 		Reloads: s.Reloads, Restores: s.Restores, Conflicts: s.Conflicts, Subscribers: s.Subscribers, SubscriberLag: s.SubscriberLag,
 		Collections: []collection{}, Transitions: []transition{},
 	}
-	if out.Offline = s.Offline; s.Confirmed.IsZero() { // offline, with no checkpoint
+	if s.Confirmed.IsZero() { // offline, with no checkpoint
 		out.ConfirmationAge = -1
 	}
 	if c := s.Checkpoint; !c.Written.IsZero() || c.Errors > 0 {

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,10 +13,19 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// A Dir is a directory that one cache has to itself. It holds the checkpoint, a lock
-// file and, while the next checkpoint is being written, that.
+const (
+	fileName  = "checkpoint"
+	draftName = fileName + ".new"
+	lockName  = fileName + ".lock"
+)
+
+// A Dir is a directory that one cache has to itself. It holds the checkpoint, a lock file,
+// the checkpoints that were set aside and, while the next is being written, that.
+//
+// Its files are reached through an os.Root. On Windows, only a file that was opened that way
+// can be renamed or replaced while it is open, as a checkpoint is while a mirror starts from it.
 type Dir struct {
-	path string
+	root *os.Root
 	lock *flock.Flock
 }
 
@@ -36,36 +46,49 @@ func openDir(path string) (*Dir, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
-	d := &Dir{path, flock.New(filepath.Join(path, "checkpoint.lock"), flock.SetPermissions(0o600))}
-	if locked, err := d.lock.TryLock(); err != nil {
+	root, err := os.OpenRoot(path)
+	if err != nil {
 		return nil, err
-	} else if !locked {
-		return nil, errors.New("another cache, in this process or another, is using it")
+	}
+	d := &Dir{root, flock.New(filepath.Join(path, lockName), flock.SetPermissions(0o600))}
+	locked, err := d.lock.TryLock()
+	if !locked {
+		return nil, errors.Join(cmp.Or(err, errors.New("another cache, in this process or another, is using it")), root.Close())
 	}
 	// This clears away what a crash has left, and shows that we may write here.
 	probe, err := d.Begin()
 	switch {
 	case err == nil:
 		probe.Discard()
-	case !errors.Is(err, syscall.ENOSPC): // a full disk fails only the writes
+	case !isFull(err): // a full disk fails only the writes
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
 }
 
+// isFull reports whether err says that the disk, or the user's quota on it, is full.
+func isFull(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	if runtime.GOOS == "windows" {
+		const handleDiskFull, diskFull, diskQuotaExceeded = 39, 112, 1295
+		return errno == handleDiskFull || errno == diskFull || errno == diskQuotaExceeded
+	}
+	return errno == syscall.ENOSPC || errno == syscall.EDQUOT
+}
+
 // Path returns the checkpoint's.
-func (d *Dir) Path() string { return filepath.Join(d.path, "checkpoint") }
+func (d *Dir) Path() string { return filepath.Join(d.root.Name(), fileName) }
 
 // Close unlocks the directory.
-func (d *Dir) Close() error { return d.lock.Unlock() }
+func (d *Dir) Close() error { return errors.Join(d.lock.Unlock(), d.root.Close()) }
 
-// Remove deletes the checkpoint.
-func (d *Dir) Remove() error { return os.Remove(d.Path()) }
+// Open opens the checkpoint. The file stays the same when the next is published.
+func (d *Dir) Open() (*os.File, error) { return d.root.Open(fileName) }
 
 // ReadIndex checks the checkpoint and returns its index. If there is none, the error
 // matches fs.ErrNotExist.
 func (d *Dir) ReadIndex() (Index, error) {
-	f, err := os.Open(d.Path())
+	f, err := d.Open()
 	if err != nil {
 		return Index{}, err
 	}
@@ -86,11 +109,10 @@ type Draft struct {
 
 // Begin starts a draft. There is one at a time.
 func (d *Dir) Begin() (*Draft, error) {
-	name := d.Path() + ".new"
-	if err := os.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := d.root.Remove(draftName); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	f, err := d.root.OpenFile(draftName, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -101,22 +123,27 @@ func (d *Dir) Begin() (*Draft, error) {
 func (d *Draft) Flush() error { return errors.Join(d.Sync(), d.Close()) }
 
 // Publish makes a flushed draft the checkpoint. Dir.Sync then makes that last.
-func (d *Draft) Publish() error { return os.Rename(d.Name(), d.dir.Path()) }
+func (d *Draft) Publish() error { return d.dir.root.Rename(draftName, fileName) }
 
-// Discard removes a draft, unless it is published.
+// Discard removes a draft, unless it is published. If that fails, so does the next Begin.
 func (d *Draft) Discard() {
 	d.Close()
-	os.Remove(d.Name())
+	d.dir.root.Remove(draftName)
 }
 
-// Sync makes the last Publish survive a crash of the machine.
+// Sync makes the last Publish or SetAside survive a crash of the machine.
 func (d *Dir) Sync() error {
 	if runtime.GOOS == "windows" { // which cannot sync a directory
 		return nil
 	}
-	f, err := os.Open(d.path)
+	f, err := d.root.Open(".")
 	if err != nil {
 		return err
 	}
-	return errors.Join(f.Sync(), f.Close())
+	defer f.Close()
+	err = f.Sync()
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EINVAL) { // nor can some network file systems
+		return nil
+	}
+	return err
 }

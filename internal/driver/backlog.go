@@ -24,6 +24,8 @@ func sizeOf(b store.Batch) size {
 // watcher cannot say whether it has more, so one goroutine reads ahead while another
 // applies. Whatever has piled up meanwhile is then applied in one step.
 type backlog struct {
+	filling sync.Once // starts the goroutine that reads ahead
+
 	mu      sync.Mutex
 	changed sync.Cond // at most one of the two goroutines waits at a time
 	batches []store.Batch
@@ -43,7 +45,8 @@ func (b *backlog) fill(w store.Watcher) error {
 	for {
 		batch, err := w.Next()
 		b.mu.Lock()
-		if b.err = err; err == nil {
+		b.err = err
+		if err == nil && !b.closed {
 			b.batches, b.bytes = append(b.batches, batch), b.bytes+sizeOf(batch).bytes
 		}
 		b.changed.Signal()
@@ -64,8 +67,11 @@ func (b *backlog) take(limit func() size) ([]store.Batch, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for len(b.batches) == 0 {
-		if b.err != nil {
+		switch {
+		case b.err != nil:
 			return nil, b.err
+		case b.closed:
+			return nil, store.ErrClosed
 		}
 		b.changed.Wait()
 	}
@@ -86,10 +92,10 @@ func (b *backlog) take(limit func() size) ([]store.Batch, error) {
 	return taken, nil
 }
 
-// close makes fill return once the watcher does.
+// close makes take return, and fill once the watcher does.
 func (b *backlog) close() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed, b.batches, b.bytes = true, nil, 0
-	b.changed.Signal()
+	b.changed.Broadcast()
 }

@@ -2,9 +2,12 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/internal/follow"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -14,12 +17,13 @@ const confirmsPerBound = 4
 
 // Sync returns once the state has every write that was committed before the call.
 // Concurrent calls share one confirmation.
-func (f *Follower) Sync(ctx context.Context) error {
+func (d *Driver) Sync(ctx context.Context) error {
 	for {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := f.confirms.Do(ctx); !EpochEnded(err) {
+		err := d.confirms.Do(ctx)
+		if !EpochEnded(err) {
 			return err
 		}
 	}
@@ -29,44 +33,72 @@ func (f *Follower) Sync(ctx context.Context) error {
 // reached it. The cache is then fresh as of when that read began. The watch's own
 // progress marks prove nothing: a member that is cut off from its peers goes on
 // sending them.
-func (f *Follower) confirm(_ []struct{}, readDone func()) error {
+func (d *Driver) confirm(_ []struct{}, readDone func()) error {
 	began := time.Now()
 	// Any key will do that a role limited to the prefix may read.
-	at, _, err := f.readAll(f.life, store.ReadRequest{Ranges: []store.Range{{Key: f.config.Prefix + "\x00"}}, KeysOnly: true})
-	if readDone(); err == nil {
-		err = f.Wait(context.Background(), at, ForProgress) // safeguard: confirmation-waits-for-the-watch
+	at, _, err := d.readAll(d.life, store.ReadRequest{Ranges: []store.Range{{Key: d.config.Prefix + "\x00"}}, KeysOnly: true})
+	readDone()
+	if err == nil {
+		err = d.outlastRefusal(at)
 	}
 	if err == nil {
-		f.status.confirmed(began) // safeguard: fresh-as-of-the-request
+		err = d.Wait(context.Background(), at, ForProgress) // safeguard: confirmation-waits-for-the-watch
+	}
+	if err == nil {
+		d.step(follow.Confirmed{Epoch: at.Epoch, AsOf: began}) // safeguard: fresh-as-of-the-request
 	}
 	return err
 }
 
+// outlastRefusal returns nil unless the store is refused. Then it fails at once if the store,
+// at a point, is still not the cache's own, and otherwise waits for the follower to accept it.
+func (d *Driver) outlastRefusal(at state.Point) error {
+	refusal := d.state.Head().Refusal
+	if refusal == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(d.life, d.Timeout())
+	defer cancel()
+	found, err := d.state.Search(d.Reader(ctx), at.Revision)
+	if err != nil || found == state.EmptyStore || found == state.OtherKeys {
+		return refusal
+	}
+	err = d.Wait(ctx, at, ForFuture)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return refusal
+	}
+	return nil // the caller's own wait reports any other failure
+}
+
 // keepConfirmed confirms the cache whenever nobody else has for a while. Its
 // confirmations may overlap, so that one that hangs does not make the cache stale.
-func (f *Follower) keepConfirmed() {
-	period := f.config.MaxStaleness / confirmsPerBound
-	due := func() time.Duration { return period - time.Since(f.status.lastConfirmed()) }
-	retry := backoff.Backoff{Min: min(period, 20*time.Millisecond), Max: min(period, time.Second)}
+func (d *Driver) keepConfirmed() {
+	period := d.config.MaxStaleness / confirmsPerBound
+	due := func() time.Duration { return period - time.Since(d.Status().Confirmed) }
+	retry := backoff.Reconnect()
 	timer := time.NewTimer(due())
 	defer timer.Stop()
 	results := make(chan error, confirmsPerBound)
 	for inFlight := 0; ; {
 		select {
-		case <-f.life.Done():
+		case <-d.life.Done():
 			return
 		case <-timer.C:
-			if wait := due(); wait > 0 {
+			switch wait := due(); {
+			case wait > 0:
 				timer.Reset(wait)
-			} else if inFlight < cap(results) {
+			case d.Status().Phase == follow.Refused: // the follower is asking the store already
+				timer.Reset(period)
+			case inFlight < cap(results):
 				inFlight++
-				f.goroutines.Go(func() { results <- f.Sync(f.life) })
+				d.goroutines.Go(func() { results <- d.Sync(d.life) })
 				timer.Reset(period)
 			}
 		case err := <-results:
-			if inFlight--; err != nil {
-				f.status.blame(err)
-				timer.Reset(retry.Next())
+			inFlight--
+			if err != nil {
+				d.step(follow.Unconfirmed{Err: err})
+				timer.Reset(min(retry.Next(), period))
 			} else {
 				retry.Reset()
 				timer.Reset(due())

@@ -1,96 +1,117 @@
 package driver
 
 import (
+	"cmp"
+	"context"
 	"errors"
-	"time"
+	"fmt"
 
-	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
-// A watch is a watcher and the history that it yields.
+// A watch is an open watcher, and the batches that it has yielded.
 type watch struct {
 	store.Watcher
-	epoch state.Epoch
+	backlog *backlog
+	// life ends when the watch is closed, and with it the reads that are made for it.
+	life context.Context
+	end  context.CancelFunc
 }
 
-// run applies the store's history until the follower is stopped, and reloads
-// whenever the watch cannot continue it.
-func (f *Follower) run(w *watch) {
-	retry := backoff.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
-	for {
-		began := time.Now()
-		cause := f.applyAll(w)
-		if time.Since(began) > retry.Max {
-			retry.Reset() // a watch that breaks at once counts as a failed try
-		}
-		f.status.reloading(cause)
-		f.stagger()
-		if w = f.reconnect(&retry, cause); w == nil {
-			return
-		}
+// close does not wait. It does nothing if w is nil.
+func (w *watch) close() {
+	if w != nil {
+		w.end()
 	}
 }
 
-// reconnect tries to reload until it succeeds, and returns nil if the follower is
-// stopped first.
-func (f *Follower) reconnect(retry *backoff.Backoff, cause error) (w *watch) {
-	for err := cause; err != nil; w, err = f.reload(f.life, cause) {
-		f.status.blame(err)
-		if retry.Wait(f.life) != nil {
-			return nil
-		}
+// openWatch does the task [follow.Watch].
+func (d *Driver) openWatch(ctx context.Context) (follow.Watching, error) {
+	if err := ctx.Err(); err != nil {
+		return follow.Watching{}, err
 	}
-	return w
-}
-
-// applyAll applies w's batches, and returns the error that ends them.
-func (f *Follower) applyAll(w *watch) (err error) {
-	b := newBacklog()
-	f.goroutines.Go(func() {
-		// A restore is acted on at once, and not after the batches before it.
-		if err := b.fill(w); errors.Is(err, store.ErrRestored) {
-			f.beginEpoch(w.epoch, err)
-		}
+	known := d.state.Known()
+	watcher, err := d.config.Store.Watch(ctx, store.WatchRequest{Prefix: d.config.Prefix, Verifies: true})
+	if err != nil {
+		return follow.Watching{}, err
+	}
+	w := &watch{Watcher: watcher, backlog: newBacklog()}
+	w.life, w.end = context.WithCancel(d.life)
+	d.goroutines.Go(func() {
+		<-w.life.Done()
+		w.Watcher.Close()
+		w.backlog.close()
 	})
-	for err == nil {
-		var batches []store.Batch
-		if batches, err = b.take(f.stepLimit); err == nil {
-			err = f.apply(w, batches)
-		}
+	first, err := d.firstBatch(ctx, w)
+	if err != nil {
+		w.close()
+		return follow.Watching{}, err
 	}
-	b.close()
-	w.Close()
-	if errors.Is(err, store.ErrRestored) {
-		f.beginEpoch(w.epoch, err)
-	}
-	if f.state.Head().Restored {
-		return store.ErrRestored
-	}
-	return err
+	start := state.Point{Epoch: d.Observe(known, first.Revision), Revision: first.Revision}
+	d.watch.Store(w)
+	return follow.Watching{Start: start, Cluster: first.Cluster}, nil
 }
 
-func (f *Follower) apply(w *watch, batches []store.Batch) error {
-	if batches[0].Unproven {
-		return f.verify(w.epoch)
+// firstBatch returns the batch that says where a watch starts. It should be ready at
+// once, but nothing else would end the wait for a store that never sends it.
+func (d *Driver) firstBatch(ctx context.Context, w *watch) (store.Batch, error) {
+	timed, cancel := context.WithTimeoutCause(ctx, d.Timeout(), noAnswer(d.Timeout()))
+	defer cancel()
+	stop := context.AfterFunc(timed, w.close)
+	first, err := w.Next()
+	inTime := stop()
+	if !inTime {
+		return first, fmt.Errorf("the store opened a watch, and sent nothing on it: %w", cmp.Or(ctx.Err(), context.Cause(timed)))
 	}
-	for _, b := range batches {
-		f.config.Sessions.Apply(b.Events)
+	return first, err
+}
+
+// applyUntilUnproven does the task [follow.Follow]. It returns nil when it meets an
+// unproven batch, and otherwise the error that ends the watch.
+func (d *Driver) applyUntilUnproven(epoch state.Epoch) error {
+	w := d.watch.Load()
+	w.backlog.filling.Do(func() {
+		d.goroutines.Go(func() {
+			err := w.backlog.fill(w)
+			// A restore is acted on at once, and not after the batches before it.
+			if errors.Is(err, store.ErrRestored) {
+				d.step(follow.Lost{Epoch: epoch, Cause: err})
+			}
+		})
+	})
+	for {
+		batches, err := w.backlog.take(d.stepLimit)
+		if err != nil || batches[0].Unproven {
+			return err
+		}
+		for _, b := range batches {
+			d.config.Sessions.Apply(b.Events)
+		}
+		err = d.state.Apply(epoch, batches...)
+		d.waiters.wake()
+		if err != nil {
+			return err
+		}
 	}
-	err := f.state.Apply(w.epoch, batches...)
-	f.waiters.wake()
-	return err
 }
 
 // stepLimit returns how much of a backlog to apply in one step. Subscribers get a
 // step all at once, so it should then fill only a small part of their buffers. That is
 // an estimate: old values and index terms count too, and are not known yet.
-func (f *Follower) stepLimit() size {
+func (d *Driver) stepLimit() size {
 	limit := size{events: 8192, bytes: readAhead}
-	if f.state.HasSubscribers() {
-		buffer := f.config.SubscriberBuffer
+	if d.state.HasSubscribers() {
+		buffer := d.config.SubscriberBuffer
 		limit = size{events: min(limit.events, buffer/(128<<10)), bytes: min(limit.bytes, buffer/32)}
 	}
 	return limit
+}
+
+// want asks the current watch to say when the store has reached rev.
+func (d *Driver) want(rev store.Revision) {
+	if w := d.watch.Load(); w != nil {
+		w.Want(rev)
+	}
 }

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/metacache/metacache/internal/checkpoint"
-	"github.com/metacache/metacache/internal/driver"
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -50,7 +50,8 @@ func (k *Keeper) pages(s *section) iter.Seq2[[]store.KeyValue, error] {
 		if err == nil {
 			defer f.Close()
 			for page, pageErr := range described.Pages(f) {
-				if err = pageErr; err == nil && !yield(page, nil) {
+				err = pageErr
+				if err == nil && !yield(page, nil) {
 					return
 				}
 			}
@@ -66,10 +67,11 @@ func (k *Keeper) pages(s *section) iter.Seq2[[]store.KeyValue, error] {
 func (k *Keeper) open(s *section) (*os.File, checkpoint.Section, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.currentLocked(); s.gone {
+	k.currentLocked()
+	if s.gone {
 		return nil, checkpoint.Section{}, errGone
 	}
-	f, err := os.Open(k.dir.Path())
+	f, err := k.dir.Open()
 	return f, s.Section, err
 }
 
@@ -80,7 +82,7 @@ func (k *Keeper) refute(s *section, cause error) {
 	switch {
 	case s.gone:
 	case errors.Is(cause, store.ErrRestored):
-		k.removeLocked(cause)
+		k.disownLocked(cause)
 	default:
 		k.distrustLocked(cause)
 	}
@@ -92,7 +94,8 @@ func (k *Keeper) refute(s *section, cause error) {
 //
 // Filters cannot be compared, so a section serves a mirror if that rejects every key
 // that it has only the name of.
-func (k *Keeper) Seed(r store.Range, belongs func(string) bool) (seed *driver.Seed, opened func(mirrorID uint64)) {
+func (k *Keeper) Seed(r store.Range, belongs func(string) bool) (seed *state.Seed, opened func(mirrorID uint64)) {
+	replaced := k.replacedBy(r, belongs)
 	var superseded []*section
 	for _, s := range k.find(kindOf(r), r.Key) {
 		serves, isSubset := k.inspect(s, belongs)
@@ -100,13 +103,15 @@ func (k *Keeper) Seed(r store.Range, belongs func(string) bool) (seed *driver.Se
 			superseded = append(superseded, s)
 		}
 		if serves && seed == nil {
-			seed = &driver.Seed{Revision: k.describe(s).Revision, Pages: k.pages(s), Refute: func(cause error) { k.refute(s, cause) }}
+			seed = &state.Seed{Revision: k.describe(s).Revision, Pages: k.pages(s), Refute: func(cause error) { k.refute(s, cause) }}
 		}
 	}
 	return seed, func(mirrorID uint64) {
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		k.opens++
+		k.unpinLocked()
+		k.forgetLocked(replaced)
 		for _, s := range superseded {
 			s.mirrorID = mirrorID
 		}

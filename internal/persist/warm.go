@@ -6,10 +6,10 @@ import (
 	"hash/crc32"
 	"log/slog"
 	"slices"
-	"time"
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/checkpoint"
+	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/store"
 )
 
@@ -47,11 +47,12 @@ func (k *Keeper) AddMap(m Map) *KeptMap {
 		return nil
 	}
 	k.maps[h] = struct{}{}
-	life, stop := context.WithCancel(k.follower.Life())
+	life, stop := context.WithCancel(k.driver.Life())
 	h.stopWarmUp = stop
 	if !h.warm {
 		k.goroutines.Go(func() {
-			if k.warmUp(life, m, sections[0]) {
+			finished := k.warmUp(life, m, sections[0])
+			if finished {
 				k.mu.Lock()
 				defer k.mu.Unlock()
 				h.warm = !h.closed
@@ -91,34 +92,37 @@ func (k *Keeper) warmUp(life context.Context, m Map, s *section) bool {
 			keys = append(keys, kv.Key[len(m.Prefix):])
 		}
 	}
-	retry := backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	retry := backoff.Reconnect()
 	// The first read is of one key, to learn how much room a key takes.
 	for n := 1; len(keys) > 0 && n > 0; {
+		n = min(n, len(keys))
 		before := k.state.BudgetLeft()
-		err := k.follower.AwaitServing(life)
-		if n = min(n, len(keys)); err == nil {
-			if err = m.Load(life, keys[:n]); isRefusal(err) && life.Err() == nil {
-				k.log.Warn("map is not warmed up", slog.String("prefix", k.prefix), slog.String("map", m.Prefix), slog.Any("cause", err))
-				return true
-			}
-		}
-		if errors.Is(err, store.ErrClosed) || err != nil && retry.Wait(life) != nil {
-			return false
-		}
+		err := k.driver.AwaitServing(life)
 		if err == nil {
+			err = m.Load(life, keys[:n])
+		}
+		switch {
+		case life.Err() != nil || errors.Is(err, store.ErrClosed):
+			return false
+		case err == nil:
 			left := k.state.BudgetLeft()
 			each := max((before-left)/int64(n), 1)
 			keys, n = keys[n:], int(min(left/each/2, int64(4*n), 128))
+		case isPassing(err):
+			_ = retry.Wait(life)
+		default:
+			k.warn("map is not warmed up", slog.String("map", m.Prefix), slog.Any("cause", err))
+			return true
 		}
 	}
 	return true
 }
 
-// isRefusal reports whether a load failed for a lasting reason, such as a missing
-// permission, and not for an outage, a change in the store's history, or a Close.
-func isRefusal(err error) bool {
-	passing := []error{store.ErrUnavailable, store.ErrCompacted, store.ErrRestored, store.ErrFutureRevision, store.ErrClosed}
-	return err != nil && !slices.ContainsFunc(passing, func(target error) bool { return errors.Is(err, target) })
+// isPassing reports whether a load failed for an outage or a change in the store's history,
+// and not for a lasting reason, such as a missing permission.
+func isPassing(err error) bool {
+	passing := []error{follow.ErrStale, store.ErrUnavailable, store.ErrCompacted, store.ErrRestored, store.ErrFutureRevision}
+	return slices.ContainsFunc(passing, func(target error) bool { return errors.Is(err, target) })
 }
 
 // hotKeys returns the keys of the maps, by prefix, and a function that forgets those of
@@ -128,7 +132,8 @@ func (k *Keeper) hotKeys() (byPrefix map[string][]string, forget func()) {
 	var maps []KeptMap
 	var closed []*KeptMap
 	for h := range k.maps {
-		if maps = append(maps, *h); h.closed {
+		maps = append(maps, *h)
+		if h.closed {
 			closed = append(closed, h)
 		}
 	}

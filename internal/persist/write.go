@@ -23,39 +23,14 @@ const (
 	// among the maxCarried that were used last.
 	maxUnused  = 7 * 24 * time.Hour
 	maxCarried = 4096
-	// A closed mirror is kept current for at least linger, unless more than maxLingering are.
-	linger       = 30 * time.Second
-	maxLingering = 256
 )
 
 // contents stands for what a checkpoint was made from. While it is the same, there is
 // nothing new to write.
 type contents struct{ changes, edits uint64 }
 
-// leaving stands for the mirrors that had been closed at some time. Were they let go at
-// the next write, the checkpoint could move on without them in the midst of a shutdown.
-type leaving struct {
-	since  time.Time
-	forget func() // nil if there are none
-}
-
-// afterWrite lets go of those that have lingered. The write had n closed mirrors, which
-// forget lets go of.
-func (l *leaving) afterWrite(n int, forget func()) {
-	switch {
-	case n == 0 || n > maxLingering:
-		forget()
-		*l = leaving{}
-	case l.forget == nil:
-		*l = leaving{time.Now(), forget}
-	case time.Since(l.since) >= linger:
-		l.forget()
-		*l = leaving{}
-	}
-}
-
 func (k *Keeper) keepWriting() {
-	life := k.follower.Life()
+	life := k.driver.Life()
 	timer := time.NewTimer(minPause)
 	defer timer.Stop()
 	for {
@@ -73,24 +48,22 @@ func (k *Keeper) keepWriting() {
 // Write writes a checkpoint now. While the cache is offline, the one that it serves is
 // all that there is to write.
 func (k *Keeper) Write(ctx context.Context) error {
+	ctx, cancel := k.driver.Bind(ctx)
+	defer cancel()
 	for {
+		var err error
 		h := k.state.Head()
-		switch {
-		case h.Closed:
-			return store.ErrClosed
-		case h.Restored:
-			if _, err := k.follower.CurrentEpoch(ctx); err != nil {
-				return err
-			}
-			continue
+		reloading := h.Restored && h.Refusal == nil
+		if reloading {
+			_, err = k.driver.CurrentEpoch(ctx)
+		} else {
+			err = k.writeInTurn(ctx, true)
 		}
-		bound, cancel := k.follower.Bind(ctx)
-		err := k.writeInTurn(bound, true)
-		cancel()
-		switch {
-		case err != nil && k.state.Head().Closed:
+		switch now := k.state.Head(); {
+		case now.Closed && (err != nil || h.Closed):
 			return store.ErrClosed
-		case err != nil || k.state.Head().Epoch == h.Epoch:
+		case reloading && (err == nil || now.Refusal != nil):
+		case err != nil || now.Epoch == h.Epoch:
 			return err
 		}
 	}
@@ -108,13 +81,12 @@ func (k *Keeper) writeInTurn(ctx context.Context, always bool) error {
 	return k.write(ctx, always)
 }
 
-// A plan is what the next checkpoint will hold.
-type plan struct {
+// An outline is what the next checkpoint will hold.
+type outline struct {
+	*moment
 	index    checkpoint.Index
-	epoch    state.Epoch
 	contents contents
-	opens    uint64 // Keeper.opens, before the images were taken
-	images   []state.Image
+	images   []state.Image // of the moment, and of closed mirrors
 	hotKeys  map[string][]string
 	carried  []*section
 	old      *os.File // which has those; nil if there are none
@@ -122,99 +94,102 @@ type plan struct {
 
 // write writes a checkpoint, if anything has changed or always is set.
 func (k *Keeper) write(ctx context.Context, always bool) error {
-	closedMirrors, forgetMirrors := k.state.MirrorsClosed()
 	hotKeys, forgetMaps := k.hotKeys()
-	confirmed := k.follower.Status().Confirmed // first, so that it holds of the images
-	k.mu.Lock()
-	k.currentLocked()
-	opens := k.opens
-	k.mu.Unlock()
-	h, images, changes := k.state.Images()
-	if h.Offline || h.Restored {
+	o := k.outline(hotKeys, always)
+	if o == nil {
+		forgetMaps()
 		return nil
 	}
-	p := &plan{epoch: h.Epoch, contents: contents{changes: changes}, opens: opens, images: images, hotKeys: hotKeys}
-	p.index = checkpoint.Index{Prefix: []byte(k.prefix), Cluster: k.follower.Cluster(), Revision: h.Revision, Confirmed: confirmed.UTC(), Written: time.Now().UTC()}
-	var err error
-	needed := k.complete(p, always)
-	if needed {
-		err = k.carryOut(ctx, p)
-	}
+	err := k.carryOut(ctx, o)
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}
-	// After a failure too, since they would otherwise pile up while the disk is full.
-	k.leaving.afterWrite(closedMirrors, forgetMirrors)
 	forgetMaps()
-	return k.report(needed, err)
-}
-
-// complete adds to p what is carried over, and reports whether p needs to be written.
-func (k *Keeper) complete(p *plan, always bool) (needed bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.currentLocked()
-	p.contents.edits = k.edits
-	needed = always || p.contents != k.written
+	if err != nil {
+		return k.failedToWriteLocked(err)
+	}
+	k.status.WriteErr = nil
+	return nil
+}
+
+// outline returns nil if there is nothing to write.
+func (k *Keeper) outline(hotKeys map[string][]string, always bool) *outline {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	m := k.toSaveLocked(always)
+	if m == nil {
+		return nil
+	}
+	o := &outline{moment: m, contents: contents{m.Changes, k.edits}, images: slices.Concat(k.left, m.Mirrors), hotKeys: hotKeys}
+	k.left = nil // even if the write fails, since they would otherwise pile up while the disk is full
+	o.index = checkpoint.Index{Prefix: []byte(k.prefix), Cluster: m.Cluster, Revision: m.Revision, Confirmed: m.confirmed.UTC(), Written: time.Now().UTC()}
+	needed := always && m.Refusal == nil || o.contents != k.written
 	renewed, sums := map[uint64]bool{}, map[string]uint32{}
-	for _, image := range p.images {
+	for _, image := range o.images {
 		renewed[image.MirrorID] = true
 	}
 	for _, s := range k.sections {
 		if s.Kind == checkpoint.Map {
 			sums[string(s.Prefix)] = s.Sum
 		}
-		if renewed[s.mirrorID] || s.Kind == checkpoint.Map && p.hotKeys[string(s.Prefix)] != nil {
-			s.Used = p.index.Written // in case p is not written
+		if renewed[s.mirrorID] || s.Kind == checkpoint.Map && o.hotKeys[string(s.Prefix)] != nil {
+			s.Used = o.index.Written // in case o is not written
 		} else if time.Since(s.Used) < maxUnused {
-			p.carried = append(p.carried, s)
+			o.carried = append(o.carried, s)
 		}
 	}
-	for prefix, keys := range p.hotKeys {
+	for prefix, keys := range o.hotKeys {
 		sum, found := sums[prefix]
 		needed = needed || !found || sum != sumOf(keys)
 	}
-	slices.SortStableFunc(p.carried, func(a, b *section) int { return b.Used.Compare(a.Used) })
-	p.carried = p.carried[:min(len(p.carried), maxCarried)]
+	slices.SortStableFunc(o.carried, func(a, b *section) int { return b.Used.Compare(a.Used) })
+	o.carried = o.carried[:min(len(o.carried), maxCarried)]
 
-	p.settleRevision(k.index.Confirmed)
-	if needed && len(p.carried) > 0 {
+	if !needed {
+		return nil
+	}
+	if len(o.carried) > 0 {
 		var err error
-		if p.old, err = os.Open(k.dir.Path()); err != nil {
+		if o.old, err = k.dir.Open(); err != nil {
 			k.distrustLocked(err)
-			p.carried = nil
+			o.carried = nil
 		}
 	}
-	return needed
+	o.settleRevision(k.index.Confirmed)
+	return o
 }
 
 // settleRevision makes the checkpoint's revision that of its newest mirrors, which are
-// those that an offline start will serve. If they are older than the head, all that is
+// those that an offline start will serve. If they are older than the moment, all that is
 // known of their age is the old checkpoint's time.
-func (p *plan) settleRevision(oldConfirmed time.Time) {
+func (o *outline) settleRevision(oldConfirmed time.Time) {
 	var newest store.Revision
-	for _, s := range p.carried {
+	for _, s := range o.carried {
 		newest = max(newest, s.Revision)
 	}
-	for _, image := range p.images {
+	for _, image := range o.images {
 		newest = max(newest, image.Revision)
 	}
-	if newest != 0 && newest != p.index.Revision {
-		p.index.Revision, p.index.Confirmed = newest, oldConfirmed
+	if newest != 0 && newest != o.index.Revision {
+		o.index.Revision, o.index.Confirmed = newest, oldConfirmed
 	}
 }
 
-func (k *Keeper) carryOut(ctx context.Context, p *plan) error {
+func (k *Keeper) carryOut(ctx context.Context, o *outline) error {
 	draft, err := k.dir.Begin()
 	if err == nil {
 		defer draft.Discard()
-		p.index, err = p.writeTo(checkpoint.NewWriter(interruptible{ctx, draft}))
+		o.index, err = o.writeTo(checkpoint.NewWriter(interruptible{ctx, draft}))
 	}
-	if p.old != nil {
-		p.old.Close()
+	if o.old != nil {
+		o.old.Close()
 	}
 	if checkpoint.IsDamage(err) {
-		k.distrust(err)
+		k.mu.Lock()
+		k.distrustLocked(err)
+		k.mu.Unlock()
 	}
 	if err != nil {
 		return err
@@ -222,27 +197,27 @@ func (k *Keeper) carryOut(ctx context.Context, p *plan) error {
 	if err := draft.Flush(); err != nil {
 		return err
 	}
-	if err := k.publish(draft, p); err != nil {
+	if err := k.publish(draft, o); err != nil {
 		return err
 	}
 	return k.dir.Sync()
 }
 
-func (p *plan) writeTo(w *checkpoint.Writer) (checkpoint.Index, error) {
-	for _, s := range p.carried { // only a write changes their places, so no lock is needed
-		if err := w.Copy(s.Section, p.old); err != nil {
-			return p.index, err
+func (o *outline) writeTo(w *checkpoint.Writer) (checkpoint.Index, error) {
+	for _, s := range o.carried { // only a write changes their places, so no lock is needed
+		if err := w.Copy(s.Section, o.old); err != nil {
+			return o.index, err
 		}
 	}
-	for _, image := range p.images {
-		s := checkpoint.Section{Kind: kindOf(image.Range), Prefix: []byte(image.Range.Key), Revision: image.Revision, Used: p.index.Written}
+	for _, image := range o.images {
+		s := checkpoint.Section{Kind: kindOf(image.Range), Prefix: []byte(image.Range.Key), Revision: image.Revision, Used: o.index.Written}
 		if err := w.Add(s, image.Records); err != nil {
-			return p.index, err
+			return o.index, err
 		}
 	}
-	for _, prefix := range slices.Sorted(maps.Keys(p.hotKeys)) {
-		keys := p.hotKeys[prefix]
-		s := checkpoint.Section{Kind: checkpoint.Map, Prefix: []byte(prefix), Used: p.index.Written, Sum: sumOf(keys)}
+	for _, prefix := range slices.Sorted(maps.Keys(o.hotKeys)) {
+		keys := o.hotKeys[prefix]
+		s := checkpoint.Section{Kind: checkpoint.Map, Prefix: []byte(prefix), Used: o.index.Written, Sum: sumOf(keys)}
 		if err := w.Add(s, func(yield func(store.KeyValue) bool) {
 			for _, key := range keys {
 				if !yield(store.KeyValue{Key: key}) {
@@ -250,18 +225,22 @@ func (p *plan) writeTo(w *checkpoint.Writer) (checkpoint.Index, error) {
 				}
 			}
 		}); err != nil {
-			return p.index, err
+			return o.index, err
 		}
 	}
-	return w.Finish(p.index)
+	return w.Finish(o.index)
 }
 
 // publish makes draft the checkpoint, unless what it holds has been refuted meanwhile.
-func (k *Keeper) publish(draft *checkpoint.Draft, p *plan) error {
+func (k *Keeper) publish(draft *checkpoint.Draft, o *outline) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.currentLocked(); k.epoch != p.epoch || len(p.carried) > 0 && p.carried[0].gone {
+	k.currentLocked()
+	if k.epoch != o.EntriesEpoch || len(o.carried) > 0 && o.carried[0].gone {
 		return errGone
+	}
+	if err := k.setAsideLocked(); err != nil {
+		return err
 	}
 	if err := draft.Publish(); err != nil {
 		return err
@@ -269,16 +248,16 @@ func (k *Keeper) publish(draft *checkpoint.Draft, p *plan) error {
 	for _, s := range k.sections {
 		s.gone = true
 	}
-	k.index, k.written, k.sections = p.index, p.contents, nil
-	if k.opens != p.opens {
+	k.index, k.written, k.sections = o.index, o.contents, nil
+	if k.opens != o.opens {
 		k.edits++ // the file may have moved on without that mirror
 	}
-	for i, written := range p.index.Sections {
+	for i, written := range o.index.Sections {
 		s := new(section)
-		if i < len(p.carried) {
-			s = p.carried[i]
-		} else if j := i - len(p.carried); j < len(p.images) {
-			s.mirrorID = p.images[j].MirrorID
+		if i < len(o.carried) {
+			s = o.carried[i]
+		} else if j := i - len(o.carried); j < len(o.images) {
+			s.mirrorID = o.images[j].MirrorID
 		}
 		s.Section, s.gone = written, false
 		k.sections = append(k.sections, s)
@@ -286,22 +265,14 @@ func (k *Keeper) publish(draft *checkpoint.Draft, p *plan) error {
 	return nil
 }
 
-// report records the outcome of a write, and logs the first failure of a run of them.
-func (k *Keeper) report(tried bool, err error) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	switch {
-	case !tried:
-	case err == nil:
-		k.status.WriteErr = nil
-	default:
-		err = fmt.Errorf("checkpoint %q: %w", k.dir.Path(), err)
-		if k.status.WriteErr == nil {
-			k.log.Warn("checkpoint was not written", slog.String("prefix", k.prefix), slog.Any("cause", err))
-		}
-		k.status.WriteErr = err
-		k.status.Failures++
+// failedToWriteLocked records a failure, and logs the first of a run of them.
+func (k *Keeper) failedToWriteLocked(err error) error {
+	err = fmt.Errorf("checkpoint %q: %w", k.dir.Path(), err)
+	if k.status.WriteErr == nil {
+		k.warn("checkpoint was not written", slog.Any("cause", err))
 	}
+	k.status.WriteErr = err
+	k.status.Errors++
 	return err
 }
 

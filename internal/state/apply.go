@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/metacache/metacache/internal/feed"
 	"github.com/metacache/metacache/store"
 )
 
@@ -60,7 +61,7 @@ type update interface {
 	installLocked(next *Head)
 	// settleLocked tidies up once they are published, and adds to notices what
 	// subscribers are to be told.
-	settleLocked(notices []notice) []notice
+	settleLocked(notices []feed.Notice) []feed.Notice
 }
 
 // Apply advances, in one step, by consecutive batches from a watch that began in
@@ -95,8 +96,8 @@ func (s *State) Apply(epoch Epoch, batches ...store.Batch) error {
 		if len(unready) == 0 {
 			defer s.mu.Unlock()
 			next.Revision = batches[len(batches)-1].Revision
-			if s.closedMirrors.count > 0 {
-				updates = append(updates, s.closedMirrors.route(st, 0)...)
+			if slices.ContainsFunc(batches, func(b store.Batch) bool { return b.Resumed }) { // safeguard: resumed-watch-restarts-loads
+				s.restartLoadsLocked()
 			}
 			s.advanceLocked(next, updates)
 			return nil
@@ -122,10 +123,10 @@ func (s *State) advanceLocked(next Head, updates []update) {
 		s.Observe(Point{Epoch: next.Epoch}, next.Revision)
 	}
 	s.publishLocked(next)
-	var notices []notice
+	var notices []feed.Notice
 	for _, u := range updates {
 		notices = u.settleLocked(notices)
 	}
-	slices.SortStableFunc(notices, func(a, b notice) int { return cmp.Compare(a.revision, b.revision) })
-	s.announceLocked(notices)
+	slices.SortStableFunc(notices, func(a, b feed.Notice) int { return cmp.Compare(a.Revision, b.Revision) })
+	s.feeds.AnnounceLocked(notices)
 }

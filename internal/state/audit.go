@@ -6,48 +6,60 @@ import (
 	"slices"
 
 	"github.com/metacache/metacache/internal/fingerprint"
+	"github.com/metacache/metacache/internal/table"
 	"github.com/metacache/metacache/store"
 )
 
-// An Audit compares what one collection held at a head with the store, in every
-// structure that a read can use.
-type Audit interface {
-	Prefix() string
-	// Start returns what to read, at the head's revision and in this order.
-	Start(differs func(key, problem string)) []store.Range
-	// Add takes the next keys of that read.
-	Add(kvs []store.KeyValue)
-	// Finish ends the read, and returns how many keys were compared.
-	Finish() int
-}
+// auditChunk is how many keys of a map go in one read.
+const auditChunk = 1024
 
-// Audits returns the head, and an Audit of each collection that it publishes.
-func (s *State) Audits() (*Head, []Audit) {
+// Audit compares what each collection holds with the store at the head's revision, in every
+// structure that a read can use. It calls differs for each key on which they disagree, in
+// the order of the collections' prefixes, and returns how many keys it compared.
+func (s *State) Audit(read Reader, differs func(prefix, key, problem string)) (rev store.Revision, checked int, _ error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	var audits []Audit
+	h := s.Head()
+	var auditors []auditor
 	for _, c := range s.routes.all() {
-		if a := c.auditLocked(); a != nil {
-			audits = append(audits, a)
+		if a := c.auditorLocked(); a != nil {
+			auditors = append(auditors, a)
 		}
 	}
-	return s.Head(), audits
+	s.mu.Unlock()
+	slices.SortStableFunc(auditors, func(a, b auditor) int { return cmp.Compare(a.Prefix(), b.Prefix()) })
+	for _, a := range auditors {
+		n, err := a.run(read, h.Revision, func(key, problem string) { differs(a.Prefix(), key, problem) })
+		if err != nil {
+			return 0, 0, err
+		}
+		checked += n
+	}
+	switch now := s.Head(); {
+	case now.Closed:
+		return 0, 0, store.ErrClosed
+	case h.Restored || now.Epoch != h.Epoch:
+		return 0, 0, store.ErrRestored
+	}
+	return h.Revision, checked, nil
+}
+
+// An auditor is an audit of any type.
+type auditor interface {
+	Prefix() string
+	run(read Reader, rev store.Revision, differs func(key, problem string)) (checked int, err error)
 }
 
 type audit[T any] struct {
-	*Decoder[T]
-	index *hashIndex  // a copy of the hash index, which Get reads
-	view  *View[T]    // a mirror's, which scans read, or nil
-	held  []*Entry[T] // a map's
-	// flaws has the keys on which those structures disagree with each other.
+	holdings[T]
+	index *table.Table // a copy of the hash table, which Get reads
+	// flaws has the keys on which the collection's structures disagree with each other.
 	flaws   map[string]string
-	merge   merge[T]
 	differs func(key, problem string)
 	checked int
 }
 
-func (m *Map[T]) auditLocked() Audit {
-	a := &audit[T]{Decoder: &m.Decoder, index: m.index.copy(), held: m.heldLocked(), flaws: map[string]string{}}
+func (m *Map[T]) auditorLocked() auditor {
+	a := &audit[T]{holdings: m.holding(m.heldLocked()), index: m.index.Clone(), flaws: map[string]string{}}
 	for key, slot := range m.slots {
 		if it := m.Lookup(key); it != nil && slot.entry != &it.Entry {
 			a.flaws[key] = "Get and GetMany would give different entries"
@@ -56,41 +68,60 @@ func (m *Map[T]) auditLocked() Audit {
 	return a
 }
 
-func (m *Mirror[T]) auditLocked() Audit {
+func (m *Mirror[T]) auditorLocked() auditor {
 	if v := m.view(); v != nil {
-		return &audit[T]{Decoder: &m.Decoder, index: m.index.copy(), view: v, flaws: map[string]string{}}
+		return &audit[T]{holdings: m.holdingView(v), index: m.index.Clone(), flaws: map[string]string{}}
 	}
 	return nil
 }
 
-func (a *audit[T]) Start(differs func(key, problem string)) []store.Range {
+func (a *audit[T]) run(read Reader, rev store.Revision, differs func(key, problem string)) (int, error) {
 	a.differs = differs
-	if a.view == nil {
-		for h := range a.index.headers {
-			if a.index.header(h.Key) != h {
-				a.flaws[h.Key] = "the map holds an entry that Get does not find"
+	if a.view != nil {
+		a.checkMirror()
+	} else {
+		a.checkMap()
+	}
+	held := a.merge()
+	add := func(page store.Page) error {
+		for _, kv := range page.KVs {
+			if key, ok := a.Relative(kv.Key); ok {
+				a.compare(cmp.Or(held.seek(key, a.missing), a.Absence(0, key)), kv)
 			}
 		}
-		ranges := sortAndName(a.held)
-		a.merge = mergeSorted(a.held)
-		return ranges
+		return nil
 	}
-	a.checkMirror()
-	a.merge = mergeView(a.view)
-	return []store.Range{a.Range()}
+	for ranges := range slices.Chunk(a.ranges(), auditChunk) {
+		if err := read(store.ReadRequest{Ranges: ranges, Revision: rev}, add); err != nil {
+			return 0, err
+		}
+	}
+	held.finish(a.missing)
+	for key := range a.flaws { // in neither the tree nor the store
+		a.missing(a.Absence(0, key))
+	}
+	return a.checked, nil
+}
+
+func (a *audit[T]) checkMap() {
+	for n := range a.index.All {
+		if a.index.Get(n.Key) != n {
+			a.flaws[n.Key] = "the map holds an entry that Get does not find"
+		}
+	}
 }
 
 // checkMirror compares the hash index and each secondary index with the tree.
 func (a *audit[T]) checkMirror() {
 	const disagree = "Get and a scan would disagree"
 	for e := range a.view.tree.Scan {
-		if a.index.header(e.Key) != &e.Header || a.view.Get(e.Key) != e {
+		if a.index.Get(e.Key) != &e.Node || a.view.Get(e.Key) != e {
 			a.flaws[e.Key] = disagree
 		}
 	}
-	for h := range a.index.headers {
-		if a.view.Get(h.Key) == nil && !h.absent {
-			a.flaws[h.Key] = disagree
+	for n := range a.index.All {
+		if a.view.Get(n.Key) == nil && !headerOf(n).absent {
+			a.flaws[n.Key] = disagree
 		}
 	}
 	for _, p := range a.view.postings {
@@ -105,7 +136,8 @@ func (a *audit[T]) checkIndex(p *postings[T]) {
 	filed := map[*Entry[T]][]string{}
 	for term, list := range p.byTerm.Scan {
 		for e := range list.all {
-			if filed[e] = append(filed[e], term); a.view.Get(e.Key) != e {
+			filed[e] = append(filed[e], term)
+			if a.view.Get(e.Key) != e {
 				misfiled(e.Key)
 			}
 		}
@@ -115,26 +147,6 @@ func (a *audit[T]) checkIndex(p *postings[T]) {
 			misfiled(e.Key)
 		}
 	}
-}
-
-func (a *audit[T]) Add(kvs []store.KeyValue) {
-	for _, kv := range kvs {
-		if key, ok := a.Relative(kv.Key); ok {
-			e := a.merge.seek(key, a.missing)
-			if e == nil {
-				e = a.Absence(0, key)
-			}
-			a.compare(e, kv)
-		}
-	}
-}
-
-func (a *audit[T]) Finish() int {
-	a.merge.finish(a.missing)
-	for key := range a.flaws { // in neither the tree nor the store
-		a.missing(a.Absence(0, key))
-	}
-	return a.checked
 }
 
 func (a *audit[T]) missing(e *Entry[T]) { a.compare(e, store.KeyValue{}) }

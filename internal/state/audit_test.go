@@ -22,20 +22,20 @@ func TestW10_AuditComparesEveryStructureThatAReadUses(t *testing.T) {
 		"an index has old entry": func(m *Mirror[string], k *Entry[string]) { m.view().postings[0].add("v", k.clone()) },
 	} {
 		s := New(Config{MaxBytes: 1 << 20})
-		s.BeginReload(Point{Revision: 1}, false).Finish()
+		require.NoError(t, s.Reload(nil, Target{Point: Point{Revision: 1}}))
 		o, err := NewMirror(s, Schema[string]{Decode: func(_ string, data []byte) (string, error) { return string(data), nil }}, 0)
 		require.NoError(t, err)
-		stored := []store.KeyValue{kv("a"), kv("k"), kv("z")}
-		require.NoError(t, o.Compare(0).Add(store.Page{Revision: 1, KVs: stored}))
-		m, err := o.Finish(Point{Revision: 1})
+		read := func(_ store.ReadRequest, take func(store.Page) error) error {
+			return take(store.Page{Revision: 1, KVs: []store.KeyValue{kv("a"), kv("k"), kv("z")}})
+		}
+		require.NoError(t, o.Load(read, nil))
+		m, err := o.Finish()
 		require.NoError(t, err)
 		_, err = m.AddIndex(func(e *Entry[string]) []string { return []string{e.Value} })
 		require.NoError(t, err)
 		differing := func() (keys []string) {
-			_, audits := s.Audits()
-			audits[0].Start(func(key, _ string) { keys = append(keys, key) })
-			audits[0].Add(stored)
-			audits[0].Finish()
+			_, _, err := s.Audit(read, func(_, key, _ string) { keys = append(keys, key) })
+			require.NoError(t, err)
 			return keys
 		}
 		require.Empty(t, differing())

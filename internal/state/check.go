@@ -99,7 +99,8 @@ func (m *Mirror[T]) checkLocked(h *Head) (int64, error) {
 		if e.Absent() || m.Lookup(e.Key) != e {
 			return 0, fmt.Errorf("the view and the index disagree on %q", e.Key)
 		}
-		if bytes += e.weight(); e.broken() {
+		bytes += e.weight()
+		if e.broken() {
 			broken++
 		}
 	}

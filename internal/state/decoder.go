@@ -133,7 +133,8 @@ func (d *Decoder[T]) entries(epoch Epoch, kvs []*store.KeyValue) []*Entry[T] {
 
 // fill makes e the entry of kv. If the key filter has failed, so does the entry.
 func (d *Decoder[T]) fill(e *Entry[T], epoch Epoch, key string, kv *store.KeyValue, filterErr error) {
-	if e.Key = key; kv.Created == 0 {
+	e.Key = key
+	if kv.Created == 0 {
 		e.Origin = &d.originsOf(epoch).absent
 		return
 	}

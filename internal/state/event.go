@@ -1,6 +1,10 @@
 package state
 
-import "iter"
+import (
+	"iter"
+
+	"github.com/metacache/metacache/internal/feed"
+)
 
 // A Kind says what an Event reports.
 type Kind int
@@ -21,35 +25,34 @@ type Event[T any] struct {
 	Old, New *Entry[T] // nil where there is none; either may be broken
 }
 
-// Snapshot returns the views of the subscriber's mirrors after the delivery.
-func (d *Delivery) Snapshot() Snapshot { return Snapshot{d.Revision, d.sub.state, d.views} }
-
-func (d *Delivery) covers(c collection) bool {
-	_, ok := d.sub.cols[c]
-	return ok
+// Subscribe follows a topic of some collections; see feed.Hub.Subscribe.
+func (s *State) Subscribe(topic feed.Topic, snapshots bool, sources ...feed.Source) (*feed.Subscription, error) {
+	return s.feeds.Subscribe(topic, snapshots, sources...)
 }
 
-func changesOf[T any](d *Delivery, c collection) changeList[T] {
-	found := d.delta
-	if c != d.from {
-		found = d.others[c]
-	}
-	list, _ := found.(changeList[T])
+// HasSubscribers reports whether any collection has one.
+func (s *State) HasSubscribers() bool { return s.feeds.HasSubscribers() }
+
+// SnapshotAfter returns the views of a subscriber's mirrors after a delivery.
+func (s *State) SnapshotAfter(d *feed.Delivery) Snapshot { return Snapshot{d.Revision, s, d.After} }
+
+func changesOf[T any](d *feed.Delivery, c collection) changeList[T] {
+	list, _ := d.Changes(c.Audience()).(changeList[T])
 	return list
 }
 
 // Events yields what d says of the map: nothing if it is not subscribed to.
-func (m *Map[T]) Events(d *Delivery) iter.Seq[Event[T]] {
+func (m *Map[T]) Events(d *feed.Delivery) iter.Seq[Event[T]] {
 	return func(yield func(Event[T]) bool) {
 		switch {
-		case !d.jump:
+		case !d.Jump:
 			for _, c := range changesOf[T](d, m) {
 				if !c.tell(yield) {
 					return
 				}
 			}
-		case !d.covers(m):
-		case d.start == nil:
+		case !d.Covers(m.Audience()):
+		case d.Before == nil:
 			yield(Event[T]{Kind: Synced})
 		default:
 			yield(Event[T]{Kind: Missed})
@@ -73,9 +76,9 @@ func (c change[T]) tell(yield func(Event[T]) bool) bool {
 
 // Events yields what d says of the mirror: nothing if it is not subscribed to.
 // A jump is worked out here, on the subscriber's goroutine.
-func (m *Mirror[T]) Events(d *Delivery) iter.Seq[Event[T]] {
+func (m *Mirror[T]) Events(d *feed.Delivery) iter.Seq[Event[T]] {
 	return func(yield func(Event[T]) bool) {
-		if !d.jump {
+		if !d.Jump {
 			for _, c := range changesOf[T](d, m) {
 				if !tell(c.old, c.cur, yield) {
 					return
@@ -83,7 +86,7 @@ func (m *Mirror[T]) Events(d *Delivery) iter.Seq[Event[T]] {
 			}
 			return
 		}
-		if !d.covers(m) {
+		if !d.Covers(m.Audience()) {
 			return
 		}
 		for old, cur := range m.jumpOf(d) {
@@ -91,19 +94,19 @@ func (m *Mirror[T]) Events(d *Delivery) iter.Seq[Event[T]] {
 				return
 			}
 		}
-		if d.start == nil {
+		if d.Before == nil {
 			yield(Event[T]{Kind: Synced})
 		}
 	}
 }
 
 // jumpOf yields the keys that differ across a jump.
-func (m *Mirror[T]) jumpOf(d *Delivery) iter.Seq2[*Entry[T], *Entry[T]] {
-	var start view
-	if d.start != nil {
-		start, _ = d.start.Get(m.id)
+func (m *Mirror[T]) jumpOf(d *feed.Delivery) iter.Seq2[*Entry[T], *Entry[T]] {
+	var start feed.View
+	if d.Before != nil {
+		start, _ = d.Before.Get(m.ID())
 	}
-	end, _ := d.views.Get(m.id)
+	end, _ := d.After.Get(m.ID())
 	if part, ok := end.(termEntries[T]); ok {
 		from, _ := start.(termEntries[T])
 		return diff(from.merge(), part.all)

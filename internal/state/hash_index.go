@@ -16,5 +16,3 @@ func (x *hashIndex) header(key string) *Header { return headerOf(x.Get(key)) }
 func (x *hashIndex) headers(yield func(*Header) bool) {
 	x.All(func(n *table.Node) bool { return yield(headerOf(n)) })
 }
-
-func (x *hashIndex) copy() *hashIndex { return (*hashIndex)(unsafe.Pointer(x.Clone())) }

@@ -60,7 +60,8 @@ func (m *Mirror[T]) AddIndex(fn func(*Entry[T]) []string) (*Index[T], error) {
 				cur = m.Absence(old.Epoch, old.Key)
 			}
 			terms, err := x.termsOf(cur)
-			if delete(panics, cur.Key); err != nil {
+			delete(panics, cur.Key)
+			if err != nil {
 				panics[cur.Key] = err
 			}
 			p.move(cur, termChange{p.termsByKey[cur.Key], terms})
@@ -73,7 +74,8 @@ func (m *Mirror[T]) AddIndex(fn func(*Entry[T]) []string) (*Index[T], error) {
 	s := m.state
 	s.stepping.Lock()
 	defer s.stepping.Unlock()
-	if !catchUp() {
+	open := catchUp()
+	if !open {
 		return nil, m.Err()
 	}
 
@@ -85,7 +87,7 @@ func (m *Mirror[T]) AddIndex(fn func(*Entry[T]) []string) (*Index[T], error) {
 	}
 	base := indexed.fork()
 	x.position, base.postings = len(base.postings), append(base.postings, p)
-	u := m.plan(base, broken)
+	u := m.updateWith(base, broken)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.advanceLocked(*s.Head(), []update{u})

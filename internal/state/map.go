@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/metacache/metacache/internal/budget"
+	"github.com/metacache/metacache/internal/feed"
 	"github.com/metacache/metacache/store"
 )
 
@@ -29,8 +30,10 @@ type Map[T any] struct {
 
 // An Item is a Map's entry, with what the budget needs to know of it.
 type Item[T any] struct {
-	uses   atomic.Uint32
-	ticket *budget.Ticket // guarded by State.mu; nil outside the index
+	uses atomic.Uint32
+	// readAhead is how far the store was past Modified when a load read the item.
+	readAhead uint32
+	ticket    *budget.Ticket // guarded by State.mu; nil outside the index
 	Entry[T]
 }
 
@@ -39,6 +42,9 @@ func ItemOf[T any](h *Header) *Item[T] {
 	var it *Item[T]
 	return (*Item[T])(unsafe.Add(unsafe.Pointer(h), -int(unsafe.Offsetof(it.Entry))))
 }
+
+// readAt returns the revision at which the item was last seen to be current.
+func (it *Item[T]) readAt() store.Revision { return it.Modified + store.Revision(it.readAhead) }
 
 // maxUses caps Item.uses, so that reading a popular key writes no memory.
 const maxUses = 7
@@ -64,7 +70,9 @@ func (it *Item[T]) size() int64 {
 func NewMap[T any](s *State, schema Schema[T]) (*Map[T], error) {
 	m := &Map[T]{Decoder: Decoder[T]{schema: schema, state: s}, seed: maphash.MakeSeed(), slots: map[string]*slot[T]{}}
 	m.init()
-	return m, s.attach(m)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return m, s.attachLocked(m)
 }
 
 // item decodes kv, a key of the map.
@@ -190,10 +198,13 @@ func (m *Map[T]) resetLocked() {
 func (m *Map[T]) closeLocked(*Head) {
 	m.closed.Store(true)
 	m.resetLocked()
-	m.dismissLocked(store.ErrClosed)
+	m.audience.DismissLocked(store.ErrClosed)
 }
 
-func (*Map[T]) published(*Head) view { return nil }
+func (*Map[T]) published(*Head) feed.View { return nil }
+
+// Part implements feed.Source. A map has no views.
+func (*Map[T]) Part(feed.Topic) feed.View { return nil }
 
 // heldLocked returns every entry that a read could be given, in no order.
 func (m *Map[T]) heldLocked() []*Entry[T] {
@@ -209,26 +220,11 @@ func (m *Map[T]) heldLocked() []*Entry[T] {
 	return held
 }
 
-func (m *Map[T]) comparisonLocked(since Point) Comparison {
-	held := m.heldLocked()
-	if len(held) == 0 {
-		return nil
+func (m *Map[T]) comparerLocked(since Point) comparer {
+	if held := m.heldLocked(); len(held) > 0 {
+		return &comparison[T]{holdings: m.holding(held), since: since}
 	}
-	return &comparison[T]{
-		decoder: &m.Decoder, since: since, count: len(held),
-		ranges: func() []store.Range { return sortAndName(held) },
-		held:   func() merge[T] { return mergeSorted(held) },
-	}
-}
-
-// sortAndName puts entries in key order, and returns their keys in the store.
-func sortAndName[T any](entries []*Entry[T]) []store.Range {
-	slices.SortFunc(entries, compareKeys)
-	ranges := make([]store.Range, len(entries))
-	for i, e := range entries {
-		ranges[i].Key = e.Prefix + e.Key
-	}
-	return ranges
+	return nil
 }
 
 func (m *Map[T]) statsLocked() CollectionStats {

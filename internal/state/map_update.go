@@ -1,5 +1,7 @@
 package state
 
+import "github.com/metacache/metacache/internal/feed"
+
 // A mapUpdate is a step's events for a Map. It decodes only the last event of each
 // key that the map holds or has a slot for, and every event that has a subscriber.
 type mapUpdate[T any] struct {
@@ -29,11 +31,11 @@ func (u *mapUpdate[T]) needsDecoding(i int) bool {
 
 func (u *mapUpdate[T]) readyLocked() bool {
 	m, ready := u.m, true
-	allFollowed := m.followsLocked(Topic{})
+	allFollowed := m.audience.FollowsLocked(feed.Topic{})
 	for i, ev := range u.events {
 		key := m.keyOf(ev.Key)
 		u.results[i].held = !m.closed.Load() && (m.slots[key] != nil || m.Lookup(key) != nil) // safeguard: events-fill-slots
-		u.results[i].followed = allFollowed || m.followsLocked(KeyTopic(key))
+		u.results[i].followed = allFollowed || m.audience.FollowsLocked(feed.KeyTopic(key))
 		ready = ready && !u.needsDecoding(i)
 	}
 	return ready
@@ -50,7 +52,8 @@ func (u *mapUpdate[T]) prepare() error {
 		if !belongs {
 			belongs, err = u.m.Contains(u.m.keyOf(ev.Key))
 		}
-		if r.decoded = true; belongs || err != nil {
+		r.decoded = true
+		if belongs || err != nil {
 			r.item = u.m.item(u.step.epoch, &ev.KeyValue, err)
 		}
 	}
@@ -75,7 +78,7 @@ func (u *mapUpdate[T]) installLocked(next *Head) {
 	}
 }
 
-func (u *mapUpdate[T]) settleLocked(notices []notice) []notice {
+func (u *mapUpdate[T]) settleLocked(notices []feed.Notice) []feed.Notice {
 	var told changeList[T]
 	for i, ev := range u.events {
 		r := &u.results[i]
@@ -100,8 +103,8 @@ func (u *mapUpdate[T]) settleLocked(notices []notice) []notice {
 		c.created = c.cur.Created > u.step.before(ev.batch)
 		told = append(told, c)
 	}
-	if u.m.followsLocked(Topic{}) {
-		notices = appendNotices(notices, u.m, Topic{}, told, nil)
+	if u.m.audience.FollowsLocked(feed.Topic{}) {
+		notices = appendNotices(notices, u.m, feed.Topic{}, told, nil)
 	}
 	return appendTopicNotices(notices, u.m, told, nil)
 }

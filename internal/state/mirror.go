@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/metacache/metacache/internal/feed"
 	"github.com/metacache/metacache/store"
 )
 
@@ -25,9 +26,8 @@ type Mirror[T any] struct {
 type mirror interface {
 	// reloadUpdate returns the update that a comparison of the mirror calls for,
 	// or nil if the mirror is closed. It needs State.stepping.
-	reloadUpdate(Comparison) update
-	imageLocked(h *Head) Image
-	part(v view, t Topic) view
+	reloadUpdate(comparer) update
+	image(h *Head) Image
 }
 
 func (m *Mirror[T]) checkSize(bytes int64) error {
@@ -69,8 +69,8 @@ func (m *Mirror[T]) At(snap Snapshot) *View[T] {
 	return m.viewIn(snap.views)
 }
 
-func (m *Mirror[T]) viewIn(views *viewSet) *View[T] {
-	v, _ := views.Get(m.id)
+func (m *Mirror[T]) viewIn(views *feed.Views) *View[T] {
+	v, _ := views.Get(m.ID())
 	typed, _ := v.(*View[T])
 	return typed
 }
@@ -78,19 +78,29 @@ func (m *Mirror[T]) viewIn(views *viewSet) *View[T] {
 // view returns the published view, or nil if the mirror is not open or has failed.
 func (m *Mirror[T]) view() *View[T] { return m.viewIn(m.state.Head().views) }
 
-func (*Mirror[T]) part(v view, t Topic) view { return v.(*View[T]).part(t) }
+// Part implements feed.Source.
+func (m *Mirror[T]) Part(t feed.Topic) feed.View {
+	if v := m.view(); v != nil {
+		return v.part(t)
+	}
+	return nil
+}
 
-func (m *Mirror[T]) published(h *Head) view {
-	v, _ := h.views.Get(m.id)
+// ID tells the mirror from every other that its state has had.
+func (m *Mirror[T]) ID() uint64 { return m.audience.ID }
+
+func (m *Mirror[T]) published(h *Head) feed.View {
+	v, _ := h.views.Get(m.ID())
 	return v
 }
 
 // setViewLocked puts v, or no view if it is nil, in a head about to be published.
 func (m *Mirror[T]) setViewLocked(next *Head, v *View[T]) {
-	if next.views = next.views.Copy(); v == nil {
-		next.views.Delete(m.id)
+	next.views = next.views.Copy()
+	if v == nil {
+		next.views.Delete(m.ID())
 	} else {
-		next.views.Set(m.id, v)
+		next.views.Set(m.ID(), v)
 	}
 }
 
@@ -105,27 +115,22 @@ func (m *Mirror[T]) failLocked(next *Head, err error) {
 	m.index.Clear()
 	m.opening = nil
 	m.setViewLocked(next, nil)
-	m.dismissLocked(err)
+	m.audience.DismissLocked(err)
 }
 
 // Close frees the mirror and stops its events.
 func (m *Mirror[T]) Close() { m.state.detach(m) }
 
 func (m *Mirror[T]) closeLocked(next *Head) {
-	m.keepForCheckpointLocked(next)
 	m.closed.Store(true)
 	m.failLocked(next, store.ErrClosed)
 }
 
-func (m *Mirror[T]) resetLocked() { m.restartLoadsLocked() }
+func (*Mirror[T]) resetLocked() {}
 
-func (m *Mirror[T]) restartLoadsLocked() {
-	if m.opening != nil {
-		m.opening.overtaken = true
-	}
-}
+func (*Mirror[T]) restartLoadsLocked() {}
 
-func (m *Mirror[T]) comparisonLocked(since Point) Comparison {
+func (m *Mirror[T]) comparerLocked(since Point) comparer {
 	if v := m.view(); v != nil {
 		return m.compare(v, since)
 	}
@@ -134,9 +139,7 @@ func (m *Mirror[T]) comparisonLocked(since Point) Comparison {
 
 func (m *Mirror[T]) compare(v *View[T], since Point) *comparison[T] {
 	return &comparison[T]{
-		decoder: &m.Decoder, since: since, count: v.Len(),
-		ranges: func() []store.Range { return []store.Range{m.Range()} },
-		held:   func() merge[T] { return mergeView(v) },
+		holdings: m.holdingView(v), since: since,
 		check: func(bytes int64) error {
 			if err := m.Err(); err != nil {
 				return err
@@ -146,7 +149,7 @@ func (m *Mirror[T]) compare(v *View[T], since Point) *comparison[T] {
 	}
 }
 
-func (m *Mirror[T]) reloadUpdate(read Comparison) update {
+func (m *Mirror[T]) reloadUpdate(read comparer) update {
 	c, v := read.(*comparison[T]), m.view()
 	switch {
 	case v == nil:
@@ -156,7 +159,7 @@ func (m *Mirror[T]) reloadUpdate(read Comparison) update {
 	}
 	base := v.fork()
 	namesDiffer := c.replaceRejected(base)
-	u := m.plan(base, c.changes)
+	u := m.updateWith(base, c.changes)
 	u.namesDiffer = namesDiffer
 	return u
 }

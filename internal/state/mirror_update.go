@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/metacache/metacache/internal/contract"
+	"github.com/metacache/metacache/internal/feed"
 	"github.com/metacache/metacache/store"
 )
 
@@ -20,7 +21,7 @@ type mirrorUpdate[T any] struct {
 	// wantViews says that a subscriber can ask for the view after each revision.
 	// Then between has those views, all but the last.
 	wantViews bool
-	between   map[store.Revision]view
+	between   map[store.Revision]feed.View
 
 	changes changeList[T]
 	// rejected has the events of keys that do not belong, if there are checkpoints.
@@ -40,9 +41,9 @@ func (m *Mirror[T]) updateLocked(st *step, events []event) update {
 	return nil
 }
 
-// plan returns the update that puts entries, at most one for each key, into base.
+// updateWith returns the update that puts entries, at most one for each key, into base.
 // It skips nil ones. It needs State.stepping.
-func (m *Mirror[T]) plan(base *View[T], entries []*Entry[T]) *mirrorUpdate[T] {
+func (m *Mirror[T]) updateWith(base *View[T], entries []*Entry[T]) *mirrorUpdate[T] {
 	u := &mirrorUpdate[T]{m: m, base: base, changes: make(changeList[T], 0, len(entries))}
 	for _, e := range entries {
 		if e != nil {
@@ -54,7 +55,7 @@ func (m *Mirror[T]) plan(base *View[T], entries []*Entry[T]) *mirrorUpdate[T] {
 }
 
 func (u *mirrorUpdate[T]) readyLocked() bool {
-	u.wantViews = u.m.snapshotters > 0 && u.events[0].batch != u.events[len(u.events)-1].batch
+	u.wantViews = u.m.audience.WantsSnapshotsLocked() && u.events[0].batch != u.events[len(u.events)-1].batch
 	return u.m.closed.Load() || u.view != nil && (u.between != nil || !u.wantViews)
 }
 
@@ -113,7 +114,8 @@ func (u *mirrorUpdate[T]) add(c change[T], earlier *change[T]) *change[T] {
 				c.terms[j].cur = nil
 			}
 		}
-		if c.terms[i].cur = terms; slices.Equal(terms, c.terms[i].old) {
+		c.terms[i].cur = terms
+		if slices.Equal(terms, c.terms[i].old) {
 			c.terms[i].cur = c.terms[i].old
 		}
 	}
@@ -127,9 +129,10 @@ func (u *mirrorUpdate[T]) add(c change[T], earlier *change[T]) *change[T] {
 // build makes the next view, and finds the entry that each change replaces.
 func (u *mirrorUpdate[T]) build() {
 	if u.wantViews {
-		u.between = map[store.Revision]view{}
+		u.between = map[store.Revision]feed.View{}
 	}
-	if u.view = u.base; len(u.changes)+len(u.rejected) == 0 {
+	u.view = u.base
+	if len(u.changes)+len(u.rejected) == 0 {
 		return
 	}
 	u.view = u.base.fork()
@@ -158,14 +161,16 @@ func (u *mirrorUpdate[T]) build() {
 func (u *mirrorUpdate[T]) installLocked(next *Head) {
 	m := u.m
 	if m.closed.Load() || u.failure != nil {
-		if u.changes, u.view = nil, nil; !m.closed.Load() {
+		u.changes, u.view = nil, nil
+		if !m.closed.Load() {
 			m.failLocked(next, u.failure)
 		}
 		return
 	}
 	for i := range u.changes {
 		c := &u.changes[i]
-		if c.old.checkMutation(); c.replaced {
+		c.old.checkMutation()
+		if c.replaced {
 			continue
 		}
 		// A deletion stays in the index until it is published, to lead to prev.
@@ -183,7 +188,7 @@ func (u *mirrorUpdate[T]) installLocked(next *Head) {
 	m.setViewLocked(next, u.view)
 }
 
-func (u *mirrorUpdate[T]) settleLocked(notices []notice) []notice {
+func (u *mirrorUpdate[T]) settleLocked(notices []feed.Notice) []feed.Notice {
 	m := u.m
 	for i := range u.changes {
 		if c := &u.changes[i]; !c.replaced {
@@ -195,14 +200,14 @@ func (u *mirrorUpdate[T]) settleLocked(notices []notice) []notice {
 		}
 	}
 	switch {
-	case u.view == nil || len(m.byTopic) == 0:
+	case u.view == nil || m.audience.EmptyLocked():
 		return notices
 	case len(u.changes) == 0: // but the view may have a new index
-		return append(notices, notice{from: m, view: u.view})
+		return append(notices, feed.Notice{From: &m.audience, View: u.view})
 	}
-	if m.followsLocked(Topic{}) {
-		notices = appendNotices(notices, m, Topic{}, u.changes, u.between)
-		notices[len(notices)-1].view = u.view
+	if m.audience.FollowsLocked(feed.Topic{}) {
+		notices = appendNotices(notices, m, feed.Topic{}, u.changes, u.between)
+		notices[len(notices)-1].View = u.view
 	}
 	return appendTopicNotices(notices, m, u.changes, u.view)
 }

@@ -1,6 +1,9 @@
 package state
 
-import "github.com/metacache/metacache/store"
+import (
+	"github.com/metacache/metacache/internal/feed"
+	"github.com/metacache/metacache/store"
+)
 
 // A change is what one revision did to one key.
 type change[T any] struct {
@@ -14,15 +17,12 @@ type change[T any] struct {
 
 type changeList[T any] []change[T]
 
-// A delta is a changeList of any type.
-type delta interface{ weight() int64 }
-
 // changeOverhead stands for the memory that a queued change keeps alive besides
 // its keys and values: mostly the tree nodes of its view. A term costs as much.
 const changeOverhead = 2048
 
-// weight is what the changes count against a subscriber's buffer.
-func (list changeList[T]) weight() (weight int64) {
+// Weight is what the changes count against a subscriber's buffer.
+func (list changeList[T]) Weight() (weight int64) {
 	for _, c := range list {
 		weight += changeOverhead
 		for _, e := range [...]*Entry[T]{c.old, c.cur} {
@@ -37,17 +37,8 @@ func (list changeList[T]) weight() (weight int64) {
 	return weight
 }
 
-// A notice tells a collection's subscribers what one revision did to it.
-type notice struct {
-	from     collection
-	topic    Topic
-	revision store.Revision
-	changes  delta // nil if only the view is new
-	view     view  // the mirror's after the revision; nil if that was not built
-}
-
 // appendNotices adds a notice for each revision among changes.
-func appendNotices[T any](notices []notice, from collection, topic Topic, changes changeList[T], views map[store.Revision]view) []notice {
+func appendNotices[T any](notices []feed.Notice, from collection, topic feed.Topic, changes changeList[T], views map[store.Revision]feed.View) []feed.Notice {
 	for len(changes) > 0 {
 		rev, n := changes[0].revision, 1
 		for n < len(changes) && changes[n].revision == rev {
@@ -57,64 +48,68 @@ func appendNotices[T any](notices []notice, from collection, topic Topic, change
 		if n < cap(changes) { // a queued revision must not keep the whole step alive
 			own = append(make(changeList[T], 0, n), own...)
 		}
-		notices, changes = append(notices, notice{from, topic, rev, own, views[rev]}), changes[n:]
+		notices, changes = append(notices, feed.Notice{From: from.Audience(), Topic: topic, Revision: rev, Changes: own, View: views[rev]}), changes[n:]
 	}
 	return notices
 }
 
-// An audience is a collection's subscriptions. It is guarded by State.mu.
-type audience struct {
-	byTopic      map[Topic]map[*Subscription]struct{}
-	snapshotters int // how many can ask for a snapshot after each revision
+// Topic returns the topic of one term.
+func (x *Index[T]) Topic(term string) feed.Topic {
+	return feed.Topic{Index: x.position + 1, Name: term}
 }
 
-func (a *audience) followsLocked(t Topic) bool { return a.byTopic[t] != nil }
-
-func (a *audience) addLocked(sub *Subscription) {
-	if a.byTopic == nil {
-		a.byTopic = map[Topic]map[*Subscription]struct{}{}
+// part returns what a subscriber to t must remember of v, in order to catch up from
+// there. One that hears of few changes would otherwise keep all of an old view alive.
+func (v *View[T]) part(t feed.Topic) feed.View {
+	switch {
+	case t.IsKey:
+		return termEntries[T]{only: v.Get(t.Name)}
+	case t.Index > 0:
+		return v.postings[t.Index-1].find(t.Name)
 	}
-	if a.byTopic[sub.topic] == nil {
-		a.byTopic[sub.topic] = map[*Subscription]struct{}{}
-	}
-	if a.byTopic[sub.topic][sub] = struct{}{}; sub.snapshots {
-		a.snapshotters++
-	}
+	return v
 }
 
-func (a *audience) removeLocked(sub *Subscription) {
-	if delete(a.byTopic[sub.topic], sub); len(a.byTopic[sub.topic]) == 0 {
-		delete(a.byTopic, sub.topic)
+// appendTopicNotices adds the notices for those of from's subscribers that follow a key or
+// a term. last is the view after the changes, or nil for a map. The cost depends on the
+// changes, and not on how many topics have subscribers.
+func appendTopicNotices[T any](notices []feed.Notice, from collection, changes changeList[T], last *View[T]) []feed.Notice {
+	a := from.Audience()
+	if !a.FollowsPartsLocked() {
+		return notices
 	}
-	if sub.snapshots {
-		a.snapshotters--
-	}
-}
-
-func (a *audience) dismissLocked(err error) {
-	for _, subs := range a.byTopic {
-		for sub := range subs {
-			sub.endLocked(err)
+	byTopic := map[feed.Topic]changeList[T]{}
+	tell := func(t feed.Topic, c change[T]) {
+		c.terms = nil
+		if a.FollowsLocked(t) {
+			byTopic[t] = append(byTopic[t], c)
 		}
 	}
-}
-
-// announceLocked queues the notices of a step, which are in order of revision.
-func (s *State) announceLocked(notices []notice) {
-	var told []*Subscription
-	stamp := s.Head().stamp
-	for _, n := range notices {
-		var weight int64
-		if n.changes != nil {
-			weight = n.changes.weight()
-		}
-		for sub := range n.from.base().byTopic[n.topic] {
-			if sub.enqueueLocked(n, weight, stamp) {
-				told = append(told, sub)
+	for _, c := range changes {
+		tell(feed.KeyTopic(c.cur.Key), c)
+		for i, terms := range c.terms {
+			// To a term's subscriber, a key without the term is absent.
+			for _, term := range terms.cur {
+				told := c
+				if !hasTerm(terms.old, term) {
+					told.old = nil
+				}
+				tell(feed.Topic{Index: i + 1, Name: term}, told)
+			}
+			for _, term := range terms.old {
+				if !hasTerm(terms.cur, term) {
+					told := c
+					told.cur = nil
+					tell(feed.Topic{Index: i + 1, Name: term}, told)
+				}
 			}
 		}
 	}
-	for _, sub := range told {
-		sub.finishStepLocked()
+	for t, changes := range byTopic {
+		notices = appendNotices(notices, from, t, changes, nil)
+		if last != nil {
+			notices[len(notices)-1].View = last.part(t)
+		}
 	}
+	return notices
 }

@@ -1,42 +1,82 @@
 package state
 
-// A Reload replaces all state by that of the store at a point, from which a new
-// watch continues. Maps are emptied, and mirrors get the difference.
-type Reload struct {
-	state       *State
-	at, since   Point
-	comparisons map[collection]Comparison
+import (
+	"errors"
+	"fmt"
+
+	"github.com/metacache/metacache/store"
+)
+
+// A Reader makes one read of the store, and gives take each page in turn. It is how the
+// long jobs of this package see the store, so a test can run them against a model.
+type Reader func(req store.ReadRequest, take func(store.Page) error) error
+
+// A Target is what a reload is to reach: the start of a new watch.
+type Target struct {
+	Point
+	Cluster string
+	// Evidence is what Search found there, if the store was restored.
+	Evidence Evidence
+	// Untrusted says that the entries may be wrong, so that a difference from them proves nothing.
+	Untrusted bool
 }
 
-// BeginReload begins a reload. trusted says that the state is the store's own at
-// the head's revision, unless the store was restored.
-func (s *State) BeginReload(at Point, trusted bool) *Reload {
-	r := &Reload{state: s, at: at, since: Point{Epoch: at.Epoch}, comparisons: map[collection]Comparison{}}
-	if h := s.Head(); trusted && !h.Restored {
-		r.since.Revision = h.Revision
+// Reload replaces all entries by the store's at a target, in one step. Maps are emptied,
+// and mirrors get the difference. An error that matches store.ErrRestored is proof that
+// the target's epoch has ended.
+func (s *State) Reload(read Reader, to Target) error {
+	since := Point{Epoch: to.Epoch}
+	if h := s.Head(); !to.Untrusted && !h.Restored {
+		since.Revision = h.Revision
 	}
-	return r
+	for compared := map[collection]comparer{}; ; { // again if a mirror has opened meanwhile
+		for _, c := range s.uncompared(since, compared) {
+			// A mirror that is closed, or over its limit, fails alone.
+			if err := c.run(read, to.Revision); err != nil && !errors.Is(err, errMirrorEnded) {
+				return err
+			}
+		}
+		if err := s.checkSource(read, since, to); err != nil { // safeguard: reload-checks-its-source
+			return err
+		}
+		done, err := s.finishReload(to, compared)
+		if done || err != nil {
+			return err
+		}
+	}
 }
 
-// Unread returns a Comparison for each open mirror that has not had one. The caller
-// gives each the store's keys at the reload's point.
-func (r *Reload) Unread() (unread []Comparison) {
-	s := r.state
+// uncompared returns a comparer for each open mirror that compared lacks, and adds it.
+func (s *State) uncompared(since Point, compared map[collection]comparer) (added []comparer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.routes.all() {
-		if r.comparisons[c] == nil && c.published(s.Head()) != nil {
-			r.comparisons[c] = c.comparisonLocked(r.since)
-			unread = append(unread, r.comparisons[c])
+		if compared[c] == nil && c.published(s.Head()) != nil {
+			compared[c] = c.comparerLocked(since)
+			added = append(added, compared[c])
 		}
 	}
-	return unread
+	return added
 }
 
-// Finish publishes the new state. It does nothing, and returns false, if the epoch
-// has ended or a mirror is unread.
-func (r *Reload) Finish() bool {
-	s := r.state
+// checkSource makes sure, before a reload is published, that it has not read a stranger.
+// To a comparison, a store that lacks every key looks as if they had been deleted.
+func (s *State) checkSource(read Reader, since Point, to Target) error {
+	if to.Evidence != NotSearched {
+		found, err := s.Search(read, to.Revision)
+		if err == nil && found != to.Evidence {
+			err = fmt.Errorf("%w: it changed again during the reload", store.ErrRestored)
+		}
+		return err
+	}
+	if since.Revision == 0 {
+		return nil
+	}
+	return s.checkPast(read, since.Revision)
+}
+
+// finishReload publishes a reload, and reports false if a mirror has yet to be compared.
+func (s *State) finishReload(to Target, compared map[collection]comparer) (done bool, _ error) {
 	s.stepping.Lock() // which also keeps mirrors from opening
 	defer s.stepping.Unlock()
 	s.mu.Lock()
@@ -47,10 +87,10 @@ func (r *Reload) Finish() bool {
 		if c.published(s.Head()) == nil {
 			continue
 		}
-		if r.comparisons[c] == nil {
-			return false
+		if compared[c] == nil {
+			return false, nil
 		}
-		if u := c.(mirror).reloadUpdate(r.comparisons[c]); u != nil {
+		if u := c.(mirror).reloadUpdate(compared[c]); u != nil {
 			updates = append(updates, u)
 		}
 	}
@@ -58,37 +98,49 @@ func (r *Reload) Finish() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	next := *s.Head()
-	if next.Epoch != r.at.Epoch {
-		return false
+	switch {
+	case next.Closed: // which cuts comparisons short, so that their mirrors would end
+		return false, store.ErrClosed
+	case next.Epoch != to.Epoch:
+		return false, store.ErrRestored
 	}
 	for _, c := range s.routes.all() {
 		c.resetLocked() // safeguard: reload-empties-maps
 		s.interleave()
 	}
-	for sub := range s.subs {
-		sub.fallBehindLocked(r.at.Revision)
-	}
-	for _, c := range s.closedMirrors.all() {
-		c.stopLocked(&next)
-	}
-	next.Revision, next.Restored, next.Offline = r.at.Revision, false, false
+	s.gaps++
+	s.witnesses = nil
+	s.feeds.FallBehindLocked(to.Revision)
+	next.Revision, next.Cluster, next.EntriesEpoch = to.Revision, to.Cluster, to.Epoch
+	next.Restored, next.Offline, next.Refusal = false, false, nil
 	next.Reloads++
 	s.advanceLocked(next, updates)
-	return true
+	return true, nil
 }
 
-// Verify returns a Comparison for each collection. The caller gives each the store's
-// keys at the head's revision, so any difference proves a restore. Loads in flight
-// are started again, since they may have read the history that is in doubt.
-func (s *State) Verify() (comparisons []Comparison) {
+// Verify compares every collection with the store at the head's revision. Any difference
+// proves a restore, and is an error that matches store.ErrRestored.
+func (s *State) Verify(read Reader) error {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	h := s.Head()
+	var comparers []comparer
 	for _, c := range s.routes.all() {
-		if comparison := c.comparisonLocked(Point{h.Epoch, h.Revision}); comparison != nil {
-			comparisons = append(comparisons, comparison)
+		if comparer := c.comparerLocked(Point{h.Epoch, h.Revision}); comparer != nil {
+			comparers = append(comparers, comparer)
 		}
-		c.restartLoadsLocked()
 	}
-	return comparisons
+	// The reads that are in flight may have seen the history that is in doubt.
+	s.restartLoadsLocked()
+	s.gaps++
+	s.mu.Unlock()
+
+	for _, c := range comparers {
+		switch err := c.run(read, h.Revision); {
+		case errors.Is(err, store.ErrFutureRevision):
+			return fmt.Errorf("%w: it no longer has revision %d", store.ErrRestored, h.Revision)
+		case err != nil && !errors.Is(err, errMirrorEnded):
+			return err
+		}
+	}
+	return nil
 }

@@ -8,49 +8,38 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
-// A routed gets the events in its range.
-type routed interface {
-	Range() store.Range
-	base() *member
-	// updateLocked returns the work that a step's events in the range call for, or
-	// nil if there is none.
-	updateLocked(st *step, events []event) update
-}
-
 // routes finds the collections that an event is for. It tries only the prefix
 // lengths that are in use, so its cost depends on how many of those there are,
 // and not on the length of the event's key or on the number of collections.
-type routes[C routed] struct {
-	byRange  map[store.Range]map[uint64]C
+type routes struct {
+	byRange  map[store.Range]map[uint64]collection
 	lengths  []int       // of the prefixes among those, ascending
 	prefixes map[int]int // how many have each length
-	count    int
 	lastID   uint64
 }
 
-func (r *routes[C]) add(c C) {
-	r.count++
+func (r *routes) add(c collection) {
 	r.lastID++
-	c.base().id = r.lastID
+	c.Audience().ID = r.lastID
 	rg := c.Range()
 	if r.byRange == nil {
-		r.byRange, r.prefixes = map[store.Range]map[uint64]C{}, map[int]int{}
+		r.byRange, r.prefixes = map[store.Range]map[uint64]collection{}, map[int]int{}
 	}
 	if r.byRange[rg] == nil {
-		r.byRange[rg] = map[uint64]C{}
+		r.byRange[rg] = map[uint64]collection{}
 		r.countPrefix(rg, 1)
 	}
 	r.byRange[rg][r.lastID] = c
 }
 
 // remove reports whether c was there.
-func (r *routes[C]) remove(c C) bool {
+func (r *routes) remove(c collection) bool {
 	rg := c.Range()
-	if _, ok := r.byRange[rg][c.base().id]; !ok {
+	if _, ok := r.byRange[rg][c.Audience().ID]; !ok {
 		return false
 	}
-	r.count--
-	if delete(r.byRange[rg], c.base().id); len(r.byRange[rg]) == 0 {
+	delete(r.byRange[rg], c.Audience().ID)
+	if len(r.byRange[rg]) == 0 {
 		delete(r.byRange, rg)
 		r.countPrefix(rg, -1)
 	}
@@ -58,13 +47,14 @@ func (r *routes[C]) remove(c C) bool {
 }
 
 // countPrefix keeps lengths up to date as a range comes or goes.
-func (r *routes[C]) countPrefix(rg store.Range, delta int) {
+func (r *routes) countPrefix(rg store.Range, delta int) {
 	if !rg.Prefix {
 		return
 	}
 	n := len(rg.Key)
 	i, listed := slices.BinarySearch(r.lengths, n)
-	if r.prefixes[n] += delta; !listed {
+	r.prefixes[n] += delta
+	if !listed {
 		r.lengths = slices.Insert(r.lengths, i, n)
 	} else if r.prefixes[n] == 0 {
 		delete(r.prefixes, n)
@@ -73,18 +63,18 @@ func (r *routes[C]) countPrefix(rg store.Range, delta int) {
 }
 
 // all returns the collections, oldest first.
-func (r *routes[C]) all() []C {
-	var all []C
+func (r *routes) all() []collection {
+	var all []collection
 	for _, peers := range r.byRange {
 		all = slices.AppendSeq(all, maps.Values(peers))
 	}
-	slices.SortFunc(all, func(a, b C) int { return cmp.Compare(a.base().id, b.base().id) })
+	slices.SortFunc(all, func(a, b collection) int { return cmp.Compare(a.Audience().ID, b.Audience().ID) })
 	return all
 }
 
 // route returns an update for each collection with an id above after that the
 // step has events for.
-func (r *routes[C]) route(st *step, after uint64) (updates []update) {
+func (r *routes) route(st *step, after uint64) (updates []update) {
 	var ranges []store.Range
 	groups := map[store.Range][]event{}
 	offer := func(rg store.Range, ev event) {

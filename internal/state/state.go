@@ -1,6 +1,6 @@
-// Package state is the cache's state and the rules for changing it. It does no
-// I/O, reads no clock and waits for nothing but its own locks, so a test can
-// drive it one call at a time. Packages follow and load feed it from a store.
+// Package state holds a cache's entries, and has the rules for changing them. It opens no
+// connection or file and reads no clock: a job that needs the store is given a [Reader]. So
+// a test can drive it one call at a time. Packages driver and load feed it from a real store.
 //
 // Readers take no lock. They load an entry and the [Head], and use the entry
 // only if the head has published it. Writers install every entry of a step, each
@@ -13,11 +13,13 @@ import (
 	"sync/atomic"
 
 	"github.com/metacache/metacache/internal/budget"
+	"github.com/metacache/metacache/internal/feed"
 	"github.com/metacache/metacache/store"
 )
 
 // A Config sets a state's limits.
 type Config struct {
+	Prefix           string
 	MaxBytes         int64 // for all maps together
 	SubscriberBuffer int64 // for each subscriber's queue
 	Checkpoints      bool  // whether Images will be asked for
@@ -40,21 +42,25 @@ type State struct {
 	// mu guards the fields below it, and all changes to collections. It is never
 	// held across user code. Methods whose names end in Locked need it.
 	mu      sync.Mutex
-	routes  routes[collection]
+	routes  routes
 	budget  *budget.Budget
-	subs    map[*Subscription]struct{}
+	feeds   *feed.Hub
 	retired Counts // of closed collections
-	// For checkpoints; see Images.
-	closedMirrors routes[closedMirror]
-	changes       uint64
+	// changes rises whenever a mirror's image does; see Images.
+	changes uint64
+	// gaps counts the times that the watch has been in doubt: the reloads and the verifications.
+	gaps uint64
+	// witnesses are those of the lost history, while the head is Restored.
+	witnesses []witnesses
 
 	known knownPoint
 }
 
 // New returns a state with no collections. It must be reloaded once before it is read.
 func New(config Config) *State {
-	s := &State{config: config, subs: map[*Subscription]struct{}{}, budget: budget.New(config.MaxBytes)}
-	s.head.Store(&Head{views: new(viewSet)})
+	s := &State{config: config, budget: budget.New(config.MaxBytes)}
+	s.feeds = feed.NewHub(&s.mu, config.SubscriberBuffer, func() store.Revision { return s.Head().Revision })
+	s.head.Store(&Head{views: new(feed.Views)})
 	return s
 }
 
@@ -64,40 +70,11 @@ func (s *State) interleave() {
 	}
 }
 
-// SetStale opens or shuts Get's fast path.
-func (s *State) SetStale(stale bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if next := *s.Head(); next.Stale != stale {
-		next.Stale = stale
-		s.publishLocked(next)
-	}
-}
-
-// StartOffline takes the place of the first reload. The state is stale, and at the
-// revision of a checkpoint, until the next.
-func (s *State) StartOffline(rev store.Revision) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	next := *s.Head()
-	next.Revision, next.Reloads, next.Offline, next.Stale = rev, 1, true, true
-	s.advanceLocked(next, nil)
-}
-
 // BudgetLeft returns how many more bytes maps can hold before anything is evicted.
 func (s *State) BudgetLeft() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.config.MaxBytes - s.budget.Bytes()
-}
-
-// Shut makes every call from now on fail as closed.
-func (s *State) Shut() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	next := *s.Head()
-	next.Closed = true
-	s.publishLocked(next)
 }
 
 // Release frees all that a shut state holds.
@@ -107,6 +84,6 @@ func (s *State) Release() {
 	for _, c := range s.routes.all() {
 		s.detachLocked(c)
 	}
-	s.closedMirrors = routes[closedMirror]{}
+	s.witnesses = nil
 	s.budget.Close()
 }

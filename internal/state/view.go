@@ -2,12 +2,12 @@ package state
 
 import (
 	"iter"
-	"strings"
 	"sync"
 	"unsafe"
 
 	"github.com/tidwall/btree"
 
+	"github.com/metacache/metacache/internal/feed"
 	"github.com/metacache/metacache/store"
 )
 
@@ -29,14 +29,6 @@ type pivot[T any] struct {
 	Entry[T]
 	key []byte // a copy, so that the caller's need not be on the heap
 }
-
-// A view is a *View of any type or, for a subscriber, a topic's part of one.
-type view interface{ Len() int }
-
-// A viewSet holds views by the ids of their mirrors. It never changes once published.
-type viewSet = btree.Map[uint64, view]
-
-func compareKeys[T any](a, b *Entry[T]) int { return strings.Compare(a.Key, b.Key) }
 
 func newTree[T any]() *btree.BTreeG[*Entry[T]] {
 	return btree.NewBTreeGOptions(func(a, b *Entry[T]) bool { return a.Key < b.Key }, btree.Options{NoLocks: true})
@@ -124,13 +116,13 @@ func diffViews[T any](from, to *View[T]) iter.Seq2[*Entry[T], *Entry[T]] {
 type Snapshot struct {
 	Revision store.Revision
 	state    *State
-	views    *viewSet
+	views    *feed.Views
 }
 
 // Snapshot returns the views that h publishes.
 func (s *State) Snapshot(h *Head) Snapshot {
 	if h.Closed {
-		return Snapshot{h.Revision, s, new(viewSet)}
+		return Snapshot{h.Revision, s, new(feed.Views)}
 	}
 	return Snapshot{h.Revision, s, h.views}
 }

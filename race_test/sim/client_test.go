@@ -51,12 +51,7 @@ func (c *client) actions() []action {
 	}
 	all := []action{{c.name + c.ops[0] + ": " + name, do}}
 	if c.leading != nil && c.read == nil && c.w.invalidations > 0 {
-		all = append(all, action{"the load of " + c.name + "fails", func() {
-			c.w.invalidations--
-			c.w.state.FailLoads(c.leading)
-			c.leading = nil
-			c.finish()
-		}})
+		all = append(all, action{"the load of " + c.name + "fails", func() { c.w.invalidations--; c.giveUp() }})
 	}
 	return all
 }
@@ -64,12 +59,18 @@ func (c *client) actions() []action {
 func (c *client) next(op, key string) (string, func()) {
 	w, h := c.w, c.w.state.Head()
 	switch {
+	case h.Refusal != nil:
+		return "refused", c.giveUp
+	case w.down:
+		return "", nil
 	case c.leading != nil:
 		return c.load(key)
+	case c.stage == starting && (h.Restored || h.Offline):
+		return "", nil
 	case c.stage == starting && op == "get":
 		return "acquire", func() { c.least, c.era = h.Revision, w.follower.era; c.acquire(key, gathering) }
 	case c.stage == starting && op == "refresh":
-		return "confirm", func() { c.answered(w.history.revision(), w.history.revision()) }
+		return "confirm", func() { c.answered(w.store.revision(), w.store.revision()) }
 	case c.stage == starting:
 		return "acquire", func() { c.acquire(key, sending) }
 	case c.stage == sending:
@@ -91,6 +92,9 @@ func (c *client) next(op, key string) (string, func()) {
 	return "poll", func() {
 		p, _ := c.hold.Poll(1) // the map is never closed
 		if c.awaited = p.Awaited; len(p.Started) > 0 {
+			w.require(!slices.ContainsFunc(w.clients, func(other *client) bool {
+				return other.leading != nil && other.leading.StoreKey() == key && w.inFlight(other.leading)
+			}), "P8: two loads of %s are in flight", key)
 			c.leading, c.since, c.mark, c.read = p.Started[0], h.Revision, w.state.Known(), nil
 		}
 		if p.Entries != nil {
@@ -99,7 +103,7 @@ func (c *client) next(op, key string) (string, func()) {
 			}
 			c.finish()
 		} else {
-			w.require(w.inFlight(p.Awaited), func() string { return "a waiter joined a load that can no longer fill its slot" })
+			w.require(w.inFlight(p.Awaited), "P8: a waiter joined a load that can no longer fill its slot")
 		}
 	}
 }
@@ -118,11 +122,11 @@ func (c *client) load(key string) (string, func()) {
 	w := c.w
 	if c.read == nil {
 		return "the store reads", func() {
-			rev := w.history.revision()
-			c.read, c.kv = &state.Point{Epoch: w.observe(c.mark, rev), Revision: rev}, w.history.get(rev, key)
+			rev := w.store.revision()
+			c.read, c.kv = &state.Point{Epoch: w.observe(c.mark, rev), Revision: rev}, w.store.get(rev, key)
 		}
 	}
-	// The core must be safe even if the load does not wait until it is visible. But
+	// The state must be safe even if the load does not wait until it is visible. But
 	// to complete early again and again would never end.
 	visibleAt := c.leading.Decode(*c.read, c.kv)
 	if h := w.state.Head(); h.Epoch == visibleAt.Epoch && !h.Reached(visibleAt.Revision) {
@@ -152,6 +156,13 @@ func (c *client) acquire(key string, then stage) {
 	}
 }
 
+func (c *client) giveUp() {
+	if c.leading != nil {
+		c.w.state.FailLoads(c.leading)
+	}
+	c.finish()
+}
+
 func (c *client) finish() {
 	if c.hold != nil {
 		c.hold.Release()
@@ -160,14 +171,16 @@ func (c *client) finish() {
 }
 
 func (c *client) fingerprint(b io.Writer) {
-	if fmt.Fprint(b, ";", len(c.ops), c.stage, c.least, c.era, c.due); c.hold != nil {
+	fmt.Fprint(b, ";", len(c.ops), c.stage, c.least, c.era, c.due)
+	if c.hold != nil {
 		if p, _ := c.hold.Poll(0); p.Entries != nil { // which starts nothing
 			fmt.Fprint(b, describe(p.Entries[0]))
 		}
 		fmt.Fprint(b, c.awaited != nil && c.w.inFlight(c.awaited))
 	}
 	if c.leading != nil {
-		if fmt.Fprint(b, "load", c.since, c.w.inFlight(c.leading), c.mark); c.read != nil {
+		fmt.Fprint(b, "load", c.since, c.w.inFlight(c.leading), c.mark)
+		if c.read != nil {
 			fmt.Fprint(b, *c.read, c.kv)
 		}
 	}

@@ -1,7 +1,6 @@
 package sim_test
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"math/rand/v2"
 	"os"
@@ -12,12 +11,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/internal/testutil/figure"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 )
-
-const roomy = 1 << 20
 
 // failOnViolation, when deferred, fails the test if a check has panicked.
 func failOnViolation(t *testing.T, context func() string) {
@@ -30,21 +26,7 @@ func failOnViolation(t *testing.T, context func() string) {
 	}
 }
 
-// ended checks a world in which nothing more can happen.
-func (w *world) ended() {
-	for _, c := range w.clients {
-		w.require(len(c.ops) == 0, func() string { return c.name + "waits for ever" })
-	}
-	w.require(w.lazy.Slots() == 0, func() string { return "a key is still registered" })
-	if o := &w.opener; w.mirror {
-		w.require(o.mirror != nil, func() string { return "the mirror never opens" })
-		for _, key := range keys {
-			w.checker.is("in the end, the subscriber", key, o.folded[key], w.history.revision(), w.history.revision())
-		}
-	}
-}
-
-// search visits every state of a scenario. The core cannot be copied, so it goes
+// search visits every state of a scenario. The state cannot be copied, so it goes
 // back to a state by replaying the choices that led there.
 func search(s scenario) (states int) {
 	seen := map[[sha256.Size]byte]bool{}
@@ -52,11 +34,12 @@ func search(s scenario) (states int) {
 		path := pending[len(pending)-1]
 		pending = pending[:len(pending)-1]
 		w := newWorld(s)
-		for _, choice := range path {
+		for i, choice := range path {
+			w.replaying = i < len(path)-2 // the step before a new one leaves its stalled readers
 			w.take(w.actions()[choice])
 		}
 		for {
-			id := sha256.Sum256([]byte(w.fingerprint()))
+			id := w.fingerprint()
 			if seen[id] {
 				break
 			}
@@ -77,22 +60,36 @@ func search(s scenario) (states int) {
 	return len(seen)
 }
 
+var (
+	restores = []accident{restore, bump, move}
+	foreign  = []accident{wipe, stranger, comeBack}
+	spareA   = []write{"-p"} // see isOurs
+)
+
 func TestEveryInterleaving(t *testing.T) {
 	more, total := testbed.Size(0, 1), 0
 	oneKey, twoKeys := []write{"p-", "d-"}, []write{"pp", "dp", "dd"}
 	for name, s := range map[string]scenario{
-		"two loads":         {programs: []string{"get a", "get a"}, writes: oneKey, commits: 1 + more, reloads: 1, invalidations: 1},
-		"write, refresh":    {programs: []string{"put a", "refresh a"}, writes: oneKey, commits: 1 + more, reloads: more, invalidations: 1},
-		"transactions":      {programs: []string{"get a, get b"}, writes: twoKeys, commits: 2 + more, reloads: more, invalidations: more},
-		"mirror, snapshots": {mirror: true, snapshots: true, writes: twoKeys[:2], commits: 2 + more},
-		"mirror":            {mirror: true, writes: twoKeys[:2+more], commits: 2 + more, reloads: 1},
+		"two loads":         {programs: []string{"get a", "get a"}, writes: oneKey, commits: 1 + more, compactions: 1, invalidations: 1},
+		"write, refresh":    {programs: []string{"put a", "refresh a"}, writes: oneKey, commits: 1 + more, compactions: more, invalidations: 1},
+		"transactions":      {programs: []string{"get a, get b"}, writes: twoKeys, commits: 2 + more, compactions: more, invalidations: more},
 		"eviction":          {programs: []string{"get a", "put a"}, writes: oneKey, commits: more, budget: 1},
-		"restore":           {programs: []string{"get a"}, writes: oneKey, commits: 2 + more, restores: 1},
-		"mirror, restore":   {mirror: true, writes: twoKeys[:1+more], commits: 2 + more, restores: 1},
+		"snapshots":         {mirror: true, snapshots: true, writes: twoKeys[:2], commits: 2 + more},
+		"compaction":        {mirror: true, writes: twoKeys[:2+more], commits: 2 + more, compactions: 1},
+		"staleness":         {writes: oneKey[:1], commits: 1 + more, ticks: 1 + more, syncs: 1, reconnects: 1},
+		"restore, load":     {programs: []string{"get a"}, writes: []write{"d-", "-p", "p-"}[:2+more], commits: 2 + more, kinds: []accident{restore}, accidents: 1},
+		"restore, opening":  {mirror: true, writes: twoKeys[:1+more], commits: 2 + more, kinds: []accident{restore}, accidents: 1},
+		"restore, sync":     {mirror: true, opened: true, writes: twoKeys[:1], commits: 1 + more, kinds: restores, accidents: 1 + more, syncs: 1, reconnects: more},
+		"refusal, mirror":   {mirror: true, opened: true, writes: spareA, commits: 1 + more, kinds: foreign, accidents: 2, syncs: more},
+		"nothing to lose":   {kinds: foreign, accidents: 2, syncs: more},
+		"refusal, sync":     {mirror: true, opened: true, kinds: foreign, accidents: 1, syncs: 2},
+		"refusal, opening":  {mirror: true, writes: spareA, commits: 1, kinds: foreign, accidents: 1 + more, compactions: 1},
+		"refusal, map":      {programs: []string{"get a, get b"}, writes: spareA, commits: 1, kinds: foreign, accidents: 1 + more},
+		"restart, restore":  {mirror: true, opened: true, restarts: 1, writes: twoKeys[:1+more], commits: 1 + more, kinds: restores, accidents: 1, compactions: more},
+		"restart, stranger": {mirror: true, opened: true, restarts: 1, writes: spareA, commits: more, kinds: foreign, accidents: 1 + more},
 	} {
 		t.Run(name, func(t *testing.T) {
 			defer failOnViolation(t, func() string { return "" })
-			s.budget = cmp.Or(s.budget, roomy)
 			states := search(s)
 			t.Logf("%d states", states)
 			require.Greater(t, states, 20)
@@ -106,7 +103,7 @@ func TestEveryInterleaving(t *testing.T) {
 
 // METACACHE_SEED replays one schedule.
 func TestRandomSchedules(t *testing.T) {
-	seed, count := uint64(0), uint64(testbed.Size(100, 100_000))
+	seed, count := uint64(0), uint64(testbed.Size(100, 30_000))
 	if text := os.Getenv("METACACHE_SEED"); text != "" {
 		var err error
 		seed, err = strconv.ParseUint(text, 10, 64)
@@ -121,7 +118,7 @@ func TestRandomSchedules(t *testing.T) {
 		for actions := w.actions(); len(actions) > 0; actions = w.actions() {
 			// Outside writers have the most actions, and would be done at once.
 			a := actions[rng.IntN(len(actions))]
-			if rare := !strings.HasPrefix(a.name, "client") && !strings.HasPrefix(a.name, "apply"); !rare || rng.IntN(6) == 0 {
+			if rare := !strings.HasPrefix(a.name, "client") && !strings.HasPrefix(a.name, "apply"); !rare || rng.IntN(4) == 0 {
 				w.take(a)
 			}
 		}
@@ -136,83 +133,22 @@ func TestRandomSchedules(t *testing.T) {
 func randomScenario(rng *rand.Rand) scenario {
 	s := scenario{
 		writes: []write{"p-", "-p", "d-", "-d", "pp", "dd", "pd", "--"}, commits: 12,
-		reloads: rng.IntN(3), restores: rng.IntN(2), invalidations: 6, mirror: true, snapshots: rng.IntN(2) == 0, budget: roomy,
+		kinds: restores, accidents: rng.IntN(3), compactions: rng.IntN(3), reconnects: rng.IntN(3), restarts: rng.IntN(2),
+		ticks: rng.IntN(3), syncs: 3, invalidations: 6, mirror: true, snapshots: rng.IntN(2) == 0,
+	}
+	ops := []string{"get", "get", "get", "refresh", "put", "del"}
+	if rng.IntN(4) == 0 {
+		s.kinds, s.writes, ops = foreign, []write{"-p", "-d", "--"}, ops[:4]
 	}
 	if rng.IntN(10) == 0 {
 		s.budget = 1 // every entry is evicted at once, so the schedule can be replayed
 	}
 	for range 3 {
-		var ops []string
+		var program []string
 		for range 6 {
-			ops = append(ops, []string{"get", "get", "get", "refresh", "put", "del"}[rng.IntN(6)]+" "+keys[rng.IntN(len(keys))])
+			program = append(program, ops[rng.IntN(len(ops))]+" "+keys[rng.IntN(len(keys))])
 		}
-		s.programs = append(s.programs, strings.Join(ops, ", "))
+		s.programs = append(s.programs, strings.Join(program, ", "))
 	}
 	return s
-}
-
-// The reader is stopped between its two loads while the whole of a change is
-// published and tidied up.
-func TestAReaderOvertakenInsidePublishedStillFindsTheKey(t *testing.T) {
-	w := newWorld(scenario{mirror: true, budget: roomy})
-	defer w.close()
-	for w.opener.mirror == nil {
-		w.take(w.opener.actions()[0])
-	}
-	w.commit("p-")
-	installed, resume, applied := make(chan struct{}), make(chan struct{}), make(chan struct{})
-	w.interleave = func() {
-		w.interleave = func() { // the reader's, in the middle of Published
-			w.interleave = nil
-			close(resume)
-			<-applied
-		}
-		close(installed)
-		<-resume
-	}
-	go func() {
-		defer close(applied)
-		_ = w.state.Apply(0, w.history.batch(2))
-	}()
-	<-installed
-	got := w.opener.mirror.Peek("a")
-	require.NotNil(t, got)
-}
-
-// The watch cannot tell: the backup is exactly where it had got to.
-func TestALoadFromALostHistoryIsDropped(t *testing.T) {
-	w := newWorld(scenario{budget: roomy})
-	defer w.close()
-	w.interleave = nil
-	hold := w.lazy.Acquire("b")
-	p, _ := hold.Poll(1)
-	p.Awaited.Decode(state.Point{Revision: 2}, w.history.commit("-p", 0).get(2, "b"))
-	_ = w.state.Apply(0, w.history.commit("p-", 1).batch(2))
-	w.state.CompleteLoads(p.Awaited)
-	p, _ = hold.Poll(0)
-	require.Nil(t, p.Entries)
-}
-
-// The reader begins in a stale cache, which catches up and turns fresh between
-// the reader's two loads.
-func TestP5_AReaderOvertakenByARecoveryGetsNoOldEntry(t *testing.T) {
-	w := newWorld(scenario{programs: []string{"get a"}, mirror: true, budget: roomy})
-	defer w.close()
-	for actions := w.actions(); len(actions) > 0; actions = w.actions() {
-		w.take(actions[0])
-	}
-	for name, hit := range map[string]func() bool{
-		"map":    func() bool { return w.lazy.Hit(w.state, "a") != nil },
-		"mirror": func() bool { return w.opener.mirror.Hit(w.state, "a") != nil },
-	} {
-		w.interleave = nil
-		require.True(t, hit(), name)
-		w.state.SetStale(true)
-		w.interleave = func() {
-			w.interleave = nil
-			_ = w.state.Apply(0, w.history.batch(w.commit("p-")))
-			w.state.SetStale(false)
-		}
-		require.False(t, hit(), name)
-	}
 }

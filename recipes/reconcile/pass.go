@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/metacache/metacache/cache"
 )
 
 // An outcome is how a pass went.
@@ -37,6 +39,11 @@ func (r *Reconciler) pass(ctx context.Context, keys []string) (out outcome) {
 		return outcome{halt: err}
 	}
 	defer unlock()
+	defer func() {
+		if errors.Is(out.halt, cache.ErrStale) && r.cache.Stats().Refused {
+			out.halt = fmt.Errorf("%w: %w", ErrUnverified, out.halt)
+		}
+	}()
 	full := keys == nil
 	plan, err := r.plan(ctx, keys)
 	if err != nil {

@@ -247,17 +247,25 @@ func TestF4_ATokenWriteThatLandsLate(t *testing.T) {
 
 func TestC4_ARestoreAfterTheCheckIsNotWrittenOver(t *testing.T) {
 	b := testbed.Memory(t)
-	restore := b.Backup()
-	root, _ := seed(t, b, "a")
+	emptied := b.Backup()
+	put(b, "old")
+	backup, restored := b.Dump(""), b.Backup()
+	s := start(t, b.Direct, t.TempDir(), setup{})
+	require.Len(t, s.pass().Created, 1)
+	require.NoError(t, s.cache.Close())
+	root := s.root
 	put(b, "b")
-	var s *server
 	s = start(t, b.Store, root, setup{hook: func(step string) error {
 		if step == "tidy" {
-			restore()
+			restored()
 			return s.cache.Sync(t.Context())
 		}
 		return nil
 	}})
 	s.refuses("no token")
+	require.Equal(t, backup, b.Dump(""))
+
+	emptied()
+	s.refuses("the store is refused")
 	require.Empty(t, b.Dump(""))
 }
