@@ -2,14 +2,14 @@ package cache
 
 import (
 	"context"
-	"unsafe"
 
+	"github.com/metacache/metacache/internal/cast"
 	"github.com/metacache/metacache/internal/state"
 )
 
 // borrow returns key as a string, without a copy. It may be compared and hashed, but must
 // reach neither the user's code nor anything that outlives the call.
-func borrow(key []byte) string { return unsafe.String(unsafe.SliceData(key), len(key)) }
+func borrow(key []byte) string { return cast.String(key) }
 
 // GetBytes is [Map.Get] for a key that is in a buffer, such as a request's. A hit
 // allocates nothing. It never keeps key.
@@ -19,7 +19,7 @@ func (m *Map[T]) GetBytes(ctx context.Context, key []byte) (*Entry[T], error) {
 		it.Use()
 		return answer(&it.Entry)
 	}
-	return m.get(ctx, "get", string(key))
+	return m.miss(ctx, string(key))
 }
 
 // GetBytes is [Mirror.Get] for a key that is in a buffer, such as a request's. It never

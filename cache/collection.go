@@ -104,25 +104,6 @@ func keyError(op, key string, err error) error {
 	return &KeyError{Op: op, Key: strings.Clone(key[:min(len(key), maxKey)]), Err: err}
 }
 
-// get is Get, without the fast path.
-func (col *collection[T]) get(ctx context.Context, op, key string) (*Entry[T], error) {
-	if err := col.check(key); err != nil {
-		return nil, keyError(op, key, err)
-	}
-	if err := col.c.follower.AwaitServing(ctx); err != nil {
-		return nil, keyError(op, key, err)
-	}
-	return col.read(ctx, op, key)
-}
-
-func (col *collection[T]) read(ctx context.Context, op, key string) (*Entry[T], error) {
-	e, err := col.source.current(ctx, key)
-	if err != nil {
-		return nil, keyError(op, key, err)
-	}
-	return answer(e)
-}
-
 // Refresh is [Cache.Sync] and then Get: its answer is as fresh as the call.
 func (col *collection[T]) Refresh(ctx context.Context, key string) (*Entry[T], error) {
 	err := col.check(key)
@@ -132,7 +113,11 @@ func (col *collection[T]) Refresh(ctx context.Context, key string) (*Entry[T], e
 	if err != nil {
 		return nil, keyError("refresh", key, err)
 	}
-	return col.read(ctx, "refresh", key)
+	e, err := col.source.current(ctx, key)
+	if err != nil {
+		return nil, keyError("refresh", key, err)
+	}
+	return answer(e)
 }
 
 // GetMany returns the entries of keys, in their order and all as of one

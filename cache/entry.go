@@ -1,8 +1,7 @@
 package cache
 
 import (
-	"unsafe"
-
+	"github.com/metacache/metacache/internal/cast"
 	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
@@ -34,7 +33,7 @@ func (e *Entry[T]) Modified() store.Revision { return e.core.Modified }
 func (e *Entry[T]) Session() SessionID { return e.core.Lease }
 
 // wrap converts without copying, which is sound since core is Entry's only field.
-func wrap[T any](e *state.Entry[T]) *Entry[T] { return (*Entry[T])(unsafe.Pointer(e)) }
+func wrap[T any](e *state.Entry[T]) *Entry[T] { return cast.FromFirst[Entry[T]](e) }
 
 // answer is what a read returns for e: a value, an absence or a broken value.
 func answer[T any](e *state.Entry[T]) (*Entry[T], error) {

@@ -53,7 +53,22 @@ func (m *Map[T]) Get(ctx context.Context, key string) (*Entry[T], error) {
 		it.Use()
 		return answer(&it.Entry)
 	}
-	return m.get(ctx, "get", key)
+	return m.miss(ctx, key)
+}
+
+// miss is Get, without the fast path.
+func (m *Map[T]) miss(ctx context.Context, key string) (*Entry[T], error) {
+	if err := m.check(key); err != nil {
+		return nil, keyError("get", key, err)
+	}
+	if err := m.c.follower.AwaitServing(ctx); err != nil {
+		return nil, keyError("get", key, err)
+	}
+	e, err := m.current(ctx, key)
+	if err != nil {
+		return nil, keyError("get", key, err)
+	}
+	return answer(e)
 }
 
 // Peek is Get without I/O: it fails with [ErrNotCached] if the map does not

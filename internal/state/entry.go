@@ -3,8 +3,8 @@ package state
 import (
 	"fmt"
 	"sync/atomic"
-	"unsafe"
 
+	"github.com/metacache/metacache/internal/cast"
 	"github.com/metacache/metacache/internal/table"
 	"github.com/metacache/metacache/store"
 )
@@ -34,7 +34,7 @@ type Header struct {
 }
 
 // EntryOf returns the entry that begins with h, or nil if h is.
-func EntryOf[T any](h *Header) *Entry[T] { return (*Entry[T])(unsafe.Pointer(h)) }
+func EntryOf[T any](h *Header) *Entry[T] { return cast.FromFirst[Entry[T]](h) }
 
 // newEntry returns an entry with only its key set, as for a search.
 func newEntry[T any](key string) *Entry[T] {
@@ -96,4 +96,43 @@ func protect[T any](what string, fn func() (T, error)) (v T, err error) {
 		}
 	}()
 	return fn()
+}
+
+// maxPinned is the largest value that is allocated together with its key. Whoever
+// keeps such a key keeps its value alive too.
+const maxPinned = 512
+
+// newWithKey returns a new E, and key or a copy of it. A short key of a small value is
+// copied in front of the E, so that comparing it costs no cache miss of its own.
+func newWithKey[E any](key string, valueSize int) (*E, string) {
+	if cast.Size[E]() > 2*maxPinned || valueSize > maxPinned {
+		return new(E), key
+	}
+	switch n := len(key); {
+	case n <= 16:
+		both := new(keyed[[16]byte, E])
+		return &both.entry, copyKey(both.key[:], key)
+	case n <= 32:
+		both := new(keyed[[32]byte, E])
+		return &both.entry, copyKey(both.key[:], key)
+	case n <= 48:
+		both := new(keyed[[48]byte, E])
+		return &both.entry, copyKey(both.key[:], key)
+	case n <= 64:
+		both := new(keyed[[64]byte, E])
+		return &both.entry, copyKey(both.key[:], key)
+	}
+	return new(E), key
+}
+
+type keyed[K, E any] struct {
+	key   K
+	entry E
+}
+
+// copyKey copies key to the end of room, which must never change again.
+func copyKey(room []byte, key string) string {
+	room = room[len(room)-len(key):]
+	copy(room, key)
+	return cast.String(room)
 }

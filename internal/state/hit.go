@@ -1,7 +1,9 @@
 package state
 
 import (
+	"github.com/metacache/metacache/internal/cast"
 	"github.com/metacache/metacache/internal/counter"
+	"github.com/metacache/metacache/internal/table"
 )
 
 // A hitPath is all of a collection that a hit reads. It is not generic, since the
@@ -37,4 +39,15 @@ func (p *hitPath) Hit(s *State, key string) *Header {
 	p.hits[counter.Pin()&(len(p.hits)-1)].N++ // Inc, which is too large to inline
 	counter.Unpin()
 	return h
+}
+
+// A hashIndex is a table whose nodes are the starts of entries.
+type hashIndex struct{ table.Table }
+
+func headerOf(n *table.Node) *Header { return cast.FromFirst[Header](n) }
+
+func (x *hashIndex) header(key string) *Header { return headerOf(x.Get(key)) }
+
+func (x *hashIndex) headers(yield func(*Header) bool) {
+	x.All(func(n *table.Node) bool { return yield(headerOf(n)) })
 }

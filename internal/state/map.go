@@ -4,9 +4,9 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/metacache/metacache/internal/budget"
+	"github.com/metacache/metacache/internal/cast"
 	"github.com/metacache/metacache/internal/feed"
 	"github.com/metacache/metacache/store"
 )
@@ -34,14 +34,11 @@ type Item[T any] struct {
 	// readAhead is how far the store was past Modified when a load read the item.
 	readAhead uint32
 	ticket    *budget.Ticket // guarded by State.mu; nil outside the index
-	Entry[T]
+	Entry[T]                 // last; see ItemOf
 }
 
 // ItemOf returns the item that h, from a Map's index, is part of.
-func ItemOf[T any](h *Header) *Item[T] {
-	var it *Item[T]
-	return (*Item[T])(unsafe.Add(unsafe.Pointer(h), -int(unsafe.Offsetof(it.Entry))))
-}
+func ItemOf[T any](h *Header) *Item[T] { return cast.FromLast[Item[T]](cast.FromFirst[Entry[T]](h)) }
 
 // readAt returns the revision at which the item was last seen to be current.
 func (it *Item[T]) readAt() store.Revision { return it.Modified + store.Revision(it.readAhead) }
@@ -63,7 +60,7 @@ const bookkeeping = 300
 // size is what an item is charged. The decoded value is taken to be as large
 // as the bytes that it came from, which are kept too.
 func (it *Item[T]) size() int64 {
-	return bookkeeping + int64(unsafe.Sizeof(*it)) + int64(len(it.Prefix)+len(it.Key)+2*it.Size()) + int64(it.errorBytes)
+	return bookkeeping + cast.Size[Item[T]]() + int64(len(it.Prefix)+len(it.Key)+2*it.Size()) + int64(it.errorBytes)
 }
 
 // NewMap adds an empty map to s.

@@ -3,10 +3,10 @@ package state
 import (
 	"iter"
 	"sync"
-	"unsafe"
 
 	"github.com/tidwall/btree"
 
+	"github.com/metacache/metacache/internal/cast"
 	"github.com/metacache/metacache/internal/feed"
 	"github.com/metacache/metacache/store"
 )
@@ -75,7 +75,7 @@ func (v *View[T]) Len() int { return v.tree.Len() }
 func (v *View[T]) Get(key string) *Entry[T] {
 	p := v.pivots.Get().(*pivot[T])
 	p.key = append(p.key[:0], key...)
-	p.Key = unsafe.String(unsafe.SliceData(p.key), len(p.key))
+	p.Key = cast.String(p.key)
 	e, _ := v.tree.Get(&p.Entry)
 	v.pivots.Put(p)
 	return e
