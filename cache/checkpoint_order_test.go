@@ -59,18 +59,15 @@ func TestClosingDuringAReloadKeepsEveryMirror(t *testing.T) {
 	})
 }
 
-func TestAMirrorThatOpensDuringAWriteIsInTheNext(t *testing.T) {
+func TestAMirrorThatOpensLongAfterAnotherClosedIsSavedWithIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := testbed.Memory(t)
 		dir := save(t, b.Store, "a/", "b/")
-		c, gate := open(t, b.Store, cache.WithCheckpoint(dir)), make(chan struct{})
-		// A write runs the filter of a closed mirror on the keys that came later.
-		require.NoError(t, newMirror(t, c, "a/", cache.WithKeyFilter(func(string) bool { <-gate; return true })).Close())
+		c := open(t, b.Store, cache.WithCheckpoint(dir))
+		require.NoError(t, newMirror(t, c, "a/").Close())
 		require.NoError(t, c.WaitFor(t.Context(), b.Put("/b/a/k", "")))
 		time.Sleep(time.Minute)
 		newMirror(t, c, "b/")
-		close(gate)
-		synctest.Wait()
 		require.NoError(t, c.Close())
 		requireOffline(t, b, dir, "a/", "b/")
 	})

@@ -158,3 +158,19 @@ func TestBadRequestsAreRefusedWithTheCause(t *testing.T) {
 		require.Contains(t, w.Body.String(), "no cache")
 	}
 }
+
+func TestThePageSaysThatTheStoreIsRefusedAndWhatToDo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		empty := b.Backup()
+		b.Put("/broker/tables/t", "")
+		c := open(t, b)
+		must(cache.NewMirror(t.Context(), c, "tables/", cache.String()))
+		empty()
+		time.Sleep(time.Minute)
+		require.True(t, c.Stats().Refused)
+		page := get(cachehttp.Status(c), "/debug/metacache").Body.String()
+		require.Contains(t, page, "(refusing the store)")
+		require.Contains(t, page, "restore a backup")
+	})
+}
