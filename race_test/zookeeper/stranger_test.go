@@ -1,0 +1,146 @@
+package zookeeper_test
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/zkserver"
+)
+
+// A mirrored is a cache behind proxies, with a mirror and a subscriber to it.
+type mirrored struct {
+	*bed
+	links  links
+	c      *cache.Cache
+	m      *cache.Mirror[string]
+	events chan cache.Event[string] // after Synced
+}
+
+const mirroredKeys = 1000
+
+func newMirrored(b *bed) mirrored {
+	st, links := b.cuttable()
+	c := b.open(st)
+	// The subscriber never waits. One that fell behind would get only the net change,
+	// in which a false deletion and its repair cancel out.
+	x := mirrored{b, links, c, b.mirror(c, ""), make(chan cache.Event[string], 10*mirroredKeys)}
+	go func() {
+		defer close(x.events)
+		for ev := range x.m.Watch(b.ctx) {
+			x.events <- ev
+		}
+	}()
+	for ev := range x.events {
+		if ev.Kind == cache.Synced {
+			break
+		}
+	}
+	return x
+}
+
+// syncUntil calls Sync, which waits for the store, until done accepts its result.
+func (x mirrored) syncUntil(done func(error) bool) {
+	for {
+		err := x.c.Sync(x.ctx)
+		if done(err) {
+			return
+		}
+		require.NoError(x.t, x.ctx.Err(), "the last Sync said: %v", err)
+	}
+}
+
+// requireRefused waits until the cache has reached the other data, and checks what it does then.
+func (x mirrored) requireRefused() {
+	t := x.t
+	t.Helper()
+	x.syncUntil(func(err error) bool {
+		require.Error(t, err, "the cache has taken the other data for its own")
+		return strings.Contains(err.Error(), "the store is refused")
+	})
+	for name, err := range map[string]error{
+		"Sync":       x.c.Sync(x.ctx),
+		"Get":        errOf(x.m.Get(x.ctx, "0")),
+		"Put":        errOf(x.m.Put(x.ctx, "0", "new")),
+		"Create":     errOf(x.m.Create(x.ctx, "new", "")),
+		"NewSession": errOf(x.c.NewSession(x.ctx, patience)),
+	} {
+		require.ErrorIs(t, err, cache.ErrStale, name)
+		require.ErrorContains(t, err, "the store is refused", name)
+	}
+	require.Equal(t, "ours", must(x.m.Peek("0")).Value())
+}
+
+// changes waits until the cache is fresh, and returns what the subscriber was told since the last call.
+func (x mirrored) changes() (changes []string) {
+	x.syncUntil(func(err error) bool { return err == nil })
+	marker := rand.Text()
+	must(x.m.Put(x.ctx, "1", marker))
+	for ev := range x.events {
+		switch {
+		case ev.Kind == cache.Updated && ev.New.Value() == marker:
+			return changes
+		case ev.Kind == cache.Updated && ev.New.Value() == ev.Old.Value(): // a restore renews every entry
+		default:
+			changes = append(changes, fmt.Sprint(ev.Kind, " ", ev.Key))
+		}
+	}
+	x.t.Fatal("the subscription ended")
+	return nil
+}
+
+func TestW11_AnEmptiedOrForeignEnsembleIsRefused(t *testing.T) {
+	t.Parallel() // after the other users of the shared ensemble
+	e := zkserver.New(t, zkserver.Options{})
+	theirs := newBed(t)
+	ours := *theirs
+	ours.Ensemble = e
+	server := ours.Members[0]
+	restartWith := func(data string) {
+		server.Kill()
+		require.NoError(t, os.RemoveAll(server.DataDir))
+		require.NoError(t, os.CopyFS(server.DataDir, os.DirFS(data)))
+		require.NoError(t, server.Start())
+		require.NoError(t, ours.Await())
+	}
+	fill := func(b *bed, value string) {
+		c := b.open(b.store())
+		m := b.mirror(c, "")
+		must(c.Txn(b.ctx, func(tx *cache.Tx) (err error) {
+			for i := 0; i < mirroredKeys && err == nil; i++ {
+				err = m.In(tx).Put(fmt.Sprint(i), value)
+			}
+			return err
+		}))
+		require.NoError(t, c.Close())
+	}
+	fill(theirs, "theirs")
+	fill(&ours, "ours")
+
+	t.Log("another ensemble, which has keys of the same names")
+	x := newMirrored(&ours)
+	x.links[0].Switch(theirs.Addrs()[0])
+	x.requireRefused()
+	require.Equal(t, "theirs", must(theirs.mirror(theirs.open(theirs.store()), "").Get(theirs.ctx, "0")).Value())
+	x.links[0].Switch(server.Addr)
+	require.Empty(t, x.changes())
+
+	t.Log("an emptied data directory, and then a backup that lacks the last writes")
+	backup := t.TempDir()
+	require.NoError(t, os.CopyFS(backup, os.DirFS(server.DataDir)))
+	must(x.m.Put(x.ctx, "late", ""))
+	require.Equal(t, []string{"created late"}, x.changes())
+	restartWith(t.TempDir())
+	x.requireRefused()
+	written, _, err := ours.foreign().Exists(ours.root)
+	require.NoError(t, err)
+	require.False(t, written)
+	restartWith(backup)
+	require.ElementsMatch(t, []string{"updated 1", "deleted late"}, x.changes(), "the last marker is lost too")
+	require.Equal(t, mirroredKeys, must(x.m.Len()))
+}
