@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel"
@@ -151,6 +152,24 @@ func TestMetricsReportAnOfflineCacheAndItsCheckpoint(t *testing.T) {
 			"metacache.checkpoint.read_error": want.ReadError, "metacache.checkpoint.write_error": want.WriteError,
 		})
 		require.NoError(t, stop())
+	})
+}
+
+func TestW11_MetricsReportARefusedStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st := memory.New()
+		empty := st.Backup()
+		c, reader := must(cache.Open(t.Context(), st, "/b/")), sdkmetric.NewManualReader()
+		defer c.Close()
+		must(cacheotel.Instrument("c", c, nil, sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
+		must(must(cache.NewMirror(t.Context(), c, "", cache.String())).Put(t.Context(), "k", "v"))
+		full := st.Backup()
+		st.Restore(empty)
+		time.Sleep(time.Minute) // of the bubble's clock
+		require.Subset(t, collect(t, reader), map[string]float64{"metacache.refused": 1, "metacache.stale": 1})
+		st.Restore(full)
+		time.Sleep(time.Minute)
+		require.Subset(t, collect(t, reader), map[string]float64{"metacache.refused": 0, "metacache.stale": 0})
 	})
 }
 

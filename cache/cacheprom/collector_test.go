@@ -96,7 +96,7 @@ func TestMetricsFollowTheirOwnCache(t *testing.T) {
 			"reloads_total": 0, "restores_total": 0, "conflicts_total": 3, "decode_errors_total": 1,
 			"map_bytes": float64(busy.Stats().Bytes), "map_max_bytes": 1 << 20, "map_entries": 3,
 			"mirror_bytes": 12, "mirror_entries": 2, "broken_entries": 1, "unreadable_collections": 1,
-			"revision": 5, "confirmation_age_seconds": 60, "stale": 1, "reloading": 0,
+			"revision": 5, "confirmation_age_seconds": 60, "stale": 1, "reloading": 0, "refused": 0,
 			"subscribers": 1, "subscriber_lag_revisions": 2,
 			"commits_total:succeeded": 2, "commits_total:conflict": 3, "commits_total:failed": 0, "commits_total:unknown": 0,
 			"operation_duration_seconds:miss": 4, "operation_duration_seconds:sync": 1, "operation_duration_seconds:write": 5,
@@ -133,6 +133,23 @@ func TestMetricsReportAnOfflineCacheAndItsCheckpoint(t *testing.T) {
 			"offline": want.Offline, "stale": want.Offline, "checkpoint_age_seconds": want.AgeSeconds, "checkpoint_errors_total": want.Failures,
 			"checkpoint_read_error": want.ReadError, "checkpoint_write_error": want.WriteError,
 		})
+	})
+}
+
+func TestW11_MetricsReportARefusedStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st := memory.New()
+		empty := st.Backup()
+		c, registry := open(t, st), prometheus.NewRegistry()
+		registry.MustRegister(cacheprom.NewCollector("c", c))
+		must(must(cache.NewMirror(t.Context(), c, "", cache.String())).Put(t.Context(), "k", "v"))
+		full := st.Backup()
+		st.Restore(empty)
+		time.Sleep(time.Minute) // of the bubble's clock
+		require.Subset(t, gather(t, registry, "c"), map[string]float64{"refused": 1, "stale": 1})
+		st.Restore(full)
+		time.Sleep(time.Minute)
+		require.Subset(t, gather(t, registry, "c"), map[string]float64{"refused": 0, "stale": 0})
 	})
 }
 

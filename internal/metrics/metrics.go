@@ -104,6 +104,7 @@ var All = []Metric{
 	metric(Gauge, "confirmation_age_seconds", "confirmation.age", "s", "Time since the store last confirmed the cache.", func(s *Summary) float64 { return time.Since(s.Confirmed).Seconds() }),
 	metric(Gauge, "stale", "stale", "{cache}", "1 while Get fails because the cache is stale, else 0.", func(s *Summary) int { return oneIf(s.Stale) }),
 	metric(Gauge, "reloading", "reloading", "{cache}", "1 while the cache is reloading, else 0.", func(s *Summary) int { return oneIf(s.Reloading) }),
+	metric(Gauge, "refused", "refused", "{cache}", "1 while the cache refuses a store that is empty or has other data, else 0.", func(s *Summary) int { return oneIf(s.Refused) }),
 	metric(Amount, "subscribers", "subscriber.count", "{subscriber}", "Loops over a Watch.", func(s *Summary) int { return s.Subscribers }),
 	metric(Gauge, "subscriber_lag_revisions", "subscriber.lag", "{revision}", "Revisions since the oldest change that a subscriber has not taken.", func(s *Summary) int64 { return s.SubscriberLag }),
 
