@@ -36,3 +36,23 @@ linter() {
 		tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint "v$version"
 	fi
 }
+
+# start_etcd BINARY starts a server on loopback, with its data beside the binary, and sets
+# $endpoint. Call stop_etcd on exit.
+start_etcd() {
+	local any=http://127.0.0.1:0
+	: >"$1.log"
+	"$1" --data-dir "$1.data" --unsafe-no-fsync --listen-client-urls $any --advertise-client-urls $any \
+		--listen-peer-urls $any --initial-advertise-peer-urls $any --initial-cluster default=$any 2>>"$1.log" &
+	etcd_pid=$!
+	for _ in $(seq 600); do
+		endpoint=$(sed -n '/serving client traffic/s/.*"address":"\([^"]*\)".*/\1/p' "$1.log")
+		[[ -z $endpoint ]] || return 0
+		kill -0 "$etcd_pid" 2>/dev/null || break
+		sleep 0.1
+	done
+	echo "etcd did not start: $(tail "$1.log")" >&2
+	return 1
+}
+
+stop_etcd() { [[ -z ${etcd_pid:-} ]] || { kill "$etcd_pid" && wait "$etcd_pid"; } 2>/dev/null || true; }

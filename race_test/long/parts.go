@@ -87,7 +87,7 @@ func runEtcdVersions(j *job, _ []test) error {
 	if j.quick {
 		return j.collect("race_test/etcd-versions.sh", "3.7.4")
 	}
-	return j.collect("race_test/etcd-versions.sh")
+	return errors.Join(j.collect("race_test/etcd-versions.sh"), j.collect(".ci/floor", "3.6"))
 }
 
 // minFuzzRate is in executions a second. A target below it has stalled, although

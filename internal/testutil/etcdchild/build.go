@@ -50,7 +50,7 @@ func build() (string, error) {
 	}
 	defer lock.Close()
 	path := filepath.Join(dir, "etcd"+env.GOEXE)
-	cmd := exec.Command("go", "build", "-race=false", "-buildvcs=false", "-ldflags=-s -w", "-o", path, serverPackage)
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, serverPackage)
 	cmd.Env = append(os.Environ(), "GOWORK="+env.GOWORK)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building etcd: %w\n%s", err, out)

@@ -2,7 +2,8 @@
 //
 // A test binary that uses it need not link etcd's server, and the server runs without
 // the race detector, which would make it several times slower and checks none of our code
-// there. The first test to ask builds the program; the go command must be on PATH.
+// there. With -race in GOFLAGS the server has it too, which spares compiling etcd twice.
+// The first test to ask builds the program; the go command must be on PATH.
 package etcdchild
 
 import (

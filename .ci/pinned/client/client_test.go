@@ -1,0 +1,8 @@
+package client
+
+import (
+	"os"
+	"testing"
+)
+
+func TestConformance(t *testing.T) { Conformance(t, os.Getenv("ETCD_ENDPOINT")) }
