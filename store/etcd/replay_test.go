@@ -38,6 +38,7 @@ func TestE7_ReplayTellsARestoreFromAReconnect(t *testing.T) {
 		"revision went back":            {"a=1", "b=1 . .", "a=1 b=1", 0, false, store.ErrRestored},
 		"last value differs":            {"a=1", "a=2", "a=1 a=3 .", 0, false, store.ErrRestored},
 		"last event is missing":         {"a=1", "b=1 a=2 .", "a=1 b=1 . . .", 0, false, store.ErrRestored},
+		"last deletion is missing":      {"a=1 b=1", "-a .", "a=1 b=1 . . .", 0, false, store.ErrRestored},
 		"an event moved":                {"a=1", "b=1 .", "a=1 . b=1 .", 0, false, store.ErrRestored},
 		"an event too many":             {"a=1", "b=1 . .", "a=1 b=1 . -a .", 0, false, store.ErrRestored},
 		"an event where there was none": {"a=1", ". .", "a=1 a=2 . .", 0, false, store.ErrRestored},
