@@ -19,6 +19,7 @@ func (c *checker) checkFeed(f feed) {
 	}
 	sum := c.folds[f.name]
 	for _, d := range f.deliveries {
+		c.checkDeletion(f, d)
 		if d.readable < d.rev || d.rev < sum.rev {
 			c.report("P10", "%s: not yet readable, or out of order after %d: %+v", f.name, sum.rev, d)
 		}
@@ -35,7 +36,9 @@ func (c *checker) checkFeed(f feed) {
 
 func (c *checker) foldMirror(f feed, sum *fold, d delivery) {
 	if d.kind != cache.Synced {
-		if held := sum.state[d.key]; d.old != held || d.kind != kindOf(held, d.new) {
+		held := sum.state[d.key]
+		repeated := d.rev <= c.restoredBy && d.kind == cache.Updated && d.new == held
+		if d.old != held || d.kind != kindOf(held, d.new) && !repeated {
 			c.report("P10", "%s: does not follow from %+v: %+v", f.name, held, d)
 		}
 		sum.state[d.key] = d.new

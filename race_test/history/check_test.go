@@ -26,6 +26,9 @@ type checker struct {
 	open  []openWrite
 	folds map[string]*fold
 	found []violation
+	// restoredBy is where the last round with a restore ended. A mirror that recovers from
+	// one reports every key, changed or not.
+	restoredBy revision
 
 	tenures map[cache.SessionID]*knownTenure
 	// tally counts the kinds of write that changed a key, and what they did to it.

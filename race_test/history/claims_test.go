@@ -27,6 +27,7 @@ var claimKeys = []string{"p0", "p1"}
 
 // A claimant is a node's registry. One worker at a time uses it.
 type claimant struct {
+	cache    *cache.Cache
 	registry *ownership.Registry[string]
 	fenced   *cache.Map[string]
 	claims   map[string][]*ownership.Claim[string] // the last few on each key, ended or not
@@ -36,7 +37,8 @@ func startClaimant(ctx context.Context, t *testing.T, st store.Store) *claimant 
 	c, err := cache.Open(ctx, st, claimsPrefix, cache.WithMaxStaleness(staleness))
 	require.NoError(t, err)
 	t.Cleanup(func() { c.Close() })
-	cl := &claimant{claims: map[string][]*ownership.Claim[string]{}}
+	mirrorAnchor(ctx, t, c)
+	cl := &claimant{cache: c, claims: map[string][]*ownership.Claim[string]{}}
 	cl.registry, err = ownership.Open(ctx, c, "owners/", cache.String(), ownership.WithTTL(sessionTTL))
 	require.NoError(t, err)
 	cl.fenced, err = cache.NewMap(c, "fenced/", cache.String())

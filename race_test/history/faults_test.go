@@ -47,6 +47,8 @@ var faults = []fault{
 	}},
 	{"restart", false, restart(false)},
 	{"offline restart", false, restart(true)},
+	{"store emptied", false, swapStore((*run).startEmptied)},
+	{"store swapped for a stranger", false, swapStore((*run).startStranger)},
 	{"compaction while cut off", false, func(r *run, w *worker) func() {
 		heal := disturb(r.nodes[w.rand.IntN(len(r.nodes))].links[:], (*proxy.Proxy).Cut)
 		return func() {

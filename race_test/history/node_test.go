@@ -68,6 +68,7 @@ type node struct {
 	claimant    *claimant
 
 	evictions, reloads uint64 // of its earlier caches
+	restores           uint64 // that its cache has counted, on meeting other stores
 
 	// One worker at a time uses these. A session may last for several rounds.
 	session *cache.Session
@@ -117,6 +118,7 @@ func (n *node) open(t *testing.T, opts ...cache.Option) {
 	n.all, err = cache.NewMap(n.cache, "", cache.String())
 	require.NoError(t, err)
 	subscribe(feed{name: fmt.Sprintf("cache %d's map", n.id), keys: keys}, n.all.Watch(t.Context()))
+	subscribe(feed{name: fmt.Sprintf("cache %d's anchor", n.id), keys: []string{anchor}, mirror: true}, mirrorAnchor(ctx, t, n.cache).Watch(t.Context()))
 	for i, half := range halves {
 		n.mirrors[i], err = cache.NewMirror(ctx, n.cache, "", cache.String(),
 			cache.WithKeyFilter(func(key string) bool { return slices.Contains(half, key) }))

@@ -53,7 +53,8 @@ func (r *run) retire(n *node) {
 		r.hire(n).closeSession()
 	}
 	stats := n.cache.Stats()
-	require.Zero(r.t, stats.Restores, "P6: a fault was taken for a restore")
+	require.Equal(r.t, n.restores, stats.Restores, "P6: a fault was taken for a restore")
+	n.restores = 0
 	n.evictions, n.reloads = n.evictions+stats.Evictions, n.reloads+stats.Reloads
 	n.close()
 	for _, s := range n.subscribers {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,12 +35,15 @@ type run struct {
 	workers  []*worker // of this round
 	stopWork func()
 	retired  []feed // of the caches that were closed in this round
+	// swapped says that the caches have met another store in this round.
+	swapped atomic.Bool
 }
 
 func startRun(t *testing.T, seed uint64, burst int, opts ...etcd.Option) *run {
 	r := &run{t: t, seed: seed, burst: burst, began: time.Now(), servers: startServers(t), checker: newChecker(), figures: newFigures()}
 	r.outside = dialOutside(t, r.servers)
-	r.known.raise(1)
+	r.dropAnchors()
+	r.known.raise(r.checker.base)
 	for id := range 3 {
 		r.nodes = append(r.nodes, startNode(t, r.servers, id, opts...))
 	}
@@ -58,6 +63,7 @@ func (r *run) hire(n *node) *worker {
 // round works through one fault, and checks all that was seen.
 func (r *run) round(f fault, hold time.Duration) {
 	r.workers = nil
+	r.swapped.Store(false)
 	director := r.hire(nil)
 	if r.checker.round == 0 {
 		r.rehearse(director)
@@ -73,6 +79,9 @@ func (r *run) round(f fault, hold time.Duration) {
 		time.Sleep(20 * time.Millisecond)
 	}()
 	settled := director.touch()
+	if r.swapped.Load() {
+		r.checker.restoredBy = settled
+	}
 	rec := r.collect(settled)
 	r.outside.record(&r.checker.truth)
 
@@ -188,18 +197,25 @@ func (r *run) collect(settled revision) *record {
 	r.retired = nil
 	for _, n := range r.nodes {
 		for _, s := range n.subscribers {
-			for s.reached.get() < settled && ctx.Err() == nil {
+			due := settled
+			if slices.Equal(s.feed.keys, []string{anchor}) {
+				due = 1 // nothing changes the anchor, so its first events are its last
+			}
+			for s.reached.get() < due && ctx.Err() == nil {
 				time.Sleep(time.Millisecond)
 			}
 			f, err := s.take()
 			require.NoError(r.t, err, "P10: the subscription to %s ended", f.name)
-			require.GreaterOrEqual(r.t, s.reached.get(), settled, "P10: the subscriber of %s is stuck", f.name)
+			require.GreaterOrEqual(r.t, s.reached.get(), due, "P10: the subscriber of %s is stuck", f.name)
 			rec.feeds = append(rec.feeds, f)
 		}
 		r.hire(n).getMany(ctx, keys...)
 		stats := n.cache.Stats()
 		require.LessOrEqual(r.t, stats.Bytes, int64(budget), "P9")
-		require.Zero(r.t, stats.Restores, "P6: a fault was taken for a restore")
+		if r.swapped.Load() {
+			n.restores = stats.Restores
+		}
+		require.Equal(r.t, n.restores, stats.Restores, "P6: a fault was taken for a restore")
 	}
 	for _, w := range r.workers {
 		rec.reads = append(rec.reads, w.reads...)

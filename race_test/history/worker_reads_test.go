@@ -173,7 +173,7 @@ func (w *worker) refresh(ctx context.Context, col collection, key string) {
 
 // scan reads from the store all of a collection, or one directory of it.
 func (w *worker) scan(ctx context.Context) {
-	scan, held, dir := w.node.all.Scan, keys, ""
+	scan, held, dir := w.node.all.Scan, append([]string{anchor}, keys...), ""
 	if half := w.rand.IntN(4); half < len(halves) {
 		scan, held = w.node.mirrors[half].Scan, halves[half]
 	}

@@ -61,6 +61,9 @@ func (w *worker) value() string {
 
 // excuse accepts the error of a call if it is one of those allowed.
 func (w *worker) excuse(promise, kind string, err error, allowed ...error) {
+	if w.run.swapped.Load() {
+		allowed = append(slices.Clip(allowed), cache.ErrRestored)
+	}
 	if i := slices.IndexFunc(allowed, func(target error) bool { return errors.Is(err, target) }); i >= 0 {
 		w.unanswered[allowed[i].Error()]++
 	} else {
