@@ -10,8 +10,9 @@ type WatchRequest struct {
 	// is [Batch.Unproven]. That spares the store a proof whose cost grows with
 	// the prefix. A store may ignore the offer.
 	//
-	// If such a watch ends with ErrRestored, the store may fail commits and grants of
-	// leases with that error, unsent, until the caller has closed the watcher.
+	// If such a watch ends with ErrRestored, the store may fail commits, grants of
+	// leases and reads at a given revision with that error, unsent, until the caller has
+	// closed the watcher.
 	Verifies bool
 }
 

@@ -10,5 +10,6 @@ var storeBugs = []bug{
 	{"etcd", "check-waits-for-its-connection", never, "./store/etcd", "TestE3_ASlowEndpoint"},
 	{"etcd", "new-connection-has-the-revision", never, "./store/etcd", "TestW11_"},
 	{"etcd", "write-stays-in-its-history", never, "./store/etcd", "TestW11_"},
+	{"etcd", "past-read-waits-for-old-watchers", never, "./store/etcd", "TestW11_"},
 	{"etcd", "writes-wait-for-old-watchers", never, "./store/etcd", "TestW11_"},
 }

@@ -26,7 +26,8 @@ import (
 // If the endpoints come to lead to another cluster, or to one that lacks what the Store
 // has seen, its watches end with [store.ErrRestored]. Commits and grants of leases fail
 // with that error too, unsent, if they began earlier or one of those watches is still open.
-// A watch without Verifies counts as closed once it has returned the error.
+// So do reads at a given revision, while one is open. A watch without Verifies counts as
+// closed once it has returned the error.
 type Store struct {
 	rpc            *rpc.Client
 	limits         store.Limits

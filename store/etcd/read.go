@@ -61,7 +61,15 @@ type reader struct {
 func (s *Store) read(ctx context.Context, req store.ReadRequest, yield func(store.Page) bool) error {
 	for {
 		r := reader{store: s, keysOnly: req.KeysOnly, rev: req.Revision, history: s.rpc.History(), yield: yield}
+		// The caller may have its revision from a watch of an earlier history.
+		if req.Revision != 0 && s.rpc.Stranded() { // safeguard: past-read-waits-for-old-watchers
+			return rpc.ErrStranded
+		}
 		err := r.read(ctx, req.Ranges)
+		lacksRevision := errors.Is(err, store.ErrFutureRevision) || errors.Is(err, store.ErrCompacted)
+		if lacksRevision && r.history != s.rpc.History() {
+			err = rpc.ErrReplaced
+		}
 		if r.yielded || !errors.Is(err, rpc.ErrReplaced) {
 			return err
 		}

@@ -98,6 +98,40 @@ func TestW11_AStoreWithNoWatchGoesOnAndComesBack(t *testing.T) {
 	}
 }
 
+// A cache that refuses a stranger keeps looking for its keys there, at the revision where its
+// watch began. If the old cluster returned just then, it would load that one's distant past.
+func TestW11_AStrangersRevisionIsNotReadFromTheOldCluster(t *testing.T) {
+	t.Parallel()
+	home, stranger := serve(t), serveForeign(t, 2)
+	play(t, direct(t, home), "a=1 b=1 c=1")
+	p := link(t, stranger)
+	s := etcd.New(dial(t, p.Addr()))
+	w := verifying(t, s)
+	readPast := func() (err error) {
+		for _, err = range s.Read(t.Context(), store.ReadRequest{Ranges: []store.Range{prefix}, Revision: 2}) {
+		}
+		return err
+	}
+	require.NoError(t, readPast())
+
+	p.Switch(home.Endpoint())
+	require.ErrorIs(t, readPast(), store.ErrRestored)
+	w.Close()
+	require.NoError(t, readPast())
+}
+
+func TestW11_AReadThatMeetsAnEmptiedStoreHalfwaySaysSo(t *testing.T) {
+	t.Parallel()
+	home, emptied := serve(t), serve(t)
+	play(t, direct(t, home), "a=1 b=1")
+	p := link(t, home)
+	var err error
+	for _, err = range etcd.New(dial(t, p.Addr())).Read(t.Context(), store.ReadRequest{Ranges: []store.Range{{Key: "p/a", Prefix: true}, {Key: "p/b", Prefix: true}}}) {
+		p.Switch(emptied.Endpoint())
+	}
+	require.ErrorIs(t, err, store.ErrRestored)
+}
+
 func TestW11_AnEmptiedEndpointIsNotUsedWhileAnotherHasTheData(t *testing.T) {
 	t.Parallel()
 	home, emptied := serve(t), serve(t) // with one cluster ID

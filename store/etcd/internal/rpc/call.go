@@ -70,8 +70,8 @@ type call[T Reply] struct {
 // timeout passes. Its errors are those of package store.
 func Call[T Reply](ctx context.Context, s *Client, req Request[T]) (T, error) {
 	c := &call[T]{Request: req, client: s, began: s.History(), start: time.Now()}
-	if req.Changes && s.stranded.Load() > 0 { // safeguard: writes-wait-for-old-watchers
-		return c.value, fmt.Errorf("%w, and a watch of the earlier one has yet to be closed", ErrReplaced)
+	if req.Changes && s.Stranded() { // safeguard: writes-wait-for-old-watchers
+		return c.value, ErrStranded
 	}
 	c.ctx, c.end = context.WithCancel(s.ForLogin(ctx))
 

@@ -13,6 +13,9 @@ import (
 // ErrReplaced fails work that began in a history that has ended.
 var ErrReplaced = fmt.Errorf("%w, or another has taken its place", store.ErrRestored)
 
+// ErrStranded fails work that may have been planned from a history that has ended.
+var ErrStranded = fmt.Errorf("%w, and a watch of the earlier one has yet to be closed", ErrReplaced)
+
 // A History is one cluster's sequence of revisions, and what the client has seen of
 // it. It ends when the endpoints lead only to another cluster, or to one that lacks
 // what was seen, as after a restore or the loss of a volume.
@@ -75,9 +78,10 @@ func (s *Client) History() *History { return s.history.Load() }
 
 // Follow registers a watcher of h, and calls end with the reason when h ends.
 //
-// From then until the watcher calls release, nothing is written. Its owner, such as a
-// cache, plans writes from what it has watched. It has to learn that this no longer
-// holds, and decide what to make of the new store. release may be called repeatedly.
+// From then until the watcher calls release, nothing is written, and nothing is read at
+// a past revision. Its owner, such as a cache, plans both from what it has watched. It has
+// to learn that this no longer holds, and decide what to make of the new store. release may
+// be called repeatedly.
 func (s *Client) Follow(h *History, end context.CancelCauseFunc) (release func(), err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -96,6 +100,9 @@ func (s *Client) Follow(h *History, end context.CancelCauseFunc) (release func()
 		}
 	}), nil
 }
+
+// Stranded reports whether a watcher of a history that has ended is still open.
+func (s *Client) Stranded() bool { return s.stranded.Load() > 0 }
 
 // replaceHistory ends h, and begins a history of the given cluster.
 func (s *Client) replaceHistory(h *History, cluster uint64, reason string) *History {
