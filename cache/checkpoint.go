@@ -24,7 +24,8 @@ import (
 // shown by [Stats]. See docs/checkpoints.md.
 func WithCheckpoint(dir string) Option {
 	return Option{func(cfg *config) error {
-		if cfg.checkpointDir = dir; dir == "" {
+		cfg.checkpointDir = dir
+		if dir == "" {
 			return errors.New("WithCheckpoint: the directory's name is empty")
 		}
 		return nil
@@ -43,7 +44,8 @@ func WithCheckpoint(dir string) Option {
 // its writes safe.
 func WithOfflineStart(wait time.Duration) Option {
 	return Option{func(cfg *config) error {
-		if cfg.offlineAfter = &wait; wait < 0 {
+		cfg.offlineAfter = &wait
+		if wait < 0 {
 			return fmt.Errorf("WithOfflineStart(%v): the value must not be negative", wait)
 		}
 		return nil

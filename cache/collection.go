@@ -141,7 +141,8 @@ func (col *collection[T]) GetMany(ctx context.Context, keys ...string) ([]*Entry
 	entries := make([]*Entry[T], len(keys))
 	var broken []error
 	for i, e := range found {
-		if entries[i], err = answer(e); err != nil && !e.Absent() {
+		entries[i], err = answer(e)
+		if err != nil && !e.Absent() {
 			broken = append(broken, err)
 		}
 	}

@@ -138,7 +138,8 @@ func (m *Mirror[T]) currentMany(_ context.Context, keys []string) ([]*state.Entr
 	}
 	entries := make([]*state.Entry[T], len(keys))
 	for i, key := range keys {
-		if entries[i] = view.core.Get(key); entries[i] == nil {
+		entries[i] = view.core.Get(key)
+		if entries[i] == nil {
 			entries[i] = m.core.Absence(h.Epoch, key)
 		}
 		m.core.CountHit()

@@ -76,7 +76,8 @@ func WithSubscriberBuffer(n int64) Option {
 // own, which Close waits for; its handler may call anything else.
 func WithLogger(log *slog.Logger) Option {
 	return Option{func(cfg *config) error {
-		if cfg.logger = log; log == nil {
+		cfg.logger = log
+		if log == nil {
 			return errors.New("WithLogger: the logger is nil")
 		}
 		return nil

@@ -33,7 +33,8 @@ func (w *Writer) Add(s Section, records iter.Seq[store.KeyValue]) error {
 	var record []byte
 	for kv := range records {
 		record = append(binary.AppendUvarint(record[:0], uint64(len(kv.Key))), kv.Key...)
-		if record = binary.AppendUvarint(record, uint64(kv.Created)); kv.Created == 0 {
+		record = binary.AppendUvarint(record, uint64(kv.Created))
+		if kv.Created == 0 {
 			s.Names++
 		} else {
 			record = binary.AppendUvarint(record, uint64(kv.Modified))

@@ -18,7 +18,8 @@ func (s checked) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[stor
 				yield(store.Page{}, err)
 				return
 			}
-			if answered = true; !yield(page, nil) {
+			answered = true
+			if !yield(page, nil) {
 				return
 			}
 		}

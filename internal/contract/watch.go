@@ -31,7 +31,8 @@ func (w *watcher) Next() (store.Batch, error) {
 	if err != nil {
 		return store.Batch{}, err
 	}
-	if w.err = w.check(b); w.err != nil {
+	w.err = w.check(b)
+	if w.err != nil {
 		return store.Batch{}, w.err
 	}
 	w.last = b.Revision

@@ -51,7 +51,8 @@ type reference struct {
 func mix(a, b uint64) uint64 { return maphash.Comparable(seed, [2]uint64{a, b}) }
 
 func (w *walk) hash(v reflect.Value) (sum uint64) {
-	if w.Cost++; w.Cost > maxCost {
+	w.Cost++
+	if w.Cost > maxCost {
 		return 0
 	}
 	switch kind := v.Kind(); {

@@ -188,7 +188,8 @@ func reaches(t reflect.Type, matches func(reflect.Type) bool, seen map[reflect.T
 	if seen[t] {
 		return false
 	}
-	if seen[t] = true; matches(t) {
+	seen[t] = true
+	if matches(t) {
 		return true
 	}
 	switch t.Kind() {

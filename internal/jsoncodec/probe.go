@@ -49,7 +49,8 @@ func setSites(n *node, name string, sites map[site]bool) {
 			if sites != nil {
 				sites[it.value.site] = true
 			}
-			if inner = it.name; keyed {
+			inner = it.name
+			if keyed {
 				inner = name + "*"
 			}
 		}
@@ -64,7 +65,8 @@ func (p *probe) start() {
 	p.read, p.outcomes = map[site]bool{}, map[experiment]bool{}
 	text := substitute(nil, p.prev, site{}, nil)
 	p.size = len(text)
-	if p.baseline, p.usable = readAs(p.typ, text); p.usable {
+	p.baseline, p.usable = readAs(p.typ, text)
+	if p.usable {
 		// What the type writes, it knows.
 		setSites(parse(p.baseline.text), "", p.read)
 	}
@@ -100,7 +102,8 @@ func (p *probe) compare(e experiment, with []byte, otherwise bool, differs func(
 	if ok {
 		return outcome
 	}
-	if outcome = otherwise; p.usable && *p.budget > 0 {
+	outcome = otherwise
+	if p.usable && *p.budget > 0 {
 		text := substitute(nil, p.prev, e.source, with)
 		*p.budget -= max(len(text), p.size)
 		if got, ok := readAs(p.typ, text); ok {

@@ -66,7 +66,8 @@ func (f stringFinder) invalid(v reflect.Value) (path string, found bool) {
 		}
 	case reflect.Map:
 		for key, value := range v.Seq2() {
-			if path, found = f.invalid(key); !found {
+			path, found = f.invalid(key)
+			if !found {
 				path, found = f.invalid(value)
 			}
 			if found {

@@ -26,7 +26,8 @@ func Summarize(stats cache.Stats) *Summary {
 		} else {
 			s.mapEntries += col.Entries
 		}
-		if s.broken += col.Broken; col.Err != nil {
+		s.broken += col.Broken
+		if col.Err != nil {
 			s.unreadable++
 		}
 	}

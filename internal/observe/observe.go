@@ -78,7 +78,8 @@ func (r *Recorder) Begin(ctx context.Context, kind Kind, name, key string) (cont
 	call := Call{recorder: r, kind: kind, began: time.Now()}
 	if e := r.exporter.Load(); e != nil {
 		call.exporter = *e
-		if ctx, call.span = call.exporter.Start(ctx, name, key); call.span != nil {
+		ctx, call.span = call.exporter.Start(ctx, name, key)
+		if call.span != nil {
 			ctx = context.WithValue(ctx, spanKey{}, call.span)
 		}
 	}

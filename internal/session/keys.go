@@ -114,7 +114,8 @@ func (ss *Set) Writing(txn store.Txn) (done func(store.Result, error)) {
 // onlyLease returns the one lease that txn binds keys to, or zero if there are several.
 func onlyLease(txn store.Txn) (only store.LeaseID) {
 	for _, p := range txn.Puts {
-		if only = cmp.Or(only, p.Lease); p.Lease != 0 && p.Lease != only {
+		only = cmp.Or(only, p.Lease)
+		if p.Lease != 0 && p.Lease != only {
 			return 0
 		}
 	}

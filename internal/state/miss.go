@@ -78,7 +78,8 @@ type Hold[T any] struct {
 // Acquire makes events for keys fill the map, until the hold is released.
 func (m *Map[T]) Acquire(keys ...string) *Hold[T] {
 	h := &Hold[T]{m: m}
-	if h.slots = h.one[:]; len(keys) != 1 {
+	h.slots = h.one[:]
+	if len(keys) != 1 {
 		h.slots = make([]*slot[T], len(keys))
 	}
 	m.state.mu.Lock()

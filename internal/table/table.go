@@ -118,14 +118,16 @@ func (t *Table) find(buckets []bucket, key string) (e *Node, home, at, slot int)
 		tags := buckets[at].tags.Load()
 		for m := matches(tags, tag); m != 0; m &= m - 1 {
 			slot = firstSlot(m)
-			if e = buckets[at].slots[slot].Load(); e != nil && e.Key == key {
+			e = buckets[at].slots[slot].Load()
+			if e != nil && e.Key == key {
 				return e, home, at, slot
 			}
 		}
 		if tags < onePassed {
 			break
 		}
-		if at++; at == len(buckets) {
+		at++
+		if at == len(buckets) {
 			at = 0
 		}
 	}
@@ -139,7 +141,8 @@ func (t *Table) Put(e *Node) {
 		buckets[at].slots[slot].Store(e)
 		return
 	}
-	if t.len++; t.len > maxLoad*len(buckets) {
+	t.len++
+	if t.len > maxLoad*len(buckets) {
 		buckets = t.resize(2 * t.len)
 	}
 	t.insert(buckets, e)
@@ -175,7 +178,8 @@ func (t *Table) Delete(key string) {
 			buckets[i].tags.Store(tags - onePassed)
 		}
 	}
-	if t.len--; t.len < len(buckets)/2 {
+	t.len--
+	if t.len < len(buckets)/2 {
 		t.resize(2 * t.len)
 	}
 }

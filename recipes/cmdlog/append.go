@@ -59,7 +59,7 @@ func (l *Log[S, C, E]) append(ctx context.Context, cmd C, guards []cache.Guard) 
 		case <-l.sealed: // superseded
 		default:
 		}
-		l.sealed <- next // has room, since only the holder of the turn sends
+		l.sealed <- next // has room, since only the holder of appending sends
 	}
 	return next.at.ID, nil
 }

@@ -106,8 +106,8 @@ func (x executor[S, C, E]) drain(ctx context.Context) error {
 	}
 }
 
-// next finds the first batch, unless it lies beyond where replay has stopped.
-func (x executor[S, C, E]) next(ctx context.Context) (batch, bool, error) {
+// next finds the first pending effects, unless they lie beyond where replay has stopped.
+func (x executor[S, C, E]) next(ctx context.Context) (pendingEffects, bool, error) {
 	r, view, stopped := x.log.catchUp(ctx)
 	for b, err := range backlog(view) {
 		if stopped != nil && (err != nil || b.ID.seq > r.at.ID.seq) {
@@ -115,11 +115,11 @@ func (x executor[S, C, E]) next(ctx context.Context) (batch, bool, error) {
 		}
 		return b, err == nil, err
 	}
-	return batch{}, false, stopped
+	return pendingEffects{}, false, stopped
 }
 
 // carryOut returns nil once b's first pending effect is no longer pending.
-func (x executor[S, C, E]) carryOut(ctx context.Context, b batch) error {
+func (x executor[S, C, E]) carryOut(ctx context.Context, b pendingEffects) error {
 	for pause := newBackoff(); ; {
 		effect, err := x.log.machine.ownEffect(b.Effects[b.done])
 		if errors.Is(err, ErrOutsideNamespace) {

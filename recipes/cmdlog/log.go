@@ -35,8 +35,8 @@ type Log[S, C, E any] struct {
 
 	life      context.Context // ends when Close is called
 	close     func() error
-	appending turn
-	executing turn
+	appending waitLock
+	executing waitLock
 	sealed    chan replica[S] // the latest state that awaits a snapshot
 
 	mu       sync.Mutex
@@ -61,7 +61,7 @@ func Open[S, C, E any](ctx context.Context, c *cache.Cache, prefix string, m Mac
 	life, end := context.WithCancel(context.Background())
 	l := &Log[S, C, E]{
 		c: c, prefix: prefix, keys: keys, machine: m, config: cfg, life: life,
-		appending: make(turn, 1), executing: make(turn, 1), sealed: make(chan replica[S], 1),
+		appending: make(waitLock, 1), executing: make(waitLock, 1), sealed: make(chan replica[S], 1),
 	}
 	err = l.checkLimits()
 	if err == nil {
@@ -121,10 +121,10 @@ func (l *Log[S, C, E]) wrap(op string, err error) error {
 	return fmt.Errorf("cmdlog: %s %q: %w", op, l.prefix, err)
 }
 
-// A turn is a lock that a caller can stop waiting for.
-type turn chan struct{}
+// A waitLock is a lock that a caller can stop waiting for.
+type waitLock chan struct{}
 
-func (t turn) take(ctx context.Context) error {
+func (t waitLock) take(ctx context.Context) error {
 	select {
 	case t <- struct{}{}:
 		return nil
@@ -133,4 +133,4 @@ func (t turn) take(ctx context.Context) error {
 	}
 }
 
-func (t turn) release() { <-t }
+func (t waitLock) release() { <-t }

@@ -22,25 +22,25 @@ func (l *Log[S, C, E]) Pending() (int, error) {
 	return n, l.wrap("count the effects of", l.fresh())
 }
 
-// A batch is a command's effects, of which at least one is pending.
-type batch struct {
+// pendingEffects are a command's effects, of which at least one is pending.
+type pendingEffects struct {
 	effectsRecord
 	done uint
 }
 
 // key returns the idempotency key of the first pending effect.
-func (b batch) key() string { return fmt.Sprintf("%v-%d", b.ID, b.done) }
+func (b pendingEffects) key() string { return fmt.Sprintf("%v-%d", b.ID, b.done) }
 
 // backlog yields the batches in the log's order. An error is the end.
-func backlog(view cache.View[[]byte]) iter.Seq2[batch, error] {
-	return func(yield func(batch, error) bool) {
+func backlog(view cache.View[[]byte]) iter.Seq2[pendingEffects, error] {
+	return func(yield func(pendingEffects, error) bool) {
 		progress, err := get(view, progressCodec, progressKey)
 		if err != nil {
-			yield(batch{}, err)
+			yield(pendingEffects{}, err)
 			return
 		}
 		for e, err := range view.Prefix(effectsPrefix) {
-			var b batch
+			var b pendingEffects
 			if err == nil {
 				b.effectsRecord, err = parse(effectsCodec, e)
 			}
@@ -59,7 +59,7 @@ func backlog(view cache.View[[]byte]) iter.Seq2[batch, error] {
 
 // stillNext reports whether b's first pending effect is still pending, and makes
 // the transaction depend on that.
-func stillNext(keys cache.TxCollection[[]byte], b batch) (bool, error) {
+func stillNext(keys cache.TxCollection[[]byte], b pendingEffects) (bool, error) {
 	if _, err := keys.Get(effectsKey(b.ID)); errors.Is(err, cache.ErrNotFound) {
 		return false, nil
 	} else if err != nil {
@@ -73,7 +73,7 @@ func stillNext(keys cache.TxCollection[[]byte], b batch) (bool, error) {
 }
 
 // markDone records b's first pending effect as done, unless that has happened.
-func markDone(keys cache.TxCollection[[]byte], b batch) error {
+func markDone(keys cache.TxCollection[[]byte], b pendingEffects) error {
 	if next, err := stillNext(keys, b); !next {
 		return err
 	}

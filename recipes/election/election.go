@@ -160,7 +160,8 @@ func (e *Election) PeekLeader() (Leader, error) {
 
 func (e *Election) leader(candidates iter.Seq2[*entry, error]) (Leader, error) {
 	first, err := earliest(candidates)
-	if err = cmp.Or(context.Cause(e.life), err); err == nil && first == nil {
+	err = cmp.Or(context.Cause(e.life), err)
+	if err == nil && first == nil {
 		err = ErrNoLeader
 	}
 	if err != nil {

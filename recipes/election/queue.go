@@ -66,7 +66,8 @@ func (t *queueTable) acquire(prefix string) (q *queue, isNew bool) {
 	if t.byPrefix == nil {
 		t.byPrefix = map[string]*queue{}
 	}
-	if q = t.byPrefix[prefix]; q == nil {
+	q = t.byPrefix[prefix]
+	if q == nil {
 		q = &queue{
 			table: t, prefix: prefix, opened: make(chan struct{}), stopped: make(chan struct{}),
 			order: newOrder(), own: map[string]*Term{}, unheard: map[*Term]struct{}{}, late: map[string]func(){},

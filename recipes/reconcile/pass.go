@@ -59,7 +59,8 @@ func (r *Reconciler) pass(ctx context.Context, keys []string) (out outcome) {
 	if err == nil {
 		err = verify(now)
 	}
-	if out.halt = err; err != nil {
+	out.halt = err
+	if err != nil {
 		return out
 	}
 	if err := r.limit(len(plan.Removed), full); err != nil {
@@ -77,7 +78,8 @@ func (r *Reconciler) pass(ctx context.Context, keys []string) (out outcome) {
 	}
 	// The plan is older than the token, so any backup that has the token also has
 	// every write that the plan follows from.
-	if out.halt = r.tokens.advance(ctx, verify); out.halt == nil {
+	out.halt = r.tokens.advance(ctx, verify)
+	if out.halt == nil {
 		out.halt = r.apply(ctx, plan, &out)
 	}
 	return out

@@ -70,7 +70,8 @@ func (r *Reconciler) work(ctx context.Context, todo *backlog) {
 		if ctx.Err() != nil {
 			return
 		}
-		if wake = todo.wake; out.halt != nil {
+		wake = todo.wake
+		if out.halt != nil {
 			wake = nil // other keys would fare no better
 		}
 		err := out.err()

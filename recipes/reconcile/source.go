@@ -59,7 +59,8 @@ func (s mirrorSource[T]) changes(ctx context.Context) iter.Seq2[[]string, error]
 					continue
 				}
 			}
-			if begun = true; !yield(keys, err) {
+			begun = true
+			if !yield(keys, err) {
 				return
 			}
 		}

@@ -58,7 +58,8 @@ func (t *tokens) read(ctx context.Context) (s standing, err error) {
 	if s.saved, err = t.local.LoadToken(ctx); err != nil {
 		return s, fmt.Errorf("load the token: %w", err)
 	}
-	if s.stored, err = t.stored.Get(ctx, t.key); errors.Is(err, cache.ErrNotFound) {
+	s.stored, err = t.stored.Get(ctx, t.key)
+	if errors.Is(err, cache.ErrNotFound) {
 		return s, nil
 	}
 	return s, err

@@ -60,7 +60,8 @@ func (r *reader) next() (store.Page, error) {
 	size, full := 0, false
 	for len(r.rest.Ranges) > 0 {
 		h.scan(r.rest.Ranges[0], r.from, page.Revision, func(v *version) bool {
-			if full = len(page.KVs) >= pageKeys || size >= pageBytes; full {
+			full = len(page.KVs) >= pageKeys || size >= pageBytes
+			if full {
 				r.from = v.Key
 				return false
 			}

@@ -40,7 +40,8 @@ func (c codec[T, P]) Decode(key string, data []byte) (T, error) {
 	h := *P(&v).header()
 	if err != nil {
 		// A newer layout need not fit this one, and its version is the real cause.
-		if h, _ = c.head.Decode(key, data); h.Format <= Format {
+		h, _ = c.head.Decode(key, data)
+		if h.Format <= Format {
 			return v, err
 		}
 	}
