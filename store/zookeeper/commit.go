@@ -34,7 +34,11 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (res store.Result, er
 		}
 		s.mu.Lock()
 		c := commit{s: s, txn: txn, cluster: s.history.Identity()}
+		err = s.unheededRestoreLocked()
 		s.mu.Unlock()
+		if err != nil {
+			return err
+		}
 		for {
 			res, err = c.try(ctx)
 			if !errors.Is(err, errReplan) {

@@ -93,6 +93,20 @@ func TestW11_AnotherTreeIsNoDeletion(t *testing.T) {
 		}
 	}
 
+	t.Run("a commit before the cache has heard", func(t *testing.T) {
+		cfg, proxies := viaProxies(t, zookeeper.Config{Servers: ours, Root: zkserver.NewRoot(), Timeout: patience})
+		c := dial(t, cfg)
+		c.put("a", "1")
+		w, err := c.Watch(t.Context(), store.WatchRequest{Verifies: true})
+		require.NoError(t, err)
+		proxies[0].Switch(theirs[0])
+		requireRestored(t, w)
+		require.ErrorIs(t, c.try(store.Txn{Puts: c.puts("b", "2", 0)}), store.ErrRestored)
+		require.Equal(t, wire.NoNode, newForeigner(t, theirs[0]).get(cfg.Root).Code)
+		w.Close()
+		c.put("b", "2")
+	})
+
 	t.Run("a commit that is waiting", func(t *testing.T) {
 		cfg, proxies := viaProxies(t, zookeeper.Config{Servers: ours, Root: zkserver.NewRoot(), Timeout: patience})
 		c := dial(t, cfg)

@@ -2,6 +2,7 @@ package zookeeper
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 // goroutine and no queue: it ends with [store.ErrCompacted] if it falls behind the
 // history that the store keeps. It also ends if a new connection finds a tree that
 // does not continue its history. [store.Batch.Cluster] says when the root was created.
+// If a watch with Verifies ends with [store.ErrRestored], so do commits, until it is closed.
 func (s *Store) Watch(ctx context.Context, req store.WatchRequest) (store.Watcher, error) {
 	w := &watcher{s: s}
 	err := s.call(ctx, "watch", func(ctx context.Context) error {
@@ -32,6 +34,9 @@ func (s *Store) Watch(ctx context.Context, req store.WatchRequest) (store.Watche
 	w.era, w.cluster = s.era, s.history.Identity()
 	w.last, w.links = s.history.Head(), s.links
 	w.life, w.end = context.WithCancel(s.life)
+	if req.Verifies {
+		s.verifiers[w] = struct{}{}
+	}
 	return w, nil
 }
 
@@ -60,7 +65,10 @@ func (w *watcher) Next() (store.Batch, error) {
 	}
 	if err != nil {
 		w.err = fmt.Errorf("zookeeper: watch: %w", err)
-		w.end() // the caller need not close a watcher that has failed
+		w.end()
+		if !errors.Is(err, store.ErrRestored) { // the caller need not close a watcher that has failed otherwise
+			w.Close()
+		}
 		return store.Batch{}, w.err
 	}
 	w.last = int64(b.Revision)
@@ -90,7 +98,23 @@ func (w *watcher) next() (store.Batch, error) {
 	return b, err
 }
 
-func (w *watcher) Close() { w.end() }
+func (w *watcher) Close() {
+	w.end()
+	w.s.mu.Lock()
+	defer w.s.mu.Unlock()
+	delete(w.s.verifiers, w)
+}
+
+// unheededRestoreLocked returns the restore that has ended a cache's watcher, until the cache
+// closes that. Meanwhile the cache may still send writes that were meant for the old data.
+func (s *Store) unheededRestoreLocked() error {
+	for w := range s.verifiers {
+		if errors.Is(w.era.ended, store.ErrRestored) {
+			return w.era.ended
+		}
+	}
+	return nil
+}
 
 func (w *watcher) Want(rev store.Revision) {
 	s := w.s

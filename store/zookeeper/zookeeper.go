@@ -52,6 +52,7 @@ type Store struct {
 	links     int           // how many connections history has followed
 	deletions uint64        // rises whenever a node may have been deleted
 	wanted    wanted
+	verifiers map[*watcher]struct{} // the open watchers whose request had Verifies
 	leases    map[store.LeaseID]*lease
 }
 
@@ -71,7 +72,7 @@ func Dial(ctx context.Context, cfg Config) (*Store, error) {
 	s := &Store{
 		cfg: cfg, layout: layout, servers: newEnsemble(cfg), scaffolding: make(chan struct{}, 1),
 		probing: semaphore.NewWeighted(1), history: tree.History{Root: cfg.Root, Stamps: cfg.Stamps},
-		era: new(era), leases: map[store.LeaseID]*lease{},
+		era: new(era), leases: map[store.LeaseID]*lease{}, verifiers: map[*watcher]struct{}{},
 	}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.following.Go(s.follow)
