@@ -105,6 +105,9 @@ func (c Codec[T]) EncodeUnread(_ string, v T, prev []byte) ([]byte, error) {
 	if base.same(want) {
 		return prev, nil
 	}
+	if bytes.Equal(base.text, text) { // the type knows all that is stored, so there is nothing to merge
+		return fresh, nil
+	}
 	root := place{old: reflect.ValueOf(&base.value), new: reflect.ValueOf(&v)}
 	return merge(text, base.text, fresh, root, func(merged []byte) bool {
 		got, err := c.read(merged)

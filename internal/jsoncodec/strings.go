@@ -15,7 +15,7 @@ func checkStrings(v reflect.Value, text []byte) error {
 	if !utf8.Valid(text) {
 		return errors.New("a marshaler or raw message holds invalid UTF-8")
 	}
-	if !bytes.Contains(text, []byte(`\ufffd`)) && !bytes.ContainsRune(text, utf8.RuneError) {
+	if !bytes.Contains(text, []byte(`\ufffd`)) && !bytes.Contains(text, []byte("\ufffd")) {
 		return nil
 	}
 	if path, found := (stringFinder{}).invalid(v); found {

@@ -13,8 +13,11 @@ import (
 
 const whitespace = " \t\r\n"
 
-// toUTF8 returns data as valid UTF-8 with no byte-order mark.
+// toUTF8 returns a copy of data, as valid UTF-8 with no byte-order mark.
 func toUTF8(data []byte) ([]byte, error) {
+	if utf8.Valid(data) && !bytes.HasPrefix(data, []byte("\ufeff")) {
+		return bytes.Clone(data), nil
+	}
 	// Nop leaves invalid UTF-8 as it is, where a UTF-8 decoder would replace it.
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
