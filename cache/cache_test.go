@@ -175,27 +175,21 @@ func TestP4_SyncSharesReadsButNotOneAlreadyBegun(t *testing.T) {
 			err := c.Sync(ctx)
 			return c.Revision(), err
 		}
-		var gates []*storetest.Gate
-		var early []func() (store.Revision, error)
-		for range 2 { // as many as may be out at once
-			gates = append(gates, b.Store.Hold(storetest.AfterRead, nil))
-			early = append(early, testbed.Go(syncThenRevision))
-			synctest.Wait()
-		}
+		gate := b.Store.Hold(storetest.AfterRead, nil)
+		early := testbed.Go(syncThenRevision)
+		synctest.Wait()
 		rev := b.Put("/elsewhere", "v")
 		var late []func() (store.Revision, error)
 		for range 100 {
 			late = append(late, testbed.Go(syncThenRevision))
 		}
 		synctest.Wait()
-		for i, gate := range gates {
-			gate.Release()
-			must(early[i]())
-		}
+		gate.Release()
+		must(early())
 		for _, got := range late {
 			require.Equal(t, rev, must(got()))
 		}
-		require.Equal(t, 3, b.Store.Count(storetest.BeforeRead))
+		require.Equal(t, 2, b.Store.Count(storetest.BeforeRead))
 	})
 }
 

@@ -37,7 +37,9 @@ func (d *Driver) confirm(_ []struct{}, readDone func()) error {
 	began := time.Now()
 	// Any key will do that a role limited to the prefix may read.
 	at, _, err := d.readAll(d.life, store.ReadRequest{Ranges: []store.Range{{Key: d.config.Prefix + "\x00"}}, KeysOnly: true})
-	readDone()
+	if !d.state.Head().Reached(at.Revision) { // or else this read's callers can join the next
+		readDone()
+	}
 	if err == nil {
 		err = d.outlastRefusal(at)
 	}

@@ -77,7 +77,7 @@ func New(s *state.State, config Config) *Driver {
 	d := &Driver{config: config, state: s, pauses: backoff.Reconnect()}
 	d.life, d.end = context.WithCancel(context.Background())
 	d.waiters.init(s, d.want, d.Timeout())
-	d.confirms = load.NewBatcher(d.confirm)
+	d.confirms = load.NewBatcher(1, d.confirm) // a second read would only split the callers between two
 	return d
 }
 

@@ -18,9 +18,6 @@ import (
 const (
 	// fullBatch is the number of items at which a batch takes no more callers.
 	fullBatch = 128
-	// lanes is how many reads are in flight at once, unless they are slow. With two,
-	// the store works on one while the callers of the other run.
-	lanes = 2
 	// maxLinger is how long a batch waits for a lane, so that a read that hangs
 	// holds up no other for long.
 	maxLinger = 20 * time.Millisecond
@@ -33,17 +30,18 @@ const (
 // Each batch is one singleflight call, named by its number. So its callers share its
 // result, and none is given that of an earlier batch.
 type Batcher[T any] struct {
-	// send makes the read of a batch. It calls readDone once the store has answered.
+	// send makes the read of a batch. It calls readDone to let the next read begin
+	// before it returns.
 	send    func(items []T, readDone func()) error
 	lanes   chan struct{} // holds a token for each read in flight
 	flights singleflight.Group
 	running sync.WaitGroup
 
-	mu           sync.Mutex
-	open         *batch[T] // the one that new callers join
-	batches      uint64
-	usualCallers int // how many callers recent batches had
-	closed       bool
+	mu          sync.Mutex
+	open        *batch[T] // the one that new callers join
+	batches     uint64
+	lastCallers int // of the batch that ended last
+	closed      bool
 }
 
 type batch[T any] struct {
@@ -61,8 +59,9 @@ type batch[T any] struct {
 }
 
 // NewBatcher returns a batcher whose reads send makes, each on a goroutine of its
-// own. No caller's context reaches it, so no caller's cancellation fails another.
-func NewBatcher[T any](send func(items []T, readDone func()) error) *Batcher[T] {
+// own. No caller's context reaches it, so no caller's cancellation fails another. lanes is
+// how many reads are in flight at once, unless they are slow.
+func NewBatcher[T any](lanes int, send func(items []T, readDone func()) error) *Batcher[T] {
 	return &Batcher[T]{send: send, lanes: make(chan struct{}, lanes)}
 }
 
@@ -117,14 +116,8 @@ func (b *Batcher[T]) resultLocked(of *batch[T]) <-chan singleflight.Result {
 	return b.flights.DoChan(of.name, of.run)
 }
 
-func (b *Batcher[T]) run(own *batch[T]) (err error) {
+func (b *Batcher[T]) run(own *batch[T]) error {
 	defer b.running.Done()
-	defer func() {
-		own.trace.End(err)
-		own.err = err
-		close(own.done)
-	}()
-	growStack(0)
 	hasLane := b.takeLane()
 	readDone := func() {
 		if hasLane {
@@ -134,7 +127,13 @@ func (b *Batcher[T]) run(own *batch[T]) (err error) {
 	}
 	defer readDone()
 	b.stopAdmitting(own) // safeguard: no-joining-a-begun-read
-	return b.send(own.items, readDone)
+	own.err = b.send(own.items, readDone)
+	own.trace.End(own.err)
+	b.mu.Lock()
+	b.lastCallers = own.callers
+	b.mu.Unlock()
+	close(own.done)
+	return own.err
 }
 
 // stopAdmitting closes a batch to new callers. First it yields to those that the last batch
@@ -144,13 +143,13 @@ func (b *Batcher[T]) run(own *batch[T]) (err error) {
 func (b *Batcher[T]) stopAdmitting(own *batch[T]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for seen := 0; b.open == own && seen < own.callers && own.callers < b.usualCallers; {
+	expected := own.callers + b.lastCallers - 1
+	for seen := 0; b.open == own && seen < own.callers && own.callers < expected; {
 		seen = own.callers
 		b.mu.Unlock()
 		runtime.Gosched()
 		b.mu.Lock()
 	}
-	b.usualCallers = max(own.callers, b.usualCallers/2)
 	if b.open == own {
 		b.open = nil
 	}

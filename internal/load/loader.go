@@ -46,7 +46,7 @@ type Loader struct {
 // NewLoader returns a loader that must be closed after state is shut.
 func NewLoader(s *state.State, source Source, recorder *observe.Recorder) *Loader {
 	l := &Loader{state: s, source: source, recorder: recorder, batchOf: map[state.Load]*batch[state.Load]{}}
-	l.batcher = NewBatcher(l.send)
+	l.batcher = NewBatcher(2, l.send) // the store works on one read while the callers of the other run
 	return l
 }
 
