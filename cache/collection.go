@@ -31,6 +31,8 @@ type source[T any] interface {
 	currentMany(ctx context.Context, keys []string) ([]*state.Entry[T], error)
 	// expect makes a change to key stay in memory if it comes before done is called.
 	expect(key string) (done func())
+	// newest returns the last entry of a key that is expected, or nil. It counts as no read.
+	newest(key string) *state.Entry[T]
 }
 
 func newSchema[T any](c *Cache, prefix string, codec Codec[T], opts []CollectionOption) (schema state.Schema[T], cfg collectionConfig, err error) {

@@ -131,7 +131,7 @@ func TestGroupedWritersLoseNoUpdate(t *testing.T) {
 }
 
 // The store serves one request at a time, in order, so that whatever is sent behind many
-// commits waits for them all. Those of 10,000 callers would take 50 s.
+// commits waits for them all. Those of 10,000 callers take 50 s, or 10 s in groups.
 func TestTenThousandWritersLoseNoSessionAndLeaveNoCacheStale(t *testing.T) {
 	for name, opts := range map[string][]cache.CollectionOption{"alone": nil, "grouped": {cache.WithGroupCommit()}} {
 		t.Run(name, func(t *testing.T) {
@@ -140,7 +140,7 @@ func TestTenThousandWritersLoseNoSessionAndLeaveNoCacheStale(t *testing.T) {
 				b.Store.Intercept(func(_ context.Context, call storetest.Call) error {
 					if call.Point == storetest.BeforeCommit || call.Point == storetest.BeforeRead || call.Point == storetest.BeforeLease {
 						busy <- struct{}{}
-						time.Sleep(5 * time.Millisecond * time.Duration(max(1, len(call.Txn.Puts))))
+						time.Sleep(time.Duration(4+len(call.Txn.Puts)) * time.Millisecond)
 						<-busy
 					}
 					return nil

@@ -119,3 +119,5 @@ func (m *Map[T]) currentMany(ctx context.Context, keys []string) ([]*state.Entry
 }
 
 func (m *Map[T]) expect(key string) func() { return m.core.Acquire(key).Release }
+
+func (m *Map[T]) newest(key string) *state.Entry[T] { return m.core.Newest(key) }

@@ -148,3 +148,5 @@ func (m *Mirror[T]) currentMany(_ context.Context, keys []string) ([]*state.Entr
 }
 
 func (*Mirror[T]) expect(string) func() { return func() {} }
+
+func (m *Mirror[T]) newest(key string) *state.Entry[T] { return m.core.Peek(key) }

@@ -185,6 +185,9 @@ type WriteOption interface {
 }
 
 func newWriteOptions(opts []WriteOption) (write.Options, error) {
+	if len(opts) == 0 { // spares the allocation of cfg
+		return write.Options{}, nil
+	}
 	var cfg write.Options
 	for _, opt := range opts {
 		if opt == nil {

@@ -142,6 +142,6 @@ func (col *collection[T]) keyToWrite(key string, opts []WriteOption) (*write.Key
 func (col *collection[T]) enableWrites(schema state.Schema[T], cfg collectionConfig) {
 	col.writes = &write.Collection[T]{
 		Writer: col.c.writer, Decoder: col.decoder, Grouped: cfg.groupCommit, Broken: schema.Broken,
-		Get: col.source.current, GetMany: col.source.currentMany, Expect: col.source.expect, Scan: col.scanToGuard,
+		Get: col.source.current, GetMany: col.source.currentMany, Expect: col.source.expect, Peek: col.source.newest, Scan: col.scanToGuard,
 	}
 }

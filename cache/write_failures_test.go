@@ -193,3 +193,45 @@ func TestASessionOutlivesAKeyThatTheStoreHasNoRoomFor(t *testing.T) {
 	missChanges(t, b, c, func() { b.Put("/b/other", "") })
 	require.NoError(t, s.Err(), "the refused key is not one that it has lost")
 }
+
+func TestPutReturnsItsOwnIncarnationWhateverFollowsIt(t *testing.T) {
+	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
+		c, m := stringMap(t, b, cache.WithMaxBytes(1)) // which keeps nothing
+		var follow func()
+		var reads atomic.Int64 // of the key, since the commit returned
+		b.Store.Intercept(func(ctx context.Context, call storetest.Call) error {
+			if call.Point == storetest.BeforeRead && call.Read.Ranges[0].Key == "/b/k" {
+				reads.Add(1)
+			}
+			if call.Point != storetest.AfterCommit {
+				return nil
+			}
+			defer reads.Store(0)
+			follow()
+			return c.Sync(ctx)
+		})
+		rewrite := func() { b.Put("/b/k", "later") }
+		recreate := func() { b.Delete("/b/k"); rewrite() }
+		compacted := func(change func()) { missChanges(t, b, c, func() { change(); b.Compact(b.Revision()) }) }
+		for i, tc := range []struct {
+			follow func()
+			reads  int
+		}{
+			{func() {}, 0},
+			{rewrite, 0},
+			{func() { b.Delete("/b/k") }, 1},
+			{recreate, 1},
+			{func() { compacted(rewrite) }, 2},
+		} {
+			b.Delete("/b/k")
+			created := b.Put("/b/k", "")
+			follow = tc.follow
+			require.Equal(t, created, must(m.Put(t.Context(), "k", "")).Created(), i)
+			require.EqualValues(t, tc.reads, reads.Load(), i)
+		}
+
+		follow = func() { compacted(recreate) }
+		var committed *cache.CommittedError
+		require.ErrorAs(t, errOf(m.Put(t.Context(), "k", "")), &committed, "nothing is left to tell it, so it does not guess")
+	})
+}

@@ -99,6 +99,20 @@ func (h *Hold[T]) Release() {
 	}
 }
 
+// Newest returns the last entry that the map has for key, or nil. While a hold has the key,
+// that is so even if the entry was evicted. It may not be published yet.
+func (m *Map[T]) Newest(key string) *Entry[T] {
+	if it := m.Lookup(key); it != nil {
+		return &it.Entry
+	}
+	m.state.mu.Lock()
+	defer m.state.mu.Unlock()
+	if s := m.slots[key]; s != nil {
+		return s.entry
+	}
+	return nil
+}
+
 // A Poll is what a hold has, or lacks.
 type Poll[T any] struct {
 	// Entries has those of all the keys, as of one revision, or else is nil.

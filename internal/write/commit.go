@@ -79,8 +79,8 @@ func (w *Writer) send(ctx context.Context, g *group) *answer {
 		return a
 	}
 	txn := g.txn()
-	a.err = txn.Validate(w.config.Store.Limits())
-	if a.err != nil {
+	if limits := w.config.Store.Limits(); !g.size.within(limits) {
+		a.err = txn.Validate(limits) // which names the limit
 		return a
 	}
 	res, err := w.roundTrip(ctx, txn)

@@ -69,11 +69,14 @@ type group struct {
 // A size is how much of a store's limits a transaction takes.
 type size struct{ ops, guards, bytes int }
 
+func (s size) within(limits store.Limits) bool {
+	return max(s.ops, s.guards) <= limits.MaxOps && s.bytes <= limits.MaxBytes
+}
+
 // fits reports whether the group can take r within the limits. An empty group takes any
 // request: if it is too large, the commit says so.
 func (g *group) fits(r *request, limits store.Limits) bool {
-	s := g.sizeWith(r)
-	return len(g.members) == 0 || max(s.ops, s.guards) <= limits.MaxOps && s.bytes <= limits.MaxBytes
+	return len(g.members) == 0 || g.sizeWith(r).within(limits)
 }
 
 // add makes r the last member.

@@ -25,6 +25,8 @@ type Collection[T any] struct {
 	GetMany func(ctx context.Context, keys []string) ([]*state.Entry[T], error)
 	// Scan passes to yield the entries under prefix, as of the revision that it returns.
 	Scan func(ctx context.Context, prefix string, yield func(*state.Entry[T]) bool) (store.Revision, error)
+	// Peek returns the newest entry that it has for a key that is expected, or nil.
+	Peek func(key string) *state.Entry[T]
 	// Expect makes a change to key stay in memory if it comes before done is called.
 	Expect func(key string) (done func())
 	// Broken makes the error of a key whose value cannot be used.
@@ -162,13 +164,41 @@ func (k *Key[T]) submit(r *request) outcome {
 }
 
 // put commits next and returns its entry. A guard in reads pins the key to the entry that
-// next was derived from, so the key's incarnation is known without asking.
+// next was derived from. Without one, the key's incarnation has to be found out: from the
+// watch, or from the commit if the store's watch may skip versions.
 func (k *Key[T]) put(ctx context.Context, epoch state.Epoch, next *version[T], reads ...store.Guard) (*state.Entry[T], error) {
-	out := k.submit(&request{ctx: ctx, epoch: epoch, reads: reads, changes: []change{{KeyValue: next.kv}}, describe: len(reads) == 0})
+	describe := len(reads) == 0 && k.col.Writer.config.Store.Limits().MergesCommits
+	out := k.submit(&request{ctx: ctx, epoch: epoch, reads: reads, changes: []change{{KeyValue: next.kv}}, describe: describe})
+	if out.err == nil && len(reads) == 0 && !describe {
+		out.created, out.err = k.incarnationAt(ctx, out.at)
+	}
 	if out.err != nil {
 		return nil, out.err
 	}
 	return next.Committed(out.at, cmp.Or(out.created, next.kv.Created, out.at.Revision), next.kv.Lease), nil
+}
+
+// incarnationAt returns the key's Created as of a put that the cache has reached. Any later
+// version shows it, unless the key was deleted in between. The store is asked only then, or
+// if a reload has dropped the entry, since that makes a grouped put cost a fifth more.
+func (k *Key[T]) incarnationAt(ctx context.Context, at state.Point) (store.Revision, error) {
+	if e := k.col.Peek(k.Name); e != nil && e.Epoch == at.Epoch && e.Modified >= at.Revision && !e.Absent() && e.Created <= at.Revision { // safeguard: put-returns-its-own-incarnation
+		return e.Created, nil
+	}
+	cause := store.ErrCompacted
+	for _, rev := range []store.Revision{at.Revision, 0} { // the present, if the past is compacted
+		for page, err := range k.col.Writer.config.Follower.Read(ctx, store.ReadRequest{Ranges: []store.Range{{Key: k.StoreName}}, Revision: rev, KeysOnly: true}) {
+			switch {
+			case err != nil:
+				cause = err
+			case page.At.Epoch != at.Epoch:
+				cause = store.ErrRestored
+			case len(page.KVs) > 0 && page.KVs[0].Created <= at.Revision:
+				return page.KVs[0].Created, nil
+			}
+		}
+	}
+	return 0, &CommittedError{Revision: at.Revision, Cause: cause}
 }
 
 // pinnedBy reports whether one of guards holds the key to a version or an incarnation.

@@ -3,6 +3,7 @@ package write
 import (
 	"context"
 	"fmt"
+	"iter"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -100,6 +101,16 @@ func (b *bed) Sync(ctx context.Context) error {
 	return err
 }
 
+func (b *bed) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[driver.Page, error] {
+	return func(yield func(driver.Page, error) bool) {
+		for page, err := range b.direct.Read(ctx, req) {
+			if !yield(driver.Page{At: b.known(), KVs: page.KVs}, err) {
+				return
+			}
+		}
+	}
+}
+
 func (b *bed) ReadKey(ctx context.Context, key string) (state.Point, store.KeyValue, error) {
 	for page, err := range b.direct.Read(ctx, store.ReadRequest{Ranges: []store.Range{{Key: key}}}) {
 		if err != nil || len(page.KVs) == 0 {
@@ -129,6 +140,7 @@ func (b *bed) collection(grouped bool) *Collection[string] {
 	return &Collection[string]{
 		Writer: b.Writer, Decoder: &m.Decoder, Grouped: grouped,
 		Get:    func(context.Context, string) (*state.Entry[string], error) { return nil, store.ErrTooLarge },
+		Peek:   func(string) *state.Entry[string] { return nil },
 		Expect: func(string) func() { return func() {} },
 		Scan: func(ctx context.Context, prefix string, yield func(*state.Entry[string]) bool) (rev store.Revision, _ error) {
 			for page, err := range b.direct.Read(ctx, store.ReadRequest{Ranges: []store.Range{{Key: prefix, Prefix: true}}}) {

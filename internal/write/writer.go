@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -32,6 +33,7 @@ type Follower interface {
 	Observe(known state.Point, answered store.Revision) state.Epoch
 	Wait(context.Context, state.Point, driver.WaitKind) error
 	Sync(context.Context) error
+	Read(context.Context, store.ReadRequest) iter.Seq2[driver.Page, error]
 	ReadKey(ctx context.Context, key string) (state.Point, store.KeyValue, error)
 	Life() context.Context
 	Bind(context.Context) (context.Context, context.CancelFunc)

@@ -12,6 +12,7 @@ var writeBugs = []bug{
 	{"rule 11", "restore-voids-guards", never, race, "TestW5_ARestoreThat/backup/memory"},
 	{"writes", "update-is-guarded", instead("e, err = k.put(ctx, epoch, next)"), race, "TestX3_/memory"},
 	{"writes", "unknown-outcome-is-not-retried", instead("return errChanged"), race, "TestX2_/memory"},
+	{"writes", "put-returns-its-own-incarnation", when("e != nil"), unit, "TestPutReturnsItsOwnIncarnation/memory"},
 	{"pipeline", "commits-in-flight-are-bounded", drop, unit, "TestTenThousandWriters/alone"},
 	{"pipeline", "waiting-write-rechecks-the-store", never, writeUnit, "TestAWaitingWriteIsNotSent"},
 	{"groups", "group-guards-no-written-key", never, histories, "TestHistories"},
