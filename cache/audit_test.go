@@ -46,6 +46,7 @@ func (w lyingWatcher) Next() (store.Batch, error) {
 }
 
 func TestAuditFindsEveryKindOfDifference(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		for _, key := range []string{"a-deleted", "altered", "same", "updated", "z-deleted"} {
@@ -81,6 +82,7 @@ func TestAuditFindsEveryKindOfDifference(t *testing.T) {
 }
 
 func TestAuditComparesAtTheCachesRevision(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		const n = 1500 // more than one read of a map's keys
 		ctx := t.Context()

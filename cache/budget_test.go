@@ -56,6 +56,7 @@ func TestP9_AFullCacheKeepsNewAndPopularKeys(t *testing.T) {
 }
 
 func TestP9_AValueOverTheBudgetIsServedButNotKept(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, m := stringMap(t, b, cache.WithMaxBytes(1))
 		require.Equal(t, "v", must(m.Put(t.Context(), "k", "v")).Value())

@@ -65,6 +65,7 @@ func itemOutcomes(t *testing.T, b *testbed.Bed, keys []string, err error) (items
 }
 
 func TestBulkFillsEachTransaction(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, m := stringMap(t, b)
 		ctx, limits, keys := t.Context(), c.Limits(), numberedKeys(3*c.Limits().MaxOps)
@@ -116,6 +117,7 @@ func TestBulkOverlapsItsReadsAndItsCommits(t *testing.T) {
 }
 
 func TestBulkItemsFailAlone(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, m := stringMap(t, b)
 		keys, refused, cause := numberedKeys(300), errors.New("refused"), errors.New("cause")
@@ -270,6 +272,7 @@ func TestBulkStops(t *testing.T) {
 }
 
 func TestBulkNeverResendsAnUnknownOutcome(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, m := stringMap(t, b)
 		keys, full := numberedKeys(500), c.Limits().MaxOps-1
@@ -508,6 +511,7 @@ func TestBulkBadInput(t *testing.T) {
 }
 
 func TestTxnGetManyIsOneRoundTrip(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.PutAll(map[string]string{"/b/k0001": "1", "/b/k0002": "{", "/b/k0003": "3", "/b/dir/a": "4"})
 		c := open(t, b.Store)

@@ -18,6 +18,7 @@ import (
 )
 
 func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, m := stringMap(t, b)
@@ -59,6 +60,7 @@ func TestBadInputIsNamedAndWritesNothing(t *testing.T) {
 }
 
 func TestOpenContextBoundsOnlyTheOpening(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, cancel := context.WithCancel(t.Context())
 		c := must(cache.Open(ctx, b.Store, ""))
@@ -98,6 +100,7 @@ func TestCallsAfterCloseFail(t *testing.T) {
 }
 
 func TestCloseEndsCallsInFlight(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, m := stringMap(t, b)
@@ -194,6 +197,7 @@ func TestP4_SyncSharesReadsButNotOneAlreadyBegun(t *testing.T) {
 }
 
 func TestP4_WaitForARevisionInTheFutureAndElsewhere(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c := open(t, b.Store, cache.WithMaxStaleness(time.Hour))
 		want := b.Revision() + 2

@@ -47,6 +47,7 @@ func held(c *cache.Cache, m *cache.Mirror[string]) map[string]string {
 }
 
 func TestARestartFetchesOnlyTheDifference(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(1000, numbered)
 		dir := save(t, b.Store, "")
@@ -63,6 +64,7 @@ func TestARestartFetchesOnlyTheDifference(t *testing.T) {
 }
 
 func TestAnOfflineStartServesTheCheckpointAndCatchesUp(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		saved := b.PutAll(map[string]string{"/b/t/kept": "a", "/b/t/changed": "a", "/b/t/gone": "b"})

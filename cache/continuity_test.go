@@ -41,6 +41,7 @@ func (s *meteredStore) Read(ctx context.Context, req store.ReadRequest) iter.Seq
 func numbered(i int) (string, string) { return fmt.Sprintf("/b/k%04d", i), "old" }
 
 func TestAReloadFetchesOnlyTheDifference(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.Fill(1000, numbered)
 		st := &meteredStore{Store: b.Store}

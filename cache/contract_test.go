@@ -81,6 +81,7 @@ func (s *sloppyStore) Lease(ctx context.Context, req store.LeaseRequest) (store.
 }
 
 func TestW10_AFaultyBatchCausesAReloadAndIsLogged(t *testing.T) {
+	t.Parallel()
 	breaches := map[string]func(*store.Batch){
 		"more than one event": func(b *store.Batch) {
 			gone := store.Event{KeyValue: store.KeyValue{Key: "/b/k", Modified: b.Revision}, Deleted: true}

@@ -107,6 +107,7 @@ func TestOneGroupedWritesFailureIsNoOthers(t *testing.T) {
 }
 
 func TestGroupedWritersLoseNoUpdate(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		const writers, rounds = 48, 5
 		var all sync.WaitGroup

@@ -64,6 +64,7 @@ func TestG2_AWriteWakesOnlyTheWaitersThatItSatisfies(t *testing.T) {
 
 // Before its fix this took minutes.
 func TestG3_AKeyOfManySlashesIsRoutedLikeAnyOther(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c := open(t, b.Store)
 		for i := range 20 { // enough that a map hashes its keys
@@ -201,6 +202,7 @@ func TestG5_ACachesUpdatesAndTransactionsQueueTogether(t *testing.T) {
 }
 
 func TestG6_AnEventEndsTheWaitForALoadThatHangs(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		_, m := stringMap(t, b, cache.WithMaxStaleness(time.Hour))
 		hanging := b.Store.Hold(storetest.BeforeRead, testbed.IsLoad)
@@ -213,6 +215,7 @@ func TestG6_AnEventEndsTheWaitForALoadThatHangs(t *testing.T) {
 }
 
 func TestG7_NothingWithAContextWaitsForASlowCodec(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c := open(t, b.Store)
 		decoding, resume := make(chan struct{}, 2), make(chan struct{})

@@ -82,6 +82,7 @@ func TestAnOutageIsLoggedOnceAndNothingElseIs(t *testing.T) {
 }
 
 func TestACompactionAndARestoreAreEachLoggedOnce(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		book, logging := newLogbook()
 		c, m := stringMap(t, b, logging, cache.WithMaxStaleness(time.Hour))

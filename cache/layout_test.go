@@ -14,6 +14,7 @@ import (
 )
 
 func TestExistingLayoutsFit(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, dir := t.Context(), t.TempDir()
 		b.Fill(100, func(i int) (string, string) { return fmt.Sprint("/b/config", i), "beside" })

@@ -18,6 +18,7 @@ import (
 )
 
 func TestGetFollowsTheStore(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		first := b.Put("/b/k", "1")
@@ -51,6 +52,7 @@ func TestGetFollowsTheStore(t *testing.T) {
 }
 
 func TestP8_ConcurrentMissesCostOneRead(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.Put("/b/k", "v")
 		_, m := stringMap(t, b)
@@ -73,6 +75,7 @@ func TestP8_ConcurrentMissesCostOneRead(t *testing.T) {
 }
 
 func TestP8_ChangesCostNoRead(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, m := stringMap(t, b)
 		keys := make([]string, 100)
@@ -118,6 +121,7 @@ func TestHitsAllocateNothingAndTakeNoLock(t *testing.T) {
 }
 
 func TestGetManyIsOneRoundTripAtOneRevision(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		b.PutAll(map[string]string{"/b/a": "1", "/b/b": "1", "/b/bad": "x"})
@@ -200,6 +204,7 @@ func TestP1_AKeyRegisteredWhileARevisionIsDecodedGetsItsEvent(t *testing.T) {
 }
 
 func TestP7_StoreErrorsAreNotCached(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.Put("/b/k", "v")
 		c, m := stringMap(t, b)
@@ -215,6 +220,7 @@ func TestP7_StoreErrorsAreNotCached(t *testing.T) {
 }
 
 func TestABrokenValueFailsItsKeyAlone(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, refused := t.Context(), fmt.Errorf("refused: %w", cache.ErrNotFound)
 		c := open(t, b.Store)
@@ -247,6 +253,7 @@ func TestABrokenValueFailsItsKeyAlone(t *testing.T) {
 }
 
 func TestOverlappingCollectionsAndFilters(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, c := t.Context(), open(t, b.Store)
 		tables := newMap(t, c, "db/", cache.JSON[topic](), cache.WithKeyFilter(func(key string) bool {

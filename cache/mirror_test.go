@@ -38,6 +38,7 @@ func listed[T any](scan iter.Seq2[*cache.Entry[T], error]) string {
 }
 
 func TestMirrorScans(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		for _, key := range []string{"", "t1", "t1/p/0", "t1/p/1", "t1/p-x", "t1/s", "t1/s/1", "t10", "skip"} {
 			b.Put("/b/m/"+key, "v")
@@ -173,6 +174,7 @@ func TestAMirrorOverItsLimitShowsNothing(t *testing.T) {
 }
 
 func TestScanReadsOneRevisionAndCachesNothing(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		const n = 3000
 		ctx, c := t.Context(), open(t, b.Store)

@@ -24,6 +24,7 @@ func (u *selfUpgrading) UnmarshalJSON(data []byte) error {
 }
 
 func TestReplaceStoresExactlyTheNewValue(t *testing.T) {
+	t.Parallel()
 	const before, after = `{"old":7,"unknown":true}`, `{"new":7}`
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()

@@ -18,6 +18,7 @@ import (
 func exclaim(v string) (string, error) { return v + "!", nil }
 
 func TestX4_ATransactionsSessionLeavesEditedKeysAsTheyAre(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, m := stringMap(t, b)
@@ -54,6 +55,7 @@ func owners(b *testbed.Bed) map[string]cache.SessionID {
 }
 
 func TestX5_APutDoesNotInheritTheSessionOfAnEarlierWrite(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, m := stringMap(t, b)
@@ -96,6 +98,7 @@ func missChanges(t *testing.T, b *testbed.Bed, c *cache.Cache, change func()) {
 }
 
 func TestC10_ASessionEndsIfAKeyOfItsVanishesUnseen(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, m := stringMap(t, b)
@@ -151,6 +154,7 @@ func TestC10_AKeyThatTheWatchNeverShowedCountsToo(t *testing.T) {
 }
 
 func TestC8_ClosingSaysIfKeysAreLeftAndTheCacheKeepsTrying(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, m := stringMap(t, b)
@@ -208,6 +212,7 @@ func TestALostSessionIsLoggedOnceAndItsOwnerHasTimeToStop(t *testing.T) {
 }
 
 func TestIfHeldFollowsTheSessionAndNotTheValue(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, m := stringMap(t, b)
@@ -229,6 +234,7 @@ func TestIfHeldFollowsTheSessionAndNotTheValue(t *testing.T) {
 }
 
 func TestC11_ATakeoverFencesTheOldInstance(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		oldCache, oldBrokers := stringMap(t, b)

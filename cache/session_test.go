@@ -15,6 +15,7 @@ import (
 )
 
 func TestSessionKeysGoWithTheSessionOrTheCache(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, m := stringMap(t, b)
@@ -43,6 +44,7 @@ func TestSessionKeysGoWithTheSessionOrTheCache(t *testing.T) {
 }
 
 func TestTheOwnerLearnsOfALostSessionFirst(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, m := stringMap(t, b)

@@ -11,6 +11,7 @@ import (
 )
 
 func TestStatsNameTheKeysThatAreBrokenNow(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		b.Put("/b/mended", "{")

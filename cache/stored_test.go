@@ -32,6 +32,7 @@ func TestAMirrorHoldsAValueOnce(t *testing.T) {
 }
 
 func TestAMirrorsEditsKeepTheStoredBytesWithoutARead(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.Put("/b/ours", `{"partitions":1}`)
 		b.Put("/b/theirs", "{\"partitions\": 1, \"new\": true}\n")
@@ -69,6 +70,7 @@ func TestAMirrorRunsNoMarshalerOnASharedValue(t *testing.T) {
 }
 
 func TestAnEditReadsBytesThatTheValueNoLongerGives(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.Put("/b/k", `[1]`)
 		ctx, c := t.Context(), open(t, b.Store)

@@ -149,6 +149,7 @@ func requireRefused(t *testing.T, c *cache.Cache, m *cache.Mirror[string], keys 
 }
 
 func TestW11_AStoreThatLostItsVolumeIsRefused(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, dir := t.Context(), t.TempDir()
 		wipe := b.Backup()

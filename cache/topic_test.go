@@ -20,6 +20,7 @@ import (
 )
 
 func TestATermsSubscriberHearsOnlyOfItsKeys(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.PutAll(map[string]string{"/b/p0": "ab", "/b/p1": "b"})
 		c := open(t, b.Store)
@@ -56,6 +57,7 @@ func TestATermsSubscriberHearsOnlyOfItsKeys(t *testing.T) {
 }
 
 func TestAMapDecodesOnlyTheKeyThatIsWatched(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		var decoded atomic.Int64
 		c := open(t, b.Store)

@@ -38,6 +38,7 @@ func TestUpdatesOfOneKeyTakeTurnsInOrder(t *testing.T) {
 }
 
 func TestAnUpdateMayWaitForAnotherOfItsKey(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.Put("/b/k", "")
 		_, m := stringMap(t, b)

@@ -43,6 +43,7 @@ func pairs(entries []*cache.Entry[string], err error) string {
 }
 
 func TestPrefixIsInOrderAndShowsTheTransactionsOwnWrites(t *testing.T) {
+	t.Parallel()
 	onMapsAndMirrors(t, func(t *testing.T, b *testbed.Bed, c *cache.Cache, in inTx) {
 		b.PutAll(map[string]string{"/b/t/a": "1", "/b/t/c": "3", "/b/t/d": "4", "/b/t/sub/x": "5", "/b/t0": "beside"})
 		require.NoError(t, c.Sync(t.Context()))
@@ -59,6 +60,7 @@ func TestPrefixIsInOrderAndShowsTheTransactionsOwnWrites(t *testing.T) {
 }
 
 func TestAChangeInAPrefixRunsTheFunctionAgain(t *testing.T) {
+	t.Parallel()
 	onMapsAndMirrors(t, func(t *testing.T, b *testbed.Bed, c *cache.Cache, in inTx) {
 		changes := []func(){
 			func() { b.Put("/b/t/a", "1") },
@@ -79,6 +81,7 @@ func TestAChangeInAPrefixRunsTheFunctionAgain(t *testing.T) {
 }
 
 func TestPrefixKeepsALimitAmongRivalCaches(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		const limit = 5
 		full := errors.New("full")
@@ -105,6 +108,7 @@ func TestPrefixKeepsALimitAmongRivalCaches(t *testing.T) {
 }
 
 func TestPrefixTakesAsManyKeysAsTheStoreCanGuard(t *testing.T) {
+	t.Parallel()
 	onMapsAndMirrors(t, func(t *testing.T, b *testbed.Bed, c *cache.Cache, in inTx) {
 		count := func() error {
 			require.NoError(t, c.Sync(t.Context()))

@@ -15,6 +15,7 @@ import (
 )
 
 func TestTxnSeesItsOwnWrites(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		b.PutAll(map[string]string{"/b/t": `{"partitions":1,"new":true}`, "/b/old": "", "/b/dir/a": "", "/b/dir/b": ""})
@@ -45,6 +46,7 @@ func TestTxnSeesItsOwnWrites(t *testing.T) {
 }
 
 func TestTxnRunsAgainWhenAReadIsOvertaken(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, c := t.Context(), open(t, b.Store)
 		m := newMirror(t, c, "")
@@ -68,6 +70,7 @@ func TestTxnRunsAgainWhenAReadIsOvertaken(t *testing.T) {
 }
 
 func TestTxnBadInputFailsItEvenIfIgnored(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, rev := t.Context(), b.Put("/b/k", "")
 		c, m := stringMap(t, b)
@@ -101,6 +104,7 @@ func TestTxnBadInputFailsItEvenIfIgnored(t *testing.T) {
 }
 
 func TestTxnTransfersKeepTheirSum(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.PutAll(map[string]string{"/b/x/n": "100", "/b/y/n": "0"})
 		var wg sync.WaitGroup

@@ -45,6 +45,7 @@ func story(events []cache.Event[string]) string {
 }
 
 func TestP10_EventsShowTransactions(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		b.Put("/b/a", "1")
@@ -88,6 +89,7 @@ func TestP9_ABlockedSubscriberCostsBoundedMemory(t *testing.T) {
 }
 
 func TestOneStreamForSeveralCollections(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, c := t.Context(), open(t, b.Store)
 		x, y, z := newMirror(t, c, "x/"), newMap(t, c, "y/", cache.String()), newMirror(t, c, "z/")

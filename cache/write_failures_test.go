@@ -22,6 +22,7 @@ import (
 )
 
 func TestX6_AWriteUnderAHeldKeyCostsOneCommitAndNoRead(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, m := stringMap(t, b)
@@ -117,6 +118,7 @@ func TestX7_AStoreThatGrantsAnIDTwiceIsNamed(t *testing.T) {
 }
 
 func TestG10_EveryWriteWorksOnAMirrorOverItsLimit(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, c := t.Context(), open(t, b.Store)
 		m := newMirror(t, c, "", cache.WithMirrorLimit(10))

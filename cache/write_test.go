@@ -19,6 +19,7 @@ import (
 )
 
 func TestP2_WritesAreReadableWithoutARead(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, m := stringMap(t, b)
@@ -80,6 +81,7 @@ func TestP2_AWriteOrTheOneThatBeatItIsReadable(t *testing.T) {
 }
 
 func TestUpdateChecksItsVerdictAgainstTheStore(t *testing.T) {
+	t.Parallel()
 	ctx, refused := context.Background(), errors.New("refused")
 	change := func(b *testbed.Bed) { b.PutAll(map[string]string{"/b/k": "won", "/b/new": "won"}) }
 	for name, tc := range map[string]struct {
@@ -109,6 +111,7 @@ func TestUpdateChecksItsVerdictAgainstTheStore(t *testing.T) {
 }
 
 func TestGuardsSayWhichFailedAndAreNotRetried(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, dropped := t.Context(), errors.New("table dropped")
 		c := open(t, b.Store)
@@ -148,6 +151,7 @@ func TestGuardsSayWhichFailedAndAreNotRetried(t *testing.T) {
 }
 
 func TestEditsKeepTheLeaseAndAPlainPutDoesNot(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		lease := must(b.Direct.Lease(ctx, store.LeaseRequest{Op: store.Grant, TTL: time.Hour})).ID
@@ -183,6 +187,7 @@ func TestCommittedButNotYetVisible(t *testing.T) {
 }
 
 func TestGetOrCreateHasOneWinner(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		var wg sync.WaitGroup
 		var winners atomic.Int32

@@ -31,6 +31,7 @@ func (cat catalog) drop(ctx context.Context, name string, opts ...cache.WriteOpt
 }
 
 func TestF2_ADroppedTablesPartitionsStayDropped(t *testing.T) {
+	t.Parallel()
 	for _, naive := range []bool{true, false} {
 		t.Run(fmt.Sprint("naive=", naive), func(t *testing.T) {
 			testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
@@ -70,6 +71,7 @@ func TestF2_ADroppedTablesPartitionsStayDropped(t *testing.T) {
 }
 
 func TestR7_DroppingT1SparesT10(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.PutAll(map[string]string{
 			"/b/tables/t1": "", "/b/tables/t10": "", "/b/partitions/t1/0": "", "/b/partitions/t10/0": "", "/b/partitions/t1": "",

@@ -51,6 +51,7 @@ func weighWest(u upstream) (upstream, error) {
 }
 
 func TestR8_ASortingMarshalerLeavesUnknownFieldsWithTheirElement(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.Put("/b/u", `{"nodes":[{"host":"w","weight":5,"lane":"live"},{"host":"e","weight":1,"lane":"spare"}]}`)
 		_, m := openMap(t, b.Store, cache.JSON[upstream]())
@@ -61,6 +62,7 @@ func TestR8_ASortingMarshalerLeavesUnknownFieldsWithTheirElement(t *testing.T) {
 }
 
 func TestR8_AnEditThatCannotPlaceUnknownFieldsWritesNothing(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		// The type folds the two nodes into one, which cannot have both lanes.
 		b.Put("/b/u", `{"nodes":[{"host":"w","weight":5,"lane":"live"},{"host":"w","weight":5,"lane":"spare"}]}`)
@@ -79,6 +81,7 @@ func TestR8_AnEditThatCannotPlaceUnknownFieldsWritesNothing(t *testing.T) {
 }
 
 func TestR9_AnEmptiedStructKeepsItsUnknownFields(t *testing.T) {
+	t.Parallel()
 	type limits struct {
 		Quota int `json:"quota"`
 	}
@@ -107,6 +110,7 @@ func newerStruct() *dynamicpb.Message {
 }
 
 func TestR10_TheCallersOneofCaseWins(t *testing.T) {
+	t.Parallel()
 	const (
 		stored = `fields {key: "new" value {link: "l" note: "1"}}
 			fields {key: "changed" value {link: "l" note: "2"}}

@@ -15,32 +15,36 @@ import (
 
 func TestW1_AnIdleStoreIsNeverStale(t *testing.T) {
 	t.Parallel()
-	run := func(t *testing.T, b *testbed.Bed, bound time.Duration) {
+	run := func(t *testing.T, b *testbed.Bed, restart bool) {
+		const bound = 5 * time.Second
 		ctx := deadline(t)
 		c, m := openMap(t, b.Store, cache.String(), cache.WithMaxStaleness(bound))
 		must(m.Put(ctx, "k", "v"))
-		idle := func() {
-			tick := time.NewTicker(bound / 100)
-			defer tick.Stop()
-			for end := time.Now().Add(3 * bound); time.Now().Before(end); <-tick.C {
-				require.NoError(t, errOf(m.Get(ctx, "k")))
-			}
+		if restart {
 			require.NoError(t, c.Sync(ctx))
+			b.Restart()
 		}
-		idle()
-		b.Restart()
-		idle()
+		tick := time.NewTicker(bound / 100)
+		defer tick.Stop()
+		for end := time.Now().Add(3 * bound); time.Now().Before(end); <-tick.C {
+			require.NoError(t, errOf(m.Get(ctx, "k")))
+		}
+		require.NoError(t, c.Sync(ctx))
 		require.Zero(t, c.Stats().Reloads)
 	}
-	t.Run("memory", func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) { run(t, testbed.Memory(t), 5*time.Second) })
-	})
-	t.Run("etcd", func(t *testing.T) {
-		run(t, testbed.Etcd(t), 5*time.Second)
-	})
+	for name, restart := range map[string]bool{"from the start": false, "after a restart": true} {
+		t.Run("memory/"+name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { run(t, testbed.Memory(t), restart) })
+		})
+		t.Run("etcd/"+name, func(t *testing.T) {
+			t.Parallel()
+			run(t, testbed.Etcd(t), restart)
+		})
+	}
 }
 
 func TestW2_DeleteAtCompaction(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := deadline(t)
 		c, m := openMap(t, b.Store, cache.String())
@@ -55,6 +59,7 @@ func TestW2_DeleteAtCompaction(t *testing.T) {
 }
 
 func TestW5_ARestoreThatPassesTheOldRevision(t *testing.T) {
+	t.Parallel()
 	for name, backupFirst := range map[string]bool{"backup before the last event": true, "backup after it": false} {
 		t.Run(name, func(t *testing.T) {
 			testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
@@ -101,6 +106,7 @@ func TestW5_ARestoreThatPassesTheOldRevision(t *testing.T) {
 
 // The watch is held, so only the answer itself can give the restore away.
 func TestW5_AnAnswerFromThePastProvesARestore(t *testing.T) {
+	t.Parallel()
 	calls := map[string]func(context.Context, *cache.Cache, *cache.Map[string]) error{
 		"sync": func(ctx context.Context, c *cache.Cache, _ *cache.Map[string]) error { return c.Sync(ctx) },
 		"load": func(ctx context.Context, _ *cache.Cache, m *cache.Map[string]) error {
@@ -131,6 +137,7 @@ func TestW5_AnAnswerFromThePastProvesARestore(t *testing.T) {
 }
 
 func TestW8_AQuietPrefixSurvivesCompactionAndACut(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := deadline(t)
 		c, m := openMap(t, b.Store, cache.String(), cache.WithMaxStaleness(4*time.Second))

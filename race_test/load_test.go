@@ -38,6 +38,7 @@ func getter(ctx context.Context, m *cache.Map[string], key string) func() (strin
 }
 
 func TestF1_NaiveCacheServesTheOldValueForGood(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := deadline(t)
 		b.Put("/b/b", "1")
@@ -53,6 +54,7 @@ func TestF1_NaiveCacheServesTheOldValueForGood(t *testing.T) {
 }
 
 func TestF1_ASlowLoadNeverWins(t *testing.T) {
+	t.Parallel()
 	type env struct {
 		*testbed.Bed
 		m *cache.Map[string]
@@ -101,6 +103,7 @@ func TestF1_ASlowLoadNeverWins(t *testing.T) {
 }
 
 func TestR1_RefreshDoesNotJoinAnOlderLoad(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := deadline(t)
 		b.Put("/b/b", "1")
@@ -123,6 +126,7 @@ func TestR1_RefreshDoesNotJoinAnOlderLoad(t *testing.T) {
 }
 
 func TestR2_ANewCallerOutlivesCancelledWaiters(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.Put("/b/b", "1")
 		c, m := openMap(t, b.Store, cache.String())
@@ -142,6 +146,7 @@ func TestR2_ANewCallerOutlivesCancelledWaiters(t *testing.T) {
 }
 
 func TestR1_ALoadAfterAReloadDoesNotJoinOneFromBefore(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := deadline(t)
 		b.Put("/b/b", "1")

@@ -28,6 +28,7 @@ func whileLost(b *testbed.Bed, change func()) store.Revision {
 }
 
 func TestW7_ACompactionInsideAReloadShowsNoHalfView(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		const n = 3000
 		fill := func(value string) {
@@ -89,6 +90,7 @@ func TestW7_ReloadsBackOff(t *testing.T) {
 }
 
 func TestP1_AMirrorOpensWhileItsKeysChange(t *testing.T) {
+	t.Parallel()
 	for _, reload := range []bool{false, true} {
 		t.Run(fmt.Sprint("reload=", reload), func(t *testing.T) {
 			testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
@@ -118,6 +120,7 @@ func TestP1_AMirrorOpensWhileItsKeysChange(t *testing.T) {
 }
 
 func TestR3_OneBrokenValueFailsAlone(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := deadline(t)
 		b.PutAll(map[string]string{"/b/a": `{"partitions":1}`, "/b/b": `{"partitions":`, "/b/c": `{"partitions":3}`})

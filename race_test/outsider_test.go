@@ -36,6 +36,7 @@ func kindsUpTo(t *testing.T, next func() (cache.Event[string], error, bool), sto
 }
 
 func TestW10_SeveralEventsForOneKeyInARevision(t *testing.T) {
+	t.Parallel()
 	const key = "/b/d/k"
 	put, deleteFrom := clientv3.OpPut(key, "new"), clientv3.OpDelete("/b/d/", clientv3.WithFromKey())
 	nested := func(op clientv3.Op) clientv3.Op { return clientv3.OpTxn(nil, []clientv3.Op{op}, nil) }

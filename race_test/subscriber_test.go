@@ -12,6 +12,7 @@ import (
 )
 
 func TestS1_DeleteAndRecreateIsNeverAnUpdate(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.PutAll(map[string]string{"/b/k": "same", "/b/quiet": ""})
 		c, lazy := openMap(t, b.Store, cache.String())
@@ -28,6 +29,7 @@ func TestS1_DeleteAndRecreateIsNeverAnUpdate(t *testing.T) {
 }
 
 func TestS2_AQueuedCreateLeavesNoGhost(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, c := deadline(t), open(t, b.Store)
 		m := newMirror(t, c, "", cache.String())
@@ -48,6 +50,7 @@ func TestS2_AQueuedCreateLeavesNoGhost(t *testing.T) {
 }
 
 func TestS3_AHandlerMayCallAnything(t *testing.T) {
+	t.Parallel()
 	type collection interface {
 		Watch(context.Context) iter.Seq2[cache.Event[string], error]
 		Get(context.Context, string) (*cache.Entry[string], error)

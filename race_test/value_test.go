@@ -18,6 +18,7 @@ type table struct {
 }
 
 func TestR4_NewerFieldsSurviveAnOlderProgram(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := deadline(t)
 		b.Put("/b/t", `{"partitions":1,"tier":{"id":9007199254740993}}`)
@@ -30,6 +31,7 @@ func TestR4_NewerFieldsSurviveAnOlderProgram(t *testing.T) {
 }
 
 func TestR5_AFailedUpdateLeavesNoTrace(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, failed := deadline(t), errors.New("failed")
 		_, m := openMap(t, b.Store, cache.JSON[table]())
@@ -45,6 +47,7 @@ func TestR5_AFailedUpdateLeavesNoTrace(t *testing.T) {
 }
 
 func TestR6_GrowingValuesStayWithinTheBudget(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		const budget, keys = 1 << 20, 500
 		ctx := deadline(t)

@@ -15,6 +15,7 @@ import (
 func increment(n int) (int, error) { return n + 1, nil }
 
 func TestX2_ALostReplyIsNeverAConflictWithItself(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := deadline(t)
 		_, m := openMap(t, b.Store, cache.JSON[int]())
@@ -36,6 +37,7 @@ func TestX2_ALostReplyIsNeverAConflictWithItself(t *testing.T) {
 }
 
 func TestX3_IncrementsFromThreeCachesAddUp(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := deadline(t)
 		b.Put("/b/n", "0")

@@ -77,6 +77,7 @@ func during(t *testing.T, outage time.Duration) context.Context {
 }
 
 func TestOfflineNobodyIsElected(t *testing.T) {
+	t.Parallel()
 	each(t, func(t *testing.T, p process, outage time.Duration) {
 		ctx, c, hour := t.Context(), p.start(), election.WithTTL(time.Hour)
 		rivals := must(election.Open(ctx, p.other(), "leader/", hour))
@@ -104,6 +105,7 @@ func TestOfflineNobodyIsElected(t *testing.T) {
 }
 
 func TestOfflineNothingIsClaimed(t *testing.T) {
+	t.Parallel()
 	each(t, func(t *testing.T, p process, outage time.Duration) {
 		ctx, c := t.Context(), p.start()
 		open := func(c *cache.Cache) *ownership.Registry[string] {
@@ -134,6 +136,7 @@ func TestOfflineNothingIsClaimed(t *testing.T) {
 }
 
 func TestOfflineNoEffectIsExecuted(t *testing.T) {
+	t.Parallel()
 	each(t, func(t *testing.T, p process, outage time.Duration) {
 		ctx, c := t.Context(), p.start()
 		open := func(c *cache.Cache) (*cmdlog.Log[string, string, string], cache.Guard) {
@@ -185,6 +188,7 @@ func TestOfflineNoEffectIsExecuted(t *testing.T) {
 }
 
 func TestOfflineNoResourceIsRemoved(t *testing.T) {
+	t.Parallel()
 	each(t, func(t *testing.T, p process, outage time.Duration) {
 		ctx, c, dirs := t.Context(), p.start(), must(reconcile.OpenDirs(t.TempDir()))
 		passed := make(chan struct{}, 1)
@@ -226,6 +230,7 @@ func TestOfflineNoResourceIsRemoved(t *testing.T) {
 }
 
 func TestOfflineNoBatchIsJudgedAndNoWriterExpires(t *testing.T) {
+	t.Parallel()
 	each(t, func(t *testing.T, p process, outage time.Duration) {
 		ctx, c := t.Context(), p.start()
 		batch := must(must(writer.New(c, "writers/")).Register(ctx, "w"))

@@ -42,6 +42,7 @@ func newCluster(t *testing.T, flags ...string) *cluster {
 }
 
 func TestTheWalkThrough(t *testing.T) {
+	t.Parallel()
 	testmain.NeedServer(t)
 	var out strings.Builder
 	require.NoError(t, run(t.Context(), nil, &out, io.Discard), out.String())
@@ -49,6 +50,7 @@ func TestTheWalkThrough(t *testing.T) {
 }
 
 func TestHTTP(t *testing.T) {
+	t.Parallel()
 	ctx, c := t.Context(), newCluster(t)
 	n := c.nodes[0]
 	require.True(t, strings.HasPrefix(*n.url.Load(), "http://127.0.0.1:"))

@@ -10,6 +10,7 @@ import (
 )
 
 func TestABrokerThatWasShutDownStartsOffline(t *testing.T) {
+	t.Parallel()
 	if runtime.GOOS == "windows" {
 		t.Skip("a process cannot be sent an interrupt")
 	}

@@ -13,6 +13,7 @@ import (
 )
 
 func TestPartitionsFailOverAndComeBack(t *testing.T) {
+	t.Parallel()
 	const table, partitions = " /databases/d/tables/t", 12
 	ctx, c := t.Context(), newCluster(t, "-ttl", "5s") // the victim's must expire
 	n, victim := c.nodes[0], c.nodes[2]

@@ -11,6 +11,7 @@ import (
 )
 
 func TestTheWalkThroughOnZooKeeper(t *testing.T) {
+	t.Parallel()
 	var out strings.Builder
 	server := zkserver.New(t, zkserver.Options{}).Addrs()[0]
 	require.NoError(t, run(t.Context(), []string{"-zookeeper", server}, &out, io.Discard), out.String())

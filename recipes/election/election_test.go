@@ -48,6 +48,7 @@ func enter(ctx context.Context, b *testbed.Bed, e *election.Election, name strin
 }
 
 func TestCandidatesWinInArrivalOrder(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		_, e := join(t, b.Store)
 		_, follower := join(t, b.Direct)
@@ -81,6 +82,7 @@ func TestCandidatesWinInArrivalOrder(t *testing.T) {
 }
 
 func TestC1_ARevokedCandidateDoesNotWinAndADeposedLeaderCannotWrite(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, e := join(t, b.Store, election.WithTTL(time.Hour))
@@ -109,6 +111,7 @@ func TestC1_ARevokedCandidateDoesNotWinAndADeposedLeaderCannotWrite(t *testing.T
 }
 
 func TestACutOffLeaderStopsBeforeAnotherWins(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		_, e := join(t, b.Store, election.WithTTL(2*time.Second))
 		_, rival := join(t, b.Direct)
@@ -150,6 +153,7 @@ func TestAFailedCampaignLeavesTheQueue(t *testing.T) {
 }
 
 func TestALockHasOneHolder(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, _ := join(t, b.Store)
 		nested := must(election.Lock(t.Context(), c, "lock/inner/"))

@@ -43,6 +43,7 @@ func keepRenewing(t *testing.T, b *testbed.Bed, lease store.LeaseID) {
 }
 
 func TestC8_ALostTermsPlaceIsFreedOnceTheStoreAnswers(t *testing.T) {
+	t.Parallel()
 	for name, resign := range map[string]bool{"with Resign": true, "without": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -70,6 +71,7 @@ func TestC8_ALostTermsPlaceIsFreedOnceTheStoreAnswers(t *testing.T) {
 }
 
 func TestC9_CloseWaitsForThePlaceOrSaysThatItIsNotFree(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, e := join(t, b.Store, election.WithTTL(time.Hour))
 		must(e.Campaign(t.Context(), "leader"))
@@ -104,6 +106,7 @@ func TestC9_ClosingTheCacheWaitsForARevocationInFlight(t *testing.T) {
 }
 
 func TestATermEndsWhenAnOutsiderTakesItsKey(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		var log bytes.Buffer
@@ -162,6 +165,7 @@ func TestADeposedTermIsLoggedThoughItsCacheClosesAtOnce(t *testing.T) {
 }
 
 func TestResignFreesAKeyThatHasJustLostItsSession(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		_, e := join(t, b.Store)
 		term := must(e.Campaign(t.Context(), "leader"))

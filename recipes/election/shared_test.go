@@ -19,6 +19,7 @@ import (
 )
 
 func TestElectionsShareASession(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, _ := join(t, b.Store)
@@ -53,6 +54,7 @@ func TestElectionsShareASession(t *testing.T) {
 }
 
 func TestACandidateThatLandsLateOnASharedSessionIsDeleted(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 		defer cancel()

@@ -40,6 +40,7 @@ func delayCreate(t *testing.T, b *testbed.Bed, r *registry, key string) (late st
 }
 
 func TestAKeyThatNobodyWantsIsDeleted(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, r := join(t, b.Store)
 		bystander := must(r.TryAcquire(t.Context(), "other", ""))
@@ -58,6 +59,7 @@ func TestAKeyThatNobodyWantsIsDeleted(t *testing.T) {
 }
 
 func TestAKeyIsTakenAgainAfterAnUnknownOutcome(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, r := join(t, b.Store)
 		late := delayCreate(t, b, r, "k")
@@ -77,6 +79,7 @@ func TestAKeyIsTakenAgainAfterAnUnknownOutcome(t *testing.T) {
 }
 
 func TestARestartTakesOverItsOwnKeysAndNoOthers(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, hour := t.Context(), ownership.WithTTL(time.Hour)
 		file := ownership.WithSessionFile(filepath.Join(t.TempDir(), "sessions"))
@@ -113,6 +116,7 @@ func TestARestartTakesOverItsOwnKeysAndNoOthers(t *testing.T) {
 }
 
 func TestReleaseAndCloseSaySoAndKeepTryingIfTheKeyIsNotFree(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		_, r := join(t, b.Store, ownership.WithTTL(time.Hour))
@@ -151,6 +155,7 @@ func TestACutOffOwnerStopsBeforeAnotherStartsAndThenComesBack(t *testing.T) {
 }
 
 func TestARestoreEndsEveryClaim(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, r := join(t, b.Store, ownership.WithTTL(time.Hour))

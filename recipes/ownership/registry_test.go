@@ -65,6 +65,7 @@ func write(t *testing.T, c *cache.Cache, cl *claim) error {
 }
 
 func TestAKeyHasOneOwnerAtATime(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, r := join(t, b.Store)
@@ -104,6 +105,7 @@ func TestAKeyHasOneOwnerAtATime(t *testing.T) {
 }
 
 func TestBadInputIsRefusedByName(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, _ := join(t, b.Store)
@@ -133,6 +135,7 @@ func TestBadInputIsRefusedByName(t *testing.T) {
 }
 
 func TestAClaimEndsWhenAnOutsiderTakesItsKey(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		c, r, log := joinLogged(t, b.Store)

@@ -60,6 +60,7 @@ func (r replica) count() int { return must(r.rows.Refresh(context.Background(), 
 
 // A naive replica logs the sequence number only along with a change.
 func TestF3_NaiveWriterBreaksOnAnEmptyBatch(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		apply := func(r replica, seq int, change func(*cache.Tx) error) error {
 			return errOf(r.c.Txn(t.Context(), func(tx *cache.Tx) error {
@@ -78,6 +79,7 @@ func TestF3_NaiveWriterBreaksOnAnEmptyBatch(t *testing.T) {
 }
 
 func TestF3_AnEmptyBatchAdvancesTheSequenceEverywhere(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		leader, follower := newReplica(t, b.Store), newReplica(t, b.Store)
@@ -93,6 +95,7 @@ func TestF3_AnEmptyBatchAdvancesTheSequenceEverywhere(t *testing.T) {
 }
 
 func TestGapsFailuresAndOldInstancesApplyNothing(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx, r, refused := t.Context(), newReplica(t, b.Store), errors.New("refused")
 		require.ErrorIs(t, r.send(writer.Batch{Writer: "w"}), writer.ErrExpired)
@@ -117,6 +120,7 @@ func TestGapsFailuresAndOldInstancesApplyNothing(t *testing.T) {
 }
 
 func TestResendingSettlesAnUnknownOutcome(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		r, other := newReplica(t, b.Store), newReplica(t, b.Direct)
 		batch := must(r.Register(t.Context(), "w"))
@@ -139,6 +143,7 @@ func TestResendingSettlesAnUnknownOutcome(t *testing.T) {
 }
 
 func TestC2_EveryReplicaAgreesOnExpiry(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
 		replicas := []replica{newReplica(t, b.Store), newReplica(t, b.Direct)}

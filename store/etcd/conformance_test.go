@@ -7,6 +7,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/metacache/metacache/internal/testutil/etcdbin"
+	"github.com/metacache/metacache/internal/testutil/etcdchild"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/etcd"
 	"github.com/metacache/metacache/store/storetest"
@@ -22,13 +23,15 @@ func backend(client *clientv3.Client) storetest.Backend {
 	}
 }
 
-// chosenServer starts the binary that METACACHE_ETCD names, or else a server in
-// this process, and returns its endpoint.
+// chosenServer starts the binary that METACACHE_ETCD names, or else the module's
+// own etcd, and returns its endpoint.
 func chosenServer(t *testing.T) string {
 	if binary := etcdbin.Path(); binary != "" {
 		return etcdbin.StartCluster(t, binary, 1)[0].Endpoint()
 	}
-	return serve(t).Endpoint()
+	server := etcdchild.Start(t, t.TempDir())
+	t.Cleanup(server.Kill)
+	return server.Endpoint()
 }
 
 func TestConformance(t *testing.T) {

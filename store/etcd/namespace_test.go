@@ -27,9 +27,9 @@ func within(client *clientv3.Client, ns string) *clientv3.Client {
 
 func TestConformanceInANamespace(t *testing.T) {
 	t.Parallel()
-	m := serve(t)
+	endpoint := chosenServer(t)
 	storetest.Run(t, func(t *testing.T) storetest.Backend {
-		client := within(dial(t, m.Endpoint()), "tenant/")
+		client := within(dial(t, endpoint), "tenant/")
 		b := backend(client)
 		b.Store = etcd.New(client, etcd.WithNamespace("tenant/"))
 		return b

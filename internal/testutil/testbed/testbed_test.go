@@ -59,6 +59,7 @@ func readAt(t *testing.T, st store.Store, rev store.Revision) (kvs []store.KeyVa
 }
 
 func TestOutsideWriterBypassesFaults(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		b.Cut()
 		rev := b.Put("p/a", "1")
@@ -75,6 +76,7 @@ func TestOutsideWriterBypassesFaults(t *testing.T) {
 
 // That the cut watcher loses its history shows that the change did not reach it.
 func TestCutHoldsOneLinkThroughARestart(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		other := b.Link()
 		cut, connected := watch(t, b.Store), watch(t, other.Store)
@@ -93,6 +95,7 @@ func TestCutHoldsOneLinkThroughARestart(t *testing.T) {
 }
 
 func TestRestoreBringsBackExactHistory(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		r1, r2, r3 := b.Put("a", "1"), b.Put("a", "2"), b.Put("a", "3")
 		b.Compact(r2)
@@ -118,6 +121,7 @@ func TestRestoreBringsBackExactHistory(t *testing.T) {
 }
 
 func TestCutHoldsThroughARestore(t *testing.T) {
+	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		restore := b.Backup()
 		next := watch(t, b.Store)
