@@ -19,6 +19,8 @@ import (
 	"github.com/metacache/metacache/store/storetest"
 )
 
+func TestMain(m *testing.M) { testmain.Run(m) }
+
 // testConfig's timeout only bounds a test that is failing.
 var testConfig = config{prefix: "/p/", timeout: time.Minute}
 

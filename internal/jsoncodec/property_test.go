@@ -6,12 +6,13 @@ import (
 	"errors"
 	"flag"
 	"maps"
-	"os"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/metacache/metacache/internal/testutil/testmain"
 )
 
 // TestMain fixes rapid's seed. Pass -rapid.seed=0 for a random one.
@@ -19,7 +20,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("rapid.seed", "1"); err != nil {
 		panic(err)
 	}
-	os.Exit(m.Run())
+	testmain.Run(m)
 }
 
 type older struct {

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/metacache/metacache/internal/testutil/testmain"
 )
 
 // TestMain fixes rapid's seed. Pass -rapid.seed=0 for a random one.
@@ -21,7 +23,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("rapid.seed", "1"); err != nil {
 		panic(err)
 	}
-	m.Run()
+	testmain.Run(m)
 }
 
 func newTable() *Table {

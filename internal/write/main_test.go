@@ -15,10 +15,13 @@ import (
 	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/internal/session"
 	"github.com/metacache/metacache/internal/state"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/memory"
 	"github.com/metacache/metacache/store/storetest"
 )
+
+func TestMain(m *testing.M) { testmain.Run(m) }
 
 // A bed is a writer on a memory store. It is also the writer's follower, which holds
 // nothing and is always current, unless a test holds back the events.

@@ -6,7 +6,11 @@ import (
 	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/metacache/metacache/internal/testutil/testmain"
 )
+
+func TestMain(m *testing.M) { testmain.Run(m) }
 
 const library = `package lib
 

@@ -14,7 +14,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/metacache/metacache/internal/testutil/testmain"
 )
+
+func TestMain(m *testing.M) { testmain.Run(m) }
 
 func TestEveryBugHasOneMarkerAndEveryMarkerOneBug(t *testing.T) {
 	markers, err := findMarkers("../..")

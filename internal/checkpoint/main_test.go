@@ -1,0 +1,9 @@
+package checkpoint
+
+import (
+	"testing"
+
+	"github.com/metacache/metacache/internal/testutil/testmain"
+)
+
+func TestMain(m *testing.M) { testmain.Run(m) }

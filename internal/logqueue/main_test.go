@@ -1,0 +1,9 @@
+package logqueue
+
+import (
+	"testing"
+
+	"github.com/metacache/metacache/internal/testutil/testmain"
+)
+
+func TestMain(m *testing.M) { testmain.Run(m) }
