@@ -58,6 +58,7 @@ func (f *Faulty) Cut() {
 	defer f.mu.Unlock()
 	if f.healed == nil {
 		f.healed = make(chan struct{})
+		f.cuts.Add(1)
 	}
 }
 

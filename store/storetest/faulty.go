@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"sync"
+	"sync/atomic"
 
 	"github.com/metacache/metacache/store"
 )
@@ -57,6 +58,7 @@ type Faulty struct {
 	hooks  []*hook
 	gates  []*Gate
 	healed chan struct{} // nil unless cut; closed by Heal
+	cuts   atomic.Int64  // how often the link has been cut
 }
 
 var _ store.Store = (*Faulty)(nil)

@@ -47,11 +47,14 @@ func (w *faultyWatcher) Next() (store.Batch, error) {
 }
 
 func (w *faultyWatcher) next() (store.Batch, error) {
+	cuts := w.faulty.cuts.Load()
 	w.awaitLink()
 	batch, err := w.inner.Next()
+	w.awaitLink()
 	// A cut cannot recall a Next that is already waiting in the store. What that
 	// returns must fare as if it had stayed there, where compaction can reach it.
-	if w.awaitLink() && err == nil && len(batch.Events) > 0 {
+	// The cut may have been healed before this goroutine ran again.
+	if w.faulty.cuts.Load() != cuts && err == nil && len(batch.Events) > 0 {
 		err = w.checkHistory(batch.Revision - 1)
 	}
 	if err != nil {
@@ -62,18 +65,15 @@ func (w *faultyWatcher) next() (store.Batch, error) {
 	return batch, err
 }
 
-// awaitLink waits until the link is up or w is closed, and reports whether the
-// link was cut.
-func (w *faultyWatcher) awaitLink() (wasCut bool) {
+// awaitLink waits until the link is up or w is closed.
+func (w *faultyWatcher) awaitLink() {
 	for healed := w.faulty.outage(); healed != nil; healed = w.faulty.outage() {
-		wasCut = true
 		select {
 		case <-healed:
 		case <-w.ctx.Done():
-			return true
+			return
 		}
 	}
-	return wasCut
 }
 
 // checkHistory returns an error if the store says that rev is compacted.
