@@ -28,7 +28,7 @@ var readBugs = []bug{
 	{"refusal", "reload-checks-its-source", never, sim, everyInterleaving},
 	{"refusal", "early-load-is-no-witness", before("reachedOnly = false"), sim, everyInterleaving},
 	{"refusal", "coincidence-is-no-witness", before("differs = false"), sim, everyInterleaving},
-	{"checkpoints", "checkpoint-needs-a-shared-key", always, sim, everyInterleaving},
+	{"checkpoints", "checkpoint-needs-a-shared-key", always, "./internal/persist", "TestJudge"},
 	{"checkpoints", "offline-mirrors-share-a-revision", when("o.Offline() && !seeded"), unit, "TestMirrorsThatAreClosedOrNotYetOpen"},
 	{"backlog", "backlog-is-bounded", never, unit, "TestP9_ReadingAhead"},
 	{"backlog", "subscriber-finishes-its-step", never, unit, "TestP10_ASubscriberThatFallsBehind"},
