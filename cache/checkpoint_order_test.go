@@ -200,3 +200,51 @@ func TestAClosedMirrorNeverMixesTwoHistories(t *testing.T) {
 		require.Equal(t, rev, c.Revision())
 	})
 }
+
+// Each bubble's clock starts at the same time, so the second is an hour behind the checkpoint.
+func TestAnOfflineStartWithTheClockSetBackStaysFresh(t *testing.T) {
+	dir := t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Hour)
+		newMirror(t, open(t, testbed.Memory(t).Store, cache.WithCheckpoint(dir)), "")
+	})
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		c := openOffline(t, b, dir)
+		b.Store.Heal()
+		time.Sleep(30 * time.Minute)
+		require.NoError(t, c.Stats().Err)
+	})
+}
+
+func TestOneKeyThatIsLeftVouchesForACheckpoint(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		b.Fill(1000, numbered)
+		dir := save(t, b.Store, "")
+		for i := range 999 {
+			key, _ := numbered(i)
+			b.Compact(b.Delete(key))
+		}
+		c := open(t, b.Store, cache.WithCheckpoint(dir))
+		require.Len(t, held(c, newMirror(t, c, "")), 1)
+		require.NoError(t, c.Stats().Checkpoint.ReadErr)
+	})
+}
+
+func TestClosingMirrorsNowAndThenDoesNotStopCheckpoints(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		c := open(t, b.Store, cache.WithCheckpoint(t.TempDir()))
+		var mirrors []*cache.Mirror[string]
+		for range 30 {
+			mirrors = append(mirrors, newMirror(t, c, ""))
+		}
+		for _, m := range mirrors[1:] {
+			require.NoError(t, m.Close())
+			b.Put("/b/k", "")
+			time.Sleep(20 * time.Second)
+		}
+		require.Less(t, time.Since(c.Stats().Checkpoint.Written), 3*time.Minute)
+	})
+}

@@ -19,6 +19,7 @@ import (
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/memory"
+	"github.com/metacache/metacache/store/storetest"
 )
 
 // An address leads to one store and then to another. Like a store that cannot prove that its
@@ -483,4 +484,50 @@ func TestG9_AWatchThatSendsNothingHoldsUpNoCall(t *testing.T) {
 		time.Sleep(time.Minute)
 		require.NoError(t, c.Stats().Err)
 	})
+}
+
+func TestW11_AWriteThatReachesAnEmptiedStoreDoesNotMakeItABackup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		empty := b.Backup()
+		b.Fill(5, func(i int) (string, string) { return fmt.Sprintf("/b/k%04d", i), "old" })
+		c := open(t, b.Store)
+		m := newMirror(t, c, "")
+		commit := b.Store.Hold(storetest.BeforeCommit, nil)
+		told := b.Store.Hold(storetest.BeforeWatch, nil)
+		go m.Put(t.Context(), "new", "")
+		<-commit.Reached()
+		empty()
+		commit.Release()
+		synctest.Wait()
+		b.Put("/b/from-a-peer", "")
+		told.Release()
+		time.Sleep(time.Minute)
+		requireRefused(t, c, m, 5)
+	})
+}
+
+// The same program has filled the new store, so its keys have the same Created.
+func TestW11_ARefusingCacheAsksLittleOfTheStore(t *testing.T) {
+	for name, key := range map[string]func(int) int{"ascending": func(i int) int { return i }, "descending": func(i int) int { return 999 - i }} {
+		synctest.Test(t, func(t *testing.T) {
+			b := testbed.Memory(t)
+			empty := b.Backup()
+			fill := func(value string) {
+				for i := range 1000 {
+					b.Put(fmt.Sprintf("/b/k%04d", key(i)), value)
+				}
+			}
+			fill("old")
+			c := open(t, b.Store)
+			m := newMirror(t, c, "")
+			empty()
+			time.Sleep(time.Minute)
+			fill("theirs")
+			reads, searches := b.Store.Count(storetest.BeforeRead), b.Store.Count(storetest.BeforeWatch)
+			time.Sleep(time.Minute)
+			require.Less(t, b.Store.Count(storetest.BeforeRead)-reads, 40*(b.Store.Count(storetest.BeforeWatch)-searches), name)
+			requireRefused(t, c, m, 1000)
+		})
+	}
 }

@@ -76,7 +76,8 @@ func (d *Driver) outlastRefusal(at state.Point) error {
 // confirmations may overlap, so that one that hangs does not make the cache stale.
 func (d *Driver) keepConfirmed() {
 	period := d.config.MaxStaleness / confirmsPerBound
-	due := func() time.Duration { return period - time.Since(d.Status().Confirmed) }
+	// A checkpoint's time is by the wall clock, and may be in the future.
+	due := func() time.Duration { return period - max(time.Since(d.Status().Confirmed), 0) }
 	retry := backoff.Reconnect()
 	timer := time.NewTimer(due())
 	defer timer.Stop()

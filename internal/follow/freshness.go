@@ -35,6 +35,10 @@ func (m *Machine) confirm(asOf time.Time) {
 		m.confirmedAt, m.lastFailure = asOf, nil
 	}
 	m.updateStale()
+	m.reportRecovery()
+}
+
+func (m *Machine) reportRecovery() {
 	if m.trouble != nil && m.phase == Live && !m.stale {
 		m.do(Report{Recovered, m.trouble})
 		m.trouble = nil

@@ -195,22 +195,22 @@ func (m *Machine) searched(found state.Evidence) {
 	case m.otherCluster(): // safeguard: stranger-is-refused
 		m.refuse(fmt.Sprintf("it is cluster %s, and has none of the keys that the cache holds from cluster %s", m.watch.cluster, m.cluster))
 	case found == state.EmptyStore: // safeguard: empty-store-is-refused
-		m.refuse("it has lost its history, and has no durable key under the cache's prefix")
+		m.refuse("it has lost its history, and had no durable key under the cache's prefix")
 	default:
-		m.reload(found)
+		m.reload(found) // safeguard: older-backup-is-followed
 	}
 }
 
 func (m *Machine) refuse(why string) {
 	m.phase, m.stale = Refused, true
-	m.refusal = fmt.Errorf("the store is refused: %s. Bring the old cluster back or restore a backup; to accept this store as it is, open a new cache", why)
+	m.refusal = fmt.Errorf("the store is refused: %s. Bring the old cluster back, or restore a backup that has one of the cache's keys; to accept this store as it is, open a new cache", why)
 	m.do(Refuse{m.StaleError(m.now)}) // safeguard: refusal-shuts-the-cache
 	m.report(RefusedStore, m.refusal)
 	m.retry(Pause{Staggered: true})
 }
 
 func (m *Machine) unproven() {
-	if m.outdated() {
+	if m.outdated() { // safeguard: outdated-watch-is-not-verified
 		m.retry(Pause{Fresh: true, Staggered: true})
 		return
 	}
@@ -227,6 +227,7 @@ func (m *Machine) done() {
 		m.reloaded()
 	case Verify:
 		m.phase = m.phaseAfterReads() // safeguard: verified-watch-goes-on
+		m.reportRecovery()
 		m.follow()
 	}
 }
@@ -270,7 +271,8 @@ func (m *Machine) failed(err error) {
 	switch m.task.(type) {
 	case Follow, Verify:
 		if !m.lost() {
-			m.phase, m.breached = Reloading, errors.Is(err, contract.ErrBreach)
+			m.phase = Reloading                             // safeguard: ended-watch-is-not-live
+			m.breached = errors.Is(err, contract.ErrBreach) // safeguard: breach-proves-no-restore
 			m.report(WatchEnded, err)
 		}
 		m.retry(Pause{Fresh: m.now.Sub(m.watch.began) > steadyWatch, Staggered: true}) // safeguard: ended-watch-is-reloaded
@@ -319,7 +321,7 @@ func (m *Machine) lose(epoch state.Epoch, cause error) {
 func (m *Machine) beginEpoch(cause error) {
 	m.epoch++
 	m.do(BeginEpoch{m.epoch}) // safeguard: restore-begins-an-epoch
-	if m.phase == Refused {
+	if m.phase == Refused {   // safeguard: refusal-outlasts-an-epoch
 		return // one more stranger is no news
 	}
 	m.lastFailure = cause
@@ -328,6 +330,6 @@ func (m *Machine) beginEpoch(cause error) {
 		m.report(WatchEnded, store.ErrRestored)
 	}
 	if m.phase != Connecting { // which holds nothing yet
-		m.phase = Restored
+		m.phase = Restored // safeguard: new-epoch-is-restored
 	}
 }

@@ -9,14 +9,19 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
-// shutdownTime is how long after closing a mirror a program may close the next, or the cache.
-const shutdownTime = 30 * time.Second
+const (
+	// After closing a mirror, a program has shutdownGap to close the next, or the cache.
+	shutdownGap = 30 * time.Second
+	// maxShutdown is how long it may go on so, since no newer checkpoint is written meanwhile.
+	maxShutdown = 2 * time.Minute
+)
 
 // A moment is the open mirrors at one revision.
 type moment struct {
 	state.Images
 	confirmed time.Time // they have every write from before it
 	opens     uint64    // Keeper.opens
+	taken     time.Time
 }
 
 // closing is what a keeper remembers of closed mirrors.
@@ -24,7 +29,7 @@ type moment struct {
 // A program that shuts down closes its mirrors one by one, and an offline start can serve
 // only mirrors that were saved at one revision. So closing the first pins that moment, and it
 // is what gets saved. The pin goes if the shutdown turns out to be none: a mirror opens, or
-// shutdownTime passes with no mirror closed.
+// its time runs out.
 type closing struct {
 	pinned *moment
 	until  time.Time
@@ -37,7 +42,7 @@ func (k *Keeper) Pin() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.pinned = k.toSaveLocked(false)
-	k.until = time.Now().Add(shutdownTime)
+	k.until = time.Now().Add(shutdownGap)
 }
 
 func (k *Keeper) unpinLocked() {
@@ -61,11 +66,11 @@ func (k *Keeper) unpinLocked() {
 func (k *Keeper) toSaveLocked(current bool) *moment {
 	k.currentLocked()
 	confirmed := k.driver.Status().Confirmed // first, so that it holds of the images
-	now := &moment{k.state.Images(), confirmed, k.opens}
+	now := &moment{k.state.Images(), confirmed, k.opens, time.Now()}
 	if now.Offline || now.Restored && now.Refusal == nil || now.EntriesEpoch != k.epoch {
 		return nil
 	}
-	if k.pinned != nil && (time.Now().After(k.until) || current && k.pinned.Changes != now.Changes) {
+	if k.pinned != nil && (now.taken.After(k.until) || now.taken.Sub(k.pinned.taken) > maxShutdown || current && k.pinned.Changes != now.Changes) {
 		k.unpinLocked()
 	}
 	return cmp.Or(k.pinned, now)

@@ -18,8 +18,8 @@ import (
 // A Verdict says why a checkpoint is not of a store's history. It is nil if it may be.
 type Verdict error
 
-// Judge compares a checkpoint with the store that a new cache has reached. samples yields a
-// few of the durable keys of each of the checkpoint's mirrors.
+// Judge compares a checkpoint with the store that a new cache has reached. samples yields the
+// checkpoint's durable keys, a few at a time. The first few usually decide.
 //
 // A store that has none of those keys may have been emptied, or may have deleted them all.
 // Only a read at the checkpoint's revision can tell. If that revision is compacted, the
@@ -43,7 +43,7 @@ func Judge(read state.Reader, saved follow.Saved, samples iter.Seq[[]store.KeyVa
 		if found || err != nil { // safeguard: checkpoint-needs-a-shared-key
 			return nil, err
 		}
-		verdict = errors.New("the store has none of its oldest keys, and no longer has its revision")
+		verdict = errors.New("the store has none of its keys, and no longer has its revision")
 	}
 	return verdict, nil
 }
@@ -62,24 +62,22 @@ func hasAny(read state.Reader, kvs []store.KeyValue, rev store.Revision) (found 
 	return found, err
 }
 
-// sampleSize is how many keys of one mirror Judge is given.
-const sampleSize = 16
+// sampleSize is how many keys Judge asks for in one read.
+const sampleSize = 64
 
-// samples yields the oldest durable keys on the first page of each mirror that is at the
-// checkpoint's revision.
+// samples yields the durable keys of the mirrors that are at the checkpoint's revision.
 func (k *Keeper) samples(yield func([]store.KeyValue) bool) {
 	k.mu.Lock()
 	newest := slices.DeleteFunc(slices.Clone(k.sections), func(s *section) bool { return s.Kind == checkpoint.Map || s.Revision != k.index.Revision })
 	k.mu.Unlock()
 	for _, s := range newest {
-		var sample []store.KeyValue
 		for page := range k.pages(s) { // which deals with a failure
-			sample = slices.DeleteFunc(page, func(kv store.KeyValue) bool { return kv.Created == 0 || kv.Lease != 0 })
-			break
-		}
-		slices.SortStableFunc(sample, func(a, b store.KeyValue) int { return cmp.Compare(a.Created, b.Created) })
-		if len(sample) > 0 && !yield(sample[:min(len(sample), sampleSize)]) {
-			return
+			durable := slices.DeleteFunc(page, func(kv store.KeyValue) bool { return kv.Created == 0 || kv.Lease != 0 })
+			for sample := range slices.Chunk(durable, sampleSize) {
+				if !yield(sample) {
+					return
+				}
+			}
 		}
 	}
 }

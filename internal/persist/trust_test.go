@@ -28,7 +28,7 @@ func TestJudge(t *testing.T) {
 		"behind the checkpoint":     {"A", 4, answers{4: 3}, "the store only 4"},
 		"emptied, and ahead":        {"A", 9, answers{5: 0}, `does not have "k"`},
 		"another key of that name":  {"A", 9, answers{5: 4}, `does not have "k"`},
-		"emptied and compacted too": {"A", 9, answers{9: 0}, "none of its oldest keys"},
+		"emptied and compacted too": {"A", 9, answers{9: 0}, "none of its keys"},
 	} {
 		read := func(req store.ReadRequest, take func(store.Page) error) error {
 			created, kept := c.answers[req.Revision]

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"math"
 	"sync"
 
 	"github.com/metacache/metacache/internal/feed"
@@ -81,6 +82,9 @@ type Point struct {
 type knownPoint struct {
 	mu sync.Mutex
 	Point
+	// lowest is the lowest answer that has proved a restore since the last reload, and the
+	// newest epoch that such an answer ended. Its revision is zero if there has been none.
+	lowest Point
 }
 
 // Known returns the latest point that the store is known to have reached. Call it
@@ -95,15 +99,27 @@ func (s *State) Known() Point {
 // An answer below what was known before the request began proves a restore, and
 // then the caller must call BeginEpoch.
 func (s *State) Observe(before Point, answered store.Revision) (restored bool) {
-	if answered < before.Revision { // safeguard: old-answer-proves-a-restore
-		return true
-	}
 	s.known.mu.Lock()
 	defer s.known.mu.Unlock()
+	if answered < before.Revision { // safeguard: old-answer-proves-a-restore
+		if before.Epoch >= s.Head().EntriesEpoch {
+			s.known.lowest = Point{max(s.known.lowest.Epoch, before.Epoch), min(answered, s.lowestLocked())}
+		}
+		return true
+	}
 	if s.known.Epoch == before.Epoch {
 		s.known.Revision = max(s.known.Revision, answered)
 	}
 	return false
+}
+
+// lowestLocked returns the lowest revision at which the store has been seen since it lost the
+// history of the entries. It needs the known point's lock.
+func (s *State) lowestLocked() store.Revision {
+	if s.known.lowest.Revision == 0 || s.known.lowest.Epoch < s.Head().EntriesEpoch {
+		return math.MaxInt64
+	}
+	return s.known.lowest.Revision
 }
 
 // BeginEpoch says that the store has lost the history of the epoch before. No event is

@@ -3,6 +3,7 @@ package state
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/metacache/metacache/store"
 )
@@ -21,7 +22,8 @@ const (
 	NothingHeld
 	// SharedKey means that the store has a witness.
 	SharedKey
-	// EmptyStore means that it has no durable key under the cache's prefix.
+	// EmptyStore means that it has no durable key under the cache's prefix, besides those
+	// that were created after the cache had seen it.
 	EmptyStore
 	// OtherKeys means that it has durable keys, and no witness among them.
 	OtherKeys
@@ -91,7 +93,12 @@ func (s *State) Search(read Reader, rev store.Revision) (Evidence, error) {
 		}
 	}
 	prefix := store.ReadRequest{Ranges: []store.Range{{Key: s.config.Prefix, Prefix: true}}, Revision: rev}
-	found, err := find(read, prefix, func(kv *store.KeyValue) (bool, error) { return kv.Lease == 0, nil })
+	s.known.mu.Lock()
+	seen := s.lowestLocked()
+	s.known.mu.Unlock()
+	found, err := find(read, prefix, func(kv *store.KeyValue) (bool, error) {
+		return kv.Lease == 0 && kv.Created <= seen, nil // safeguard: later-writes-are-no-backup
+	})
 	if found {
 		return OtherKeys, nil
 	}
@@ -154,14 +161,22 @@ func (w witnessesOf[T]) example() store.KeyValue {
 	return store.KeyValue{Key: w.one.Prefix + w.one.Key, Created: w.one.Created}
 }
 
+// maxContradictions bounds the reads of one collection's search, which a refusing cache repeats.
+const maxContradictions = 32
+
 func (w witnessesOf[T]) search(read Reader, rev store.Revision) (bool, error) {
 	held := w.merge()
+	// Once a version is contradicted, the histories have parted before it, and no later key is shared.
+	parted, contradictions := store.Revision(math.MaxInt64), 0
 	return find(read, store.ReadRequest{Ranges: w.ranges(), Revision: rev, KeysOnly: true}, func(kv *store.KeyValue) (bool, error) {
 		e := held.seek(w.keyOf(kv.Key), func(*Entry[T]) {})
-		if e == nil || !e.durable() || e.Created != kv.Created {
+		if e == nil || !e.durable() || e.Created != kv.Created || e.Created >= parted || contradictions == maxContradictions {
 			return false, nil
 		}
 		differs, err := e.contradictedBy(read, kv, rev)
+		if differs {
+			parted, contradictions = min(parted, e.Modified), contradictions+1
+		}
 		return !differs, err // safeguard: coincidence-is-no-witness
 	})
 }

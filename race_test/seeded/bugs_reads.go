@@ -27,6 +27,7 @@ var readBugs = []bug{
 	{"continuity", "resumed-watch-restarts-loads", never, sim, everyInterleaving},
 	{"refusal", "reload-checks-its-source", never, sim, everyInterleaving},
 	{"refusal", "early-load-is-no-witness", before("reachedOnly = false"), sim, everyInterleaving},
+	{"refusal", "later-writes-are-no-backup", before("seen = rev"), unit, "TestW11_AWrite"},
 	{"refusal", "coincidence-is-no-witness", before("differs = false"), sim, everyInterleaving},
 	{"checkpoints", "checkpoint-needs-a-shared-key", always, "./internal/persist", "TestJudge"},
 	{"checkpoints", "offline-mirrors-share-a-revision", when("o.Offline() && !seeded"), unit, "TestMirrorsThatAreClosedOrNotYetOpen"},

@@ -76,6 +76,10 @@ func (c *checker) atRest() {
 	w.require(!h.Serving() || !w.sound() || w.era != w.tickEra || h.Revision >= w.tickRevision, "P5: the cache serves what is older than the bound")
 	w.require(h.Stale || !h.Offline && h.Refusal == nil, "P5: the cache is not stale, though it has no store")
 
+	phase := w.follower.machine.Phase()
+	w.require(h.Refusal == nil || phase == follow.Refused, "the cache refuses its store, and the machine is %s", phase)
+	w.require(!h.Restored || phase == follow.Restored || phase == follow.Refused || phase == follow.Connecting, "the cache's history is lost, and the machine is %s", phase)
+
 	if h.Stale { // a timer that was replaced may still fire, and must change nothing
 		w.follower.step(follow.TimerFired{})
 		w.require(w.state.Head().Stale, "P5: a timer has made the cache fresh")

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/metacache/metacache/internal/contract"
 	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
@@ -66,6 +67,8 @@ func (f *follower) step(input follow.Input) {
 		case follow.Refuse:
 			held := strings.Contains(f.heldWhenLost, "created") || len(w.clients) > 0 // whose holds may keep a key
 			w.require(held, "P6: a cache with nothing to lose refuses the store")
+			oldest := f.watch.yielded.get(f.watch.yielded.revision(), "a")
+			w.require(f.watch.cluster != w.state.Head().Cluster || oldest.Created != first, "P6: the cache refuses a backup of its own cluster")
 			w.state.Refuse(a.Err)
 		case follow.SetStale:
 			w.state.SetStale(a.Stale)
@@ -97,6 +100,9 @@ func (f *follower) report(result follow.Input) {
 	if _, verified := task.(follow.Verify); verified && result == (follow.Done{}) {
 		w.require(followsOn || w.state.Head().Restored, "P8: a watch that was verified is given up")
 	}
+	_, verifies := f.task.(follow.Verify)
+	phase := f.machine.Phase()
+	w.require(followsOn == (phase == follow.Live) && verifies == (phase == follow.Verifying), "the machine is %s, and begins %T", phase, f.task)
 	giveUp, givesUp := f.task.(follow.GiveUp)
 	w.require(givesUp == (result == follow.Failed{Err: errDenied}), "P7: after %v, the opening fails with %v", result, giveUp.Err)
 }
@@ -213,6 +219,14 @@ func (f *follower) watchActions(epoch state.Epoch) (all []action) {
 			all = append(all, action{a.name, func() { w.reconnects--; f.tries = 0; a.do() }})
 		}
 	}
+	if w.breaches > 0 && at < w.store.revision() {
+		all = append(all, action{"the watch drops an event, and is then caught", func() {
+			w.breaches--
+			f.era, f.tries = -1, 0
+			f.apply(epoch, store.Batch{Revision: at + 1})
+			end(contract.ErrBreach).do()
+		}})
+	}
 	var backlog []store.Batch
 	for rev := at + 1; rev <= min(w.store.revision(), at+3); rev++ {
 		backlog = append(backlog, w.store.batch(rev))
@@ -243,7 +257,7 @@ func (f *follower) reconnections(epoch state.Epoch, end func(error) action) []ac
 	}
 	return append(all, action{"the watch resumes without proof", func() {
 		watch.era, watch.yielded = w.era, w.store.history[:at+1]
-		f.report(follow.Unproven{})
+		f.result = follow.Unproven{}
 	}})
 }
 

@@ -81,6 +81,8 @@ func TestEveryInterleaving(t *testing.T) {
 		"restore, opening":  {mirror: true, writes: twoKeys[:1+more], commits: 2 + more, kinds: []accident{restore}, accidents: 1},
 		"restore, sync":     {mirror: true, opened: true, writes: twoKeys[:1], commits: 1 + more, kinds: restores, accidents: 1 + more, syncs: 1, reconnects: more},
 		"refusal, mirror":   {mirror: true, opened: true, writes: spareA, commits: 1 + more, kinds: foreign, accidents: 2, syncs: more},
+		"old backup":        {programs: []string{"get b"}, writes: spareA, commits: 1 + more, kinds: restores, accidents: 1},
+		"breach":            {mirror: true, opened: true, writes: twoKeys[:2], commits: 1 + more, breaches: 1},
 		"nothing to lose":   {kinds: foreign, accidents: 2, syncs: more},
 		"refusal, sync":     {mirror: true, opened: true, kinds: foreign, accidents: 1, syncs: 2},
 		"refusal, opening":  {mirror: true, writes: spareA, commits: 1, kinds: foreign, accidents: 1 + more, compactions: 1},

@@ -21,6 +21,7 @@ type scenario struct {
 	accidents   int
 	compactions int
 	reconnects  int // of the watch, besides those after an accident
+	breaches    int // of the store's contract, by the watch
 	restarts    int // of the process, from a checkpoint
 	ticks       int // of the clock, each as long as the staleness bound
 	syncs       int // confirmations, besides those of a stale cache
