@@ -25,16 +25,18 @@ import (
 type Codec[T any] struct {
 	// useNumber selects the slower decoder that does not round numbers.
 	useNumber bool
+	pure      bool // see Pure
 }
 
 // New returns a codec for T.
 func New[T any]() Codec[T] {
-	return Codec[T]{useNumber: reaches(reflect.TypeFor[T](), isInterface, map[reflect.Type]bool{})}
+	t := reflect.TypeFor[T]()
+	return Codec[T]{useNumber: reaches(t, isInterface, map[reflect.Type]bool{}), pure: !reaches(t, hasHooks, map[reflect.Type]bool{})}
 }
 
 // Pure reports whether marshaling a decoded T runs none of the user's code, which
 // might change the value.
-func (Codec[T]) Pure() bool { return !reaches(reflect.TypeFor[T](), hasHooks, map[reflect.Type]bool{}) }
+func (c Codec[T]) Pure() bool { return c.pure }
 
 func isInterface(t reflect.Type) bool { return t.Kind() == reflect.Interface }
 
@@ -65,8 +67,8 @@ func (c Codec[T]) Decode(_ string, data []byte) (T, error) {
 // cannot tell where unknown data of prev belongs.
 func (c Codec[T]) Encode(key string, v T, prev []byte) ([]byte, error) {
 	text, err := c.EncodeUnread(key, v, prev)
-	if err == nil && len(prev) == 0 {
-		if _, err := c.unmarshal(text); err != nil {
+	if err == nil {
+		if _, err := c.Decode(key, text); err != nil {
 			return nil, unreadable(err)
 		}
 	}
@@ -77,8 +79,8 @@ func unreadable(cause error) error {
 	return fmt.Errorf("value could not be read back from its JSON: %w", cause)
 }
 
-// EncodeUnread is Encode for a caller that decodes the result anyway. With no prev
-// it does not check that the result can be read back, which is most of the work.
+// EncodeUnread is Encode for a caller that decodes the result anyway. It may not
+// check that the result can be read back, which is most of the work.
 func (c Codec[T]) EncodeUnread(_ string, v T, prev []byte) ([]byte, error) {
 	fresh, err := marshal(v)
 	if err != nil {
@@ -90,10 +92,6 @@ func (c Codec[T]) EncodeUnread(_ string, v T, prev []byte) ([]byte, error) {
 	if len(prev) == 0 {
 		return fresh, nil
 	}
-	want, err := c.read(fresh)
-	if err != nil {
-		return nil, unreadable(err)
-	}
 	text, err := toUTF8(prev)
 	if err != nil {
 		return fresh, nil
@@ -102,11 +100,16 @@ func (c Codec[T]) EncodeUnread(_ string, v T, prev []byte) ([]byte, error) {
 	if err != nil {
 		return fresh, nil
 	}
+	if c.pure && !c.useNumber && bytes.Equal(base.text, prev) {
+		// The type knows all that is stored, and gives an unchanged value the same text.
+		return fresh, nil
+	}
+	want, err := c.read(fresh)
+	if err != nil {
+		return nil, unreadable(err)
+	}
 	if base.same(want) {
 		return prev, nil
-	}
-	if bytes.Equal(base.text, text) { // the type knows all that is stored, so there is nothing to merge
-		return fresh, nil
 	}
 	root := place{old: reflect.ValueOf(&base.value), new: reflect.ValueOf(&v)}
 	return merge(text, base.text, fresh, root, func(merged []byte) bool {
