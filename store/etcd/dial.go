@@ -27,7 +27,8 @@ import (
 //   - a logger that discards everything.
 //
 // An element of cfg.Endpoints may list several, as a flag or a file does, separated by
-// commas, semicolons or white space. Dial fails if one is not a host and port or a Unix socket.
+// commas, semicolons or white space. Dial fails if one is not a host and port or a Unix socket,
+// unless cfg has DialOptions, which may hold a dialer that understands other addresses.
 //
 // Dial does not need the cluster to be up, unless cfg has RejectOldCluster or
 // gRPC's WithBlock. With a password it tries to log in, and fails if etcd refuses
@@ -67,27 +68,19 @@ func Dial(cfg clientv3.Config) (*clientv3.Client, error) {
 	return client, nil
 }
 
-var (
-	unixScheme = regexp.MustCompile(`\bunixs?:`)
-	// address matches what clientv3 can dial over TCP. It ignores a URL's user and path.
-	address = regexp.MustCompile(`^(?:(?i:https?)://(?:[^/]*@)?([^/"']+)(?:/.*)?|([^/"'@=]+))$`)
-)
+// address matches what clientv3 can dial over TCP. It ignores a URL's user and path.
+var address = regexp.MustCompile(`^(?:(?i:https?)://(?:[^/]*@)?([^/"']+)(?:/.*)?|([^/"'@=]+))$`)
 
 // parseEndpoints turns lists as people type them into one endpoint an element. gRPC
 // would take any text for an address, and silently never use that member. If there may
-// be a dialer of the caller's own, a name needs no port.
+// be a dialer of the caller's own, only that can judge an address.
 func parseEndpoints(lists []string, ownDialer bool) (endpoints []string, _ error) {
-	const byteOrderMark = '\uFEFF'
-	separator := func(r rune) bool { return r == ',' || r == ';' || r == byteOrderMark || unicode.IsSpace(r) }
 	for _, list := range lists {
-		list = strings.TrimFunc(list, separator)
-		if at := unixScheme.FindAllStringIndex(list, 2); len(at) == 1 && at[0][0] == 0 {
-			endpoints = append(endpoints, list) // a path may hold any character
-			continue
-		}
-		for e := range strings.FieldsFuncSeq(list, separator) {
-			e = strings.TrimSuffix(e, "/")
-			if !dialable(e) && (!ownDialer || strings.Contains(e, ":")) {
+		for _, e := range splitEndpoints(list) {
+			if !isSocket(e) {
+				e = strings.TrimSuffix(e, "/")
+			}
+			if !ownDialer && !dialable(e) {
 				return nil, fmt.Errorf("the endpoint %q is not host:port, http(s)://host:port or unix(s):path", e)
 			}
 			endpoints = append(endpoints, e)
@@ -105,8 +98,36 @@ func parseEndpoints(lists []string, ownDialer bool) (endpoints []string, _ error
 	return endpoints, nil
 }
 
+// splitEndpoints returns the endpoints in a list. A socket's path may hold any character,
+// so a list that begins with one is split only if another endpoint follows.
+func splitEndpoints(list string) []string {
+	const byteOrderMark = '\uFEFF'
+	separator := func(r rune) bool { return r == ',' || r == ';' || r == byteOrderMark || unicode.IsSpace(r) }
+	fields := strings.FieldsFunc(list, separator)
+	if len(fields) > 1 && isSocket(fields[0]) && !slices.ContainsFunc(fields[1:], dialable) {
+		return []string{strings.TrimFunc(list, separator)}
+	}
+	return fields
+}
+
+// checkEndpoints refuses the endpoints of a client that was given a list as people type it.
+// To tidy them now would be too late: the client has chosen its TLS settings by the first.
+func checkEndpoints(endpoints []string) error {
+	for _, e := range endpoints {
+		tidy := splitEndpoints(e)
+		if len(tidy) > 0 && tidy[0] != e {
+			return fmt.Errorf("the client's endpoint %q would never be reached: give it as %q, or make the client with Dial", e, tidy)
+		}
+	}
+	return nil
+}
+
+func isSocket(endpoint string) bool {
+	return strings.HasPrefix(endpoint, "unix:") || strings.HasPrefix(endpoint, "unixs:")
+}
+
 func dialable(endpoint string) bool {
-	if at := unixScheme.FindStringIndex(endpoint); at != nil && at[0] == 0 {
+	if isSocket(endpoint) {
 		return true
 	}
 	m := address.FindStringSubmatch(endpoint)

@@ -45,7 +45,8 @@ var _ store.Store = (*Store)(nil)
 //
 // If client is nil or an option is invalid, every call fails and says so. The
 // same goes for a client whose KV or Watcher is wrapped, as by etcd's namespace
-// package, unless [WithNamespace] says what the wrapper does.
+// package, unless [WithNamespace] says what the wrapper does, and for one with an
+// endpoint that [Dial] would have split or trimmed.
 //
 // If client has one endpoint, and the member behind it serves no request for a few
 // seconds, the store opens a connection of its own, which it closes with client.
@@ -74,7 +75,7 @@ func (s *Store) checkClient(client *clientv3.Client) error {
 	case s.Limits().MaxBytes <= 0:
 		return fmt.Errorf("WithNamespace: a prefix of %d bytes leaves no room in a request", len(s.namespace))
 	}
-	return errors.Join(s.checkWrapper("KV", client.KV), s.checkWrapper("Watcher", client.Watcher))
+	return errors.Join(checkEndpoints(client.Endpoints()), s.checkWrapper("KV", client.KV), s.checkWrapper("Watcher", client.Watcher))
 }
 
 // Limits implements [store.Store]. See [WithLimits].
