@@ -37,14 +37,16 @@ type Codec[T any] interface {
 // a struct that omitzero then leaves out. In a slice they follow their element, which
 // is an equal one, or else one that still has a value that no other element has:
 //
-//   - its name, wherever it has moved. That is a member called id, key or name, or
-//     else the first member that tells all the elements apart;
-//   - any other member, or its first few together, if it has kept its place.
+//   - its name, wherever it has moved. That is a member called id, uid, uuid, key or
+//     name, in that order, or else the first member that tells all the elements apart;
+//   - any other member, or its first few together, if it has kept its place, and the
+//     first of those five members that it has is unchanged.
 //
 // A position alone shows nothing; nor does a zero, a boolean or a value that several
 // elements share. If an element with unknown fields may have become a new one, and
-// nothing shows that it has, Encode fails with an error that names such a field. Add
-// the field to T, remove the old element in an edit of its own, or use [Replace].
+// nothing shows that it has, Encode fails with an error that names such a field. So it
+// does if one edit removes such an element and adds another anywhere in the slice.
+// Add the field to T, remove the old element in an edit of its own, or use [Replace].
 //
 // A type's own MarshalJSON and UnmarshalJSON may reorder, rename and fill in
 // defaults. Stored elements are then recognized by their content, and edited ones

@@ -23,8 +23,9 @@ import (
 // builds a new message instead of changing the one that it was given. In a
 // repeated field, a new element takes them from an old one whose known fields
 // are equal, or else from the one in its place, if the two have a field in common
-// that no other element has. If an old element with unknown fields may have become a
-// new one, and nothing shows that, Encode fails and names it.
+// that no other element has, and the same id, uid, uuid, key or name (the first of
+// those that is set). If an old element with unknown fields may have become a new one,
+// and nothing shows that, Encode fails and names it.
 //
 // They never override what the caller wrote. An unknown field may be a case of a
 // oneof, and nothing marks it as one. So a new message that sets a oneof which had

@@ -16,6 +16,7 @@ func TestR12_AnElementThatNothingIdentifiesIsRefused(t *testing.T) {
 	}
 	for name, tc := range map[string]struct{ old, v *apipb.Api }{
 		"every field":      {api(newer(method("a"), "x")), api(method("b"))},
+		"another name":     {api(newer(typed("a", "u"), "x")), api(typed("b", "u"))},
 		"a boolean":        {api(newer(typed("a", ""), "x")), api(typed("b", ""))},
 		"a shared field":   {api(newer(typed("a", "u"), "x"), typed("b", "u")), api(typed("c", "u"), typed("b", "u"))},
 		"edited and moved": {api(newer(typed("a", "u"), "x"), method("b")), api(method("b"), typed("a", "v"))},

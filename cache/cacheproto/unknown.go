@@ -98,13 +98,24 @@ func (k *keeper) keepInList(fd protoreflect.FieldDescriptor, old, list protorefl
 		}
 		twin, hasTwin := heirs[was.known]
 		switch {
-		case slices.Contains(alike, i):
+		case slices.Contains(alike, i) && (!mayBeInPlace || !namesDiffer(old.Get(i).Message(), list.Get(i).Message())):
 			pair(i, i)
 		case k.lost == nil && (hasTwin && twin != was.all || was.unknown != 0 && (mayBeInPlace || len(alike) > 0)):
 			k.lost = fmt.Errorf("cacheproto: the edit could lose or misplace unknown fields: nothing shows which new element %v[%d] is; "+
 				"change that element instead of building another, remove it in an edit of its own, or use cache.Replace", fd.FullName(), i)
 		}
 	}
+}
+
+// namesDiffer reports whether m has changed the surest of the fields that name old.
+func namesDiffer(old, m protoreflect.Message) bool {
+	for _, name := range []protoreflect.Name{"id", "uid", "uuid", "key", "name"} {
+		fd := old.Descriptor().Fields().ByName(name)
+		if fd != nil && fd.Message() == nil && old.Has(fd) {
+			return !old.Get(fd).Equal(m.Get(fd))
+		}
+	}
+	return false
 }
 
 // holders returns the indexes of the elements that have each telling value.

@@ -113,7 +113,23 @@ func (p *pairing) columns() (columns []*column) {
 }
 
 // nameMembers are the members that are taken to name an element, the surest first.
-var nameMembers = []string{"id", "key", "name"}
+var nameMembers = []string{"id", "uid", "uuid", "key", "name"}
+
+// namesDiffer reports whether two elements disagree in the surest of nameMembers that both
+// have. An old element whose name is blank may be given one.
+func namesDiffer(old, fresh *node) bool {
+	for _, name := range nameMembers {
+		isName := func(it item) bool { return strings.EqualFold(it.name, name) }
+		b, f := slices.IndexFunc(old.items, isName), slices.IndexFunc(fresh.items, isName)
+		if b < 0 || f < 0 {
+			continue
+		}
+		if was := old.items[b].value; string(was.raw) != `""` && string(was.raw) != "null" {
+			return !equal(was, fresh.items[f].value)
+		}
+	}
+	return false
+}
 
 // numbersFromZero reports whether a zero in c is an element's number, and not a member
 // that nobody set. first says that c is the elements' first member.

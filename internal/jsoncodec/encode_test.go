@@ -85,7 +85,7 @@ func TestR4_UnknownFieldsFollowTheirElement(t *testing.T) {
 		want string
 	}{
 		"moved":            {list(a, b), []replica{{"b", 1, ""}, {"c", 1, ""}, {"a", 1, ""}}, list(b, c, a)},
-		"removed, added":   {list(a, b), []replica{{"b", 1, ""}, {"c", 1, ""}}, list(b, c)},
+		"removed, added":   {list(c, b), []replica{{"b", 1, ""}, {"d", 1, ""}}, list(b, `{"host":"d","port":1}`)},
 		"edited and moved": {list(a, b), []replica{{"b", 2, ""}}, `[{"host":"b","port":2,"x":"b"}]`},
 		"equal twins":      {`[{"x":1},{"x":2}]`, []replica{{}, {}, {"c", 1, ""}}, list(`{"x":1}`, `{"x":2}`, c)},
 		"nothing unknown":  {list(a, `{ "HOST":"b" }`), []replica{{"a", 1, ""}, {"c", 0, ""}}, list(a, `{ "HOST":"c" }`)},

@@ -79,6 +79,13 @@ type member struct {
 	ID   int    `json:"id"`
 }
 
+type named struct {
+	ID   string `json:"id,omitempty"`
+	Name string `json:"name"`
+	UID  string `json:"uid,omitempty"`
+	Port int    `json:"port,omitempty"`
+}
+
 type object struct {
 	Meta struct {
 		UID string `json:"uid"`
@@ -95,6 +102,10 @@ func TestR12_WhatProvesNothingIsRefused(t *testing.T) {
 		prev, next, path string
 	}{
 		"every member":          {servers, `[{"host":"a","port":1,"x":1}]`, `[{"host":"b","port":2}]`, "$[0].x"},
+		"another ID":            {edit[[]named], `[{"id":"w","port":80,"x":1}]`, `[{"id":"x","port":80}]`, "$[0].x"},
+		"another ID, same name": {edit[[]named], `[{"id":"w","name":"a","x":1}]`, `[{"id":"x","name":"a"}]`, "$[0].x"},
+		"another name":          {edit[[]named], `[{"name":"a","port":1,"x":1},{"name":"a","port":2}]`, `[{"name":"b","port":1},{"name":"a","port":2}]`, "$[0].x"},
+		"renamed and sorted":    {servers, `[{"host":"a","port":80,"x":1},{"host":"m","port":80}]`, `[{"host":"m","port":80},{"host":"z","port":80}]`, "$[0].x"},
 		"a shared member":       {servers, `[{"host":"a","port":1},{"host":"b","port":1,"x":1}]`, `[{"host":"a","port":1},{"host":"c","port":1}]`, "$[1].x"},
 		"shared by new ones":    {servers, `[{"host":"a","port":1,"x":1}]`, `[{"host":"b","port":1},{"host":"c","port":1}]`, "$[0].x"},
 		"a boolean":             {servers, `[{"host":"a","up":true,"x":1}]`, `[{"host":"b","up":true}]`, "$[0].x"},
@@ -131,7 +142,10 @@ func TestR12_EverydayEditsKeepUnknownFields(t *testing.T) {
 		"appended":          {servers, two, `[{"host":"a","port":1,"x":"a"},{"host":"b","port":2,"x":"b"},{"host":"c","port":1}]`},
 		"removed":           {servers, two, `[{"host":"b","port":2,"x":"b"}]`},
 		"cleared":           {servers, two, `[]`},
-		"a sliding window":  {servers, two, `[{"host":"b","port":2,"x":"b"},{"host":"c","port":3}]`},
+		"a sliding window":  {servers, `[{"host":"a"},{"host":"b","x":"b"}]`, `[{"host":"b","x":"b"},{"host":"c"}]`},
+		"renamed, same ID":  {edit[[]named], `[{"id":"1","name":"a","x":1}]`, `[{"id":"1","name":"b","x":1}]`},
+		"renamed, same UID": {edit[[]named], `[{"name":"a","uid":"u","x":1}]`, `[{"name":"b","uid":"u","x":1}]`},
+		"given a name":      {edit[[]named], `[{"name":"","port":80,"x":1}]`, `[{"name":"b","port":80,"x":1}]`},
 		"edited and sorted": {servers, two, `[{"host":"b","port":2,"x":"b"},{"host":"a","port":3,"x":"a"}]`},
 		"values swapped":    {servers, two, `[{"host":"a","port":2,"x":"a"},{"host":"b","port":1,"x":"b"}]`},
 		"all raised":        {servers, two, `[{"host":"a","port":2,"x":"a"},{"host":"b","port":3,"x":"b"}]`},

@@ -37,7 +37,7 @@ func pairElements(base, fresh []item, at place, ordered bool) *pairing {
 		return p
 	}
 	if settled := p.byMembers(at, ordered); !settled {
-		p.suspectReplaced(ordered)
+		p.suspectReplaced()
 	}
 	// An unsure element holds no unknown data, or fails the edit. A pair keeps its layout.
 	for i := range min(len(base), len(fresh)) {
@@ -112,18 +112,14 @@ func (p *pairing) gaps(ordered bool) (old, fresh []int) {
 	return old, fresh
 }
 
-// suspectReplaced marks the old elements in whose place a new one stands. The others
-// that have no pair were removed.
-func (p *pairing) suspectReplaced(ordered bool) {
-	old, fresh := p.gaps(ordered)
-	filled := map[int]bool{}
-	for f, b := range p.from {
-		if b == unpaired || p.unsure[b] {
-			filled[fresh[f]] = true
-		}
+// suspectReplaced marks the old elements that have no pair, if there is a new one that any
+// of them may have become. Its position says nothing, since the caller may have sorted the list.
+func (p *pairing) suspectReplaced() {
+	if !slices.ContainsFunc(p.from, func(b int) bool { return b == unpaired || p.unsure[b] }) {
+		return
 	}
 	for b, f := range p.to {
-		p.unsure[b] = p.unsure[b] || f == unpaired && filled[old[b]]
+		p.unsure[b] = p.unsure[b] || f == unpaired
 	}
 }
 
@@ -153,6 +149,8 @@ func (p *pairing) byMembers(at place, ordered bool) (settled bool) {
 			switch {
 			case c == name && certain:
 				claim.strength = math.MaxInt
+			case namesDiffer(p.base[l.b].value, p.fresh[l.f].value):
+				claim.strength, claim.trusted = 0, false
 			case c == name && ordered && !sameLength:
 				claim.strength++ // the positions are in doubt, and the name is not
 			case ordered && !claim.trusted:
