@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/unplaced"
 )
 
 // Codec returns a codec for the binary wire format. T is a pointer to a
@@ -56,16 +57,15 @@ func (c codec[T]) Encode(key string, v T, prev []byte) ([]byte, error) {
 	if m == nil || !m.ProtoReflect().IsValid() {
 		return nil, errors.New("cacheproto: nil message")
 	}
+	var lost error
 	if len(prev) > 0 {
 		// A prev that does not decode has nothing to keep.
 		if old, err := c.Decode(key, prev); err == nil {
 			m = proto.Clone(m)
 			k := keeper{digests: map[proto.Message]digest{}}
 			k.keep(old.ProtoReflect(), m.ProtoReflect())
-			if k.lost != nil {
-				return nil, k.lost
-			}
-			if proto.Equal(old, m) {
+			lost = k.lost
+			if lost == nil && proto.Equal(old, m) {
 				return prev, nil
 			}
 		}
@@ -74,5 +74,9 @@ func (c codec[T]) Encode(key string, v T, prev []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return oneofsLast(make([]byte, 0, len(data)), data, m.ProtoReflect().Descriptor()), nil
+	data = oneofsLast(make([]byte, 0, len(data)), data, m.ProtoReflect().Descriptor())
+	if lost != nil {
+		return nil, &unplaced.Error{Cause: lost, Without: data}
+	}
+	return data, nil
 }

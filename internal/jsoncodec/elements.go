@@ -61,12 +61,12 @@ func (m *merger) elements(prev, base, fresh *node, at place) {
 		if b == unpaired || pairs.unsure[b] {
 			m.noteAdded(fresh.items[f].value, at)
 		}
-		if b == unpaired || source[b] == unpaired {
+		if b == unpaired || source[b] == unpaired || pairs.unsure[b] && m.lost != nil {
 			m.write(fresh.items[f].value.raw)
 			continue
 		}
 		element := at.element(source[b], b, f)
-		element.allKnown = at.allKnown || pairs.unsure[b] // or the edit has failed already
+		element.allKnown = at.allKnown || pairs.unsure[b]
 		m.value(prev.items[source[b]].value, base.items[b].value, fresh.items[f].value, element)
 	}
 	writeSkipped(len(prev.items))

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/metacache/metacache/internal/unplaced"
 )
 
 var errMisplaced = errors.New("the edit could lose or misplace unknown data")
@@ -36,11 +38,12 @@ func merge(prev, base, fresh []byte, root place, sound func([]byte) bool) ([]byt
 		m.careful = true
 		m.escalate(write, prevTree, freshTree, root, sound)
 	}
-	if m.lost != nil {
-		return nil, m.lost
-	}
 	before := prev[:len(prev)-len(bytes.TrimLeft(prev, whitespace))]
-	return slices.Concat(before, m.out, prev[len(before)+len(prevTree.raw):]), nil
+	merged := slices.Concat(before, m.out, prev[len(before)+len(prevTree.raw):])
+	if m.lost != nil {
+		return nil, &unplaced.Error{Cause: m.lost, Without: merged}
+	}
+	return merged, nil
 }
 
 // A merger writes the result of a merge.

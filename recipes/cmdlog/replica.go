@@ -1,5 +1,11 @@
 package cmdlog
 
+import (
+	"errors"
+
+	"github.com/metacache/metacache/internal/unplaced"
+)
+
 // A replica is the state after one command. It is immutable. The zero replica is
 // that of an empty log.
 type replica[S any] struct {
@@ -44,6 +50,11 @@ func (l *Log[S, C, E]) apply(before replica[S], at position, command []byte) (ne
 		return next, nil, err
 	}
 	encoded, err := encode(l.machine.State, stateName, state, before.encoded)
+	// A stored command cannot be refused, and what the state's type lacks must not decide a
+	// command's fate: replicas that began from different snapshots hold different such fields.
+	if refusal, ok := errors.AsType[*unplaced.Error](err); ok {
+		encoded, err = refusal.Without, nil
+	}
 	if err != nil {
 		return next, nil, err
 	}

@@ -8,8 +8,10 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/apipb"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/cache/cacheproto"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/store"
 )
@@ -185,4 +187,45 @@ func TestC7_ReplayStopsAtAStateThatCannotBeReadBack(t *testing.T) {
 	s, err := openAt(t, c, "log-1000/", m).State()
 	require.ErrorIs(t, err, ErrUnreadable)
 	require.Equal(t, "first", s)
+}
+
+func TestR12_ARetiredFieldOfTheStateStopsNoCommand(t *testing.T) {
+	type before struct{ Host, Lane string }
+	type after struct{ Host string }
+	c := openCache(t, testbed.Memory(t).Store)
+	older := machineOf(cache.JSON[[]before](), cache.String(), func(_ []before, host string) ([]before, error) {
+		return []before{{"fixed", "spare"}, {host, "live"}}, nil
+	})
+	agree(t, c, "log", older, 2, "a", "b", "c") // a snapshot, and one command after it
+
+	newer := machineOf(cache.JSON[[]after](), cache.String(), func(_ []after, host string) ([]after, error) {
+		return []after{{"fixed"}, {host}}, nil
+	})
+	state, err := openAt(t, c, "log-2/", newer).State()
+	require.NoError(t, err)
+	require.Equal(t, []after{{"fixed"}, {"c"}}, state)
+	require.Equal(t, []after{{"fixed"}, {"d"}}, agree(t, c, "log", newer, 2, "d"))
+
+	snapshot, err := openAt(t, c, "log-2/", older).State()
+	require.NoError(t, err)
+	require.Equal(t, []before{{"fixed", "spare"}, {"d", ""}}, snapshot, "only the replaced element loses the field")
+}
+
+func TestR12_ARetiredFieldOfAProtobufStateStopsNoCommand(t *testing.T) {
+	m := machineOf(cacheproto.Codec[*apipb.Api](), cache.String(), func(_ *apipb.Api, name string) (*apipb.Api, error) {
+		method := &apipb.Method{Name: name}
+		if name == "old" {
+			method.ProtoReflect().SetUnknown([]byte{15 << 3, 1}) // field 15 is 1
+		}
+		return &apipb.Api{Methods: []*apipb.Method{method}}, nil
+	})
+	l := openAt(t, openCache(t, testbed.Memory(t).Store), "log/", m)
+	for _, name := range []string{"old", "new"} {
+		_, err := l.Append(bounded(t), name)
+		require.NoError(t, err)
+	}
+	state, err := l.State()
+	require.NoError(t, err)
+	require.Equal(t, "new", state.Methods[0].Name)
+	require.Empty(t, state.Methods[0].ProtoReflect().GetUnknown())
 }
