@@ -47,7 +47,6 @@ func TestR5_AFailedUpdateLeavesNoTrace(t *testing.T) {
 }
 
 func TestR6_GrowingValuesStayWithinTheBudget(t *testing.T) {
-	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		const budget, keys = 1 << 20, 500
 		ctx := deadline(t)

@@ -107,10 +107,11 @@ func TestW11_AStrangersRevisionIsNotReadFromTheOldCluster(t *testing.T) {
 	p := link(t, stranger)
 	s := etcd.New(dial(t, p.Addr()))
 	w := verifying(t, s)
-	readPast := func() (err error) {
-		for _, err = range s.Read(t.Context(), store.ReadRequest{Ranges: []store.Range{prefix}, Revision: 2}) {
+	readPast := func() (last error) {
+		for _, err := range s.Read(t.Context(), store.ReadRequest{Ranges: []store.Range{prefix}, Revision: 2}) {
+			last = err
 		}
-		return err
+		return last
 	}
 	require.NoError(t, readPast())
 
