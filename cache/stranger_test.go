@@ -138,6 +138,7 @@ func requireRefused(t *testing.T, c *cache.Cache, m *cache.Mirror[string], keys 
 		"Bulk":       cache.Bulk(ctx, c, []string{"new"}, func(tx *cache.Tx, key string) error { return m.In(tx).Put(key, "") }),
 		"NewSession": errOf(c.NewSession(ctx, time.Minute)),
 		"NewMirror":  errOf(cache.NewMirror(ctx, c, "other/", cache.String())),
+		"WaitFor":    c.WaitFor(ctx, 1),
 		"Audit":      errOf(c.Audit(ctx)),
 		"Stats":      c.Stats().Err,
 	} {
@@ -524,10 +525,105 @@ func TestW11_ARefusingCacheAsksLittleOfTheStore(t *testing.T) {
 			empty()
 			time.Sleep(time.Minute)
 			fill("theirs")
-			reads, searches := b.Store.Count(storetest.BeforeRead), b.Store.Count(storetest.BeforeWatch)
+			reads := b.Store.Count(storetest.BeforeRead)
 			time.Sleep(time.Minute)
-			require.Less(t, b.Store.Count(storetest.BeforeRead)-reads, 40*(b.Store.Count(storetest.BeforeWatch)-searches), name)
+			require.Less(t, b.Store.Count(storetest.BeforeRead)-reads, 1000, name)
 			requireRefused(t, c, m, 1000)
 		})
 	}
+}
+
+// A restarted broker writes its first key to the new store, at the same revision as the first time.
+func TestW11_KeysThatOthersWriteEndNoRefusal(t *testing.T) {
+	for name, c := range map[string]struct {
+		edits []string
+		value string
+	}{"the same value": {nil, "old"}, "another value": {nil, "theirs"}, "a key that the cache has seen edited": {[]string{"/b/k0000=edited"}, "old"}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ours, other := history(5, c.edits...), memory.New()
+				st, value := newAddress(ours, "first"), c.value
+				c := open(t, st)
+				m := newMirror(t, c, "")
+				deletions := countDeletions(t, m)
+				st.moveTo(other, "second")
+				time.Sleep(time.Minute)
+				put(other, "/b/k0000", value)
+				time.Sleep(time.Minute)
+				requireRefused(t, c, m, 5)
+
+				st.moveTo(other, "second") // a restart
+				time.Sleep(time.Minute)
+				requireRefused(t, c, m, 5)
+
+				st.moveTo(ours, "first")
+				require.NoError(t, c.Sync(t.Context()))
+				synctest.Wait()
+				require.Zero(t, deletions())
+			})
+		})
+	}
+}
+
+func TestW11_ALeaseIsNotRevokedOnAStrangersWord(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, ours := t.Context(), history(5)
+		st := newAddress(ours, "first")
+		c := open(t, st)
+		m := newMirror(t, c, "")
+		session := must(c.NewSession(ctx, time.Hour))
+		must(m.Put(ctx, "leader", "me", cache.WithSession(session)))
+		st.moveTo(memory.New(), "second")
+		time.Sleep(10 * time.Second)
+		require.ErrorContains(t, session.Close(), "may still exist")
+		st.moveTo(ours, "first")
+		time.Sleep(time.Minute)
+		require.ErrorIs(t, errOf(m.Get(ctx, "leader")), cache.ErrNotFound)
+	})
+}
+
+// Sessions are lost before the store is refused, and a broker that loses its session shuts down.
+func TestW12_ACacheThatClosesAtTheFirstSignSavesWhatItHolds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, dir, ctx := testbed.Memory(t), t.TempDir(), t.Context()
+		wipe := b.Backup()
+		c := open(t, b.Store, cache.WithCheckpoint(dir))
+		m := newMirror(t, c, "")
+		session := must(c.NewSession(ctx, time.Minute))
+		require.NoError(t, c.Checkpoint(ctx))
+		must(m.Put(ctx, "late", "only in memory"))
+		b.Store.Hold(storetest.BeforeWatch, nil)
+		wipe()
+		<-session.Context().Done()
+		require.NoError(t, m.Close())
+		require.NoError(t, c.Close())
+		require.Contains(t, string(must(os.ReadFile(filepath.Join(dir, "checkpoint.aside.1")))), "only in memory")
+	})
+}
+
+// Each store has passed the checkpoint's revision, by writes to another prefix.
+func TestW12_ACheckpointIsSetAsideWhicheverKeysTheStoreLacks(t *testing.T) {
+	pass := func(st store.Store, writes int) store.Store {
+		for range writes {
+			put(st, "/elsewhere", "")
+		}
+		return st
+	}
+	check := func(t *testing.T, dir string, st store.Store) {
+		saved := must(os.ReadFile(filepath.Join(dir, "checkpoint")))
+		c := open(t, pass(st, 500), cache.WithCheckpoint(dir))
+		newMirror(t, c, "")
+		require.NoError(t, c.Close())
+		require.NotEmpty(t, pathOf(t, dir, saved))
+	}
+	t.Run("all but one", func(t *testing.T) { check(t, save(t, history(200), ""), history(1)) })
+	t.Run("only the newest", func(t *testing.T) { check(t, save(t, history(200), ""), history(199)) })
+	t.Run("those of a mirror that was not open in the last run", func(t *testing.T) {
+		st := history(100)
+		dir := save(t, st, "")
+		c := open(t, pass(st, 1), cache.WithCheckpoint(dir))
+		newMirror(t, c, "brokers/")
+		require.NoError(t, c.Close())
+		check(t, dir, memory.New())
+	})
 }

@@ -34,7 +34,12 @@ func (c *Cache) WaitFor(ctx context.Context, rev store.Revision) error {
 	if rev < 0 {
 		return fmt.Errorf("cache: wait for revision %d: the revision is negative", rev)
 	}
-	if err := c.follower.Wait(ctx, state.Point{Epoch: c.state.Head().Epoch, Revision: rev}, driver.ForFuture); err != nil {
+	h := c.state.Head()
+	err := h.Refusal
+	if err == nil {
+		err = c.follower.Wait(ctx, state.Point{Epoch: h.Epoch, Revision: rev}, driver.ForFuture)
+	}
+	if err != nil {
 		return fmt.Errorf("cache: wait for revision %d: %w", rev, err)
 	}
 	return nil

@@ -66,7 +66,8 @@ func (d *Driver) outlastRefusal(at state.Point) error {
 		return refusal
 	}
 	err = d.Wait(ctx, at, ForFuture)
-	if errors.Is(err, context.DeadlineExceeded) {
+	if errors.Is(err, context.DeadlineExceeded) && d.state.Head().Refusal != nil {
+		d.watch.Load().close() // which has not reconnected, so that the follower searches again
 		return refusal
 	}
 	return nil // the caller's own wait reports any other failure
@@ -90,19 +91,21 @@ func (d *Driver) keepConfirmed() {
 			switch wait := due(); {
 			case wait > 0:
 				timer.Reset(wait)
-			case d.Status().Phase == follow.Refused: // the follower is asking the store already
-				timer.Reset(period)
 			case inFlight < cap(results):
 				inFlight++
 				d.goroutines.Go(func() { results <- d.Sync(d.life) })
+				fallthrough
+			default:
 				timer.Reset(period)
 			}
 		case err := <-results:
 			inFlight--
-			if err != nil {
+			switch {
+			case d.Status().Phase == follow.Refused: // which no quick retry will end
+			case err != nil:
 				d.step(follow.Unconfirmed{Err: err})
 				timer.Reset(min(retry.Next(), period))
-			} else {
+			default:
 				retry.Reset()
 				timer.Reset(due())
 			}

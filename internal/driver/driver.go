@@ -187,6 +187,8 @@ func (d *Driver) do(ctx context.Context, task follow.Task) follow.Input {
 		err = d.reload(ctx, t.Target)
 	case follow.Follow:
 		result, err = follow.Unproven{}, d.applyUntilUnproven(t.Epoch)
+	case follow.Await:
+		result, err = follow.Unproven{}, d.discountUntilReconnect(t.Epoch)
 	case follow.Verify:
 		err = d.verify(t.Epoch)
 	case follow.Pause:

@@ -68,9 +68,8 @@ func (d *Driver) firstBatch(ctx context.Context, w *watch) (store.Batch, error) 
 	return first, err
 }
 
-// applyUntilUnproven does the task [follow.Follow]. It returns nil when it meets an
-// unproven batch, and otherwise the error that ends the watch.
-func (d *Driver) applyUntilUnproven(epoch state.Epoch) error {
+// backlog returns the backlog of the newest watch, which began in epoch, and sees that it is filled.
+func (d *Driver) backlog(epoch state.Epoch) *backlog {
 	w := d.watch.Load()
 	w.backlog.filling.Do(func() {
 		d.goroutines.Go(func() {
@@ -81,8 +80,31 @@ func (d *Driver) applyUntilUnproven(epoch state.Epoch) error {
 			}
 		})
 	})
-	for {
-		batches, err := w.backlog.take(d.stepLimit)
+	return w.backlog
+}
+
+// discountUntilReconnect does the task [follow.Await]. It returns nil when the watcher has
+// reconnected, and otherwise the error that ends the watch.
+func (d *Driver) discountUntilReconnect(epoch state.Epoch) error {
+	for backlog := d.backlog(epoch); ; {
+		batches, err := backlog.take(d.stepLimit)
+		if err != nil {
+			return err
+		}
+		for _, b := range batches {
+			if b.Unproven || b.Resumed {
+				return nil
+			}
+			d.state.Discount(b.Events) // safeguard: later-writes-end-no-refusal
+		}
+	}
+}
+
+// applyUntilUnproven does the task [follow.Follow]. It returns nil when it meets an
+// unproven batch, and otherwise the error that ends the watch.
+func (d *Driver) applyUntilUnproven(epoch state.Epoch) error {
+	for backlog := d.backlog(epoch); ; {
+		batches, err := backlog.take(d.stepLimit)
 		if err != nil || batches[0].Unproven {
 			return err
 		}

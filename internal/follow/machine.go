@@ -189,7 +189,7 @@ func (m *Machine) searched(found state.Evidence) {
 	case found == state.SharedKey: // safeguard: shared-key-ends-a-refusal
 		m.reload(found)
 	case m.phase == Refused: // safeguard: refusal-needs-a-shared-key
-		m.retry(Pause{Staggered: true})
+		m.begin(Await{m.epoch})
 	case found == state.NothingHeld: // safeguard: empty-cache-accepts-any-store
 		m.reload(found)
 	case m.otherCluster(): // safeguard: stranger-is-refused
@@ -206,11 +206,11 @@ func (m *Machine) refuse(why string) {
 	m.refusal = fmt.Errorf("the store is refused: %s. Bring the old cluster back, or restore a backup that has one of the cache's keys; to accept this store as it is, open a new cache", why)
 	m.do(Refuse{m.StaleError(m.now)}) // safeguard: refusal-shuts-the-cache
 	m.report(RefusedStore, m.refusal)
-	m.retry(Pause{Staggered: true})
+	m.begin(Await{m.epoch})
 }
 
 func (m *Machine) unproven() {
-	if m.outdated() { // safeguard: outdated-watch-is-not-verified
+	if m.lost() { // safeguard: outdated-watch-is-not-verified
 		m.retry(Pause{Fresh: true, Staggered: true})
 		return
 	}
@@ -269,7 +269,7 @@ func (m *Machine) failed(err error) {
 		m.lastFailure = err
 	}
 	switch m.task.(type) {
-	case Follow, Verify:
+	case Follow, Verify, Await:
 		if !m.lost() {
 			m.phase = Reloading                             // safeguard: ended-watch-is-not-live
 			m.breached = errors.Is(err, contract.ErrBreach) // safeguard: breach-proves-no-restore

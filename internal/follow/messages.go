@@ -22,11 +22,11 @@ type (
 	// Searched is the result of [Search].
 	Searched struct{ Evidence state.Evidence }
 	// Unproven is the result of [Follow] when the watcher has reconnected without
-	// proof that the history continues.
+	// proof that the history continues, and of [Await] when it has reconnected at all.
 	Unproven struct{}
 	// Done is the result of [Reload], [Verify] and [Pause].
 	Done struct{}
-	// Failed is the result of any task that fails, and of [Follow] when the watch ends.
+	// Failed is the result of any task that fails, and of [Follow] and [Await] when the watch ends.
 	Failed struct{ Err error }
 )
 
@@ -103,6 +103,9 @@ type (
 	Reload struct{ Target state.Target }
 	// Follow applies the watch's batches, which do not pass through the machine.
 	Follow struct{ Epoch state.Epoch }
+	// Await reads the watch of a refused store until that reconnects or ends, as it must if a
+	// backup is restored. Meanwhile it discounts the keys that others write.
+	Await struct{ Epoch state.Epoch }
 	// Verify compares the cache's entries with the store, at the cache's revision.
 	Verify struct{ Epoch state.Epoch }
 	// Pause waits before the next try, for longer each time unless it is Fresh.
@@ -138,6 +141,7 @@ func (Watch) isAction()      {}
 func (Search) isAction()     {}
 func (Reload) isAction()     {}
 func (Follow) isAction()     {}
+func (Await) isAction()      {}
 func (Verify) isAction()     {}
 func (Pause) isAction()      {}
 func (GiveUp) isAction()     {}
@@ -146,6 +150,7 @@ func (Watch) isTask()  {}
 func (Search) isTask() {}
 func (Reload) isTask() {}
 func (Follow) isTask() {}
+func (Await) isTask()  {}
 func (Verify) isTask() {}
 func (Pause) isTask()  {}
 func (GiveUp) isTask() {}

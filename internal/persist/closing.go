@@ -67,7 +67,7 @@ func (k *Keeper) toSaveLocked(current bool) *moment {
 	k.currentLocked()
 	confirmed := k.driver.Status().Confirmed // first, so that it holds of the images
 	now := &moment{k.state.Images(), confirmed, k.opens, time.Now()}
-	if now.Offline || now.Restored && now.Refusal == nil || now.EntriesEpoch != k.epoch {
+	if now.Offline || now.EntriesEpoch != k.epoch {
 		return nil
 	}
 	if k.pinned != nil && (now.taken.After(k.until) || now.taken.Sub(k.pinned.taken) > maxShutdown || current && k.pinned.Changes != now.Changes) {

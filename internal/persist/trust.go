@@ -33,14 +33,14 @@ func Judge(read state.Reader, saved follow.Saved, samples iter.Seq[[]store.KeyVa
 	}
 	var verdict Verdict
 	for sample := range samples {
-		found, err := hasAny(read, sample, saved.Revision)
-		if err == nil && !found {
-			return fmt.Errorf("%w: it does not have %q as the checkpoint does at revision %d", store.ErrRestored, sample[0].Key, saved.Revision), nil
+		lacked, err := lacking(read, sample, saved.Revision)
+		if err == nil && len(lacked) > 0 {
+			return fmt.Errorf("%w: it does not have %q as the checkpoint does at revision %d", store.ErrRestored, lacked[0].Key, saved.Revision), nil
 		}
 		if errors.Is(err, store.ErrCompacted) {
-			found, err = hasAny(read, sample, to.Revision)
+			lacked, err = lacking(read, sample, to.Revision)
 		}
-		if found || err != nil { // safeguard: checkpoint-needs-a-shared-key
+		if len(lacked) < len(sample) || err != nil { // safeguard: checkpoint-needs-a-shared-key
 			return nil, err
 		}
 		verdict = errors.New("the store has none of its keys, and no longer has its revision")
@@ -48,18 +48,20 @@ func Judge(read state.Reader, saved follow.Saved, samples iter.Seq[[]store.KeyVa
 	return verdict, nil
 }
 
-// hasAny reports whether the store, at a revision, has any of kvs with the same Created.
-func hasAny(read state.Reader, kvs []store.KeyValue, rev store.Revision) (found bool, _ error) {
+// lacking returns those of kvs that the store, at a revision, does not have with the same Created.
+func lacking(read state.Reader, kvs []store.KeyValue, rev store.Revision) ([]store.KeyValue, error) {
 	req := store.ReadRequest{Revision: rev, KeysOnly: true}
-	created := map[string]store.Revision{}
 	for _, kv := range kvs {
-		req.Ranges, created[kv.Key] = append(req.Ranges, store.Range{Key: kv.Key}), kv.Created
+		req.Ranges = append(req.Ranges, store.Range{Key: kv.Key})
 	}
+	created := map[string]store.Revision{}
 	err := read(req, func(page store.Page) error {
-		found = found || slices.ContainsFunc(page.KVs, func(kv store.KeyValue) bool { return kv.Created == created[kv.Key] })
+		for _, kv := range page.KVs {
+			created[kv.Key] = kv.Created
+		}
 		return nil
 	})
-	return found, err
+	return slices.DeleteFunc(slices.Clone(kvs), func(kv store.KeyValue) bool { return kv.Created == created[kv.Key] }), err
 }
 
 // sampleSize is how many keys Judge asks for in one read.

@@ -123,7 +123,14 @@ func (s *Session) revoke(ctx context.Context) error {
 	default:
 	}
 	_, err := s.config.Store.Lease(ctx, store.LeaseRequest{Op: store.Revoke, ID: s.id})
-	if err != nil && !errors.Is(err, store.ErrLeaseNotFound) {
+	if errors.Is(err, store.ErrLeaseNotFound) {
+		// Any stranger says that. Sync fails if the store is not the cache's own.
+		err = s.config.Follower.Sync(ctx)
+		if s.config.Follower.Life().Err() != nil {
+			err = nil
+		}
+	}
+	if err != nil {
 		return err
 	}
 	close(s.revoked)

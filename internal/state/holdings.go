@@ -42,6 +42,18 @@ func (h holdings[T]) ranges() []store.Range {
 	return ranges
 }
 
+// get returns key's entry, or nil.
+func (h holdings[T]) get(key string) *Entry[T] {
+	if h.view != nil {
+		return h.view.Get(key)
+	}
+	i, found := slices.BinarySearchFunc(h.sorted(), key, func(e *Entry[T], key string) int { return strings.Compare(e.Key, key) })
+	if !found {
+		return nil
+	}
+	return h.sorted()[i]
+}
+
 func (h holdings[T]) merge() merge[T] {
 	if h.view != nil {
 		return mergeView(h.view)

@@ -111,12 +111,33 @@ func (o *Opening[T]) compare(read Reader, since store.Revision) error {
 	if err := c.run(read, o.at.Revision); err != nil { // safeguard: opening-reads-at-the-head
 		return err
 	}
+	if err := o.checkDeletions(read, c.changes, since); err != nil {
+		return err
+	}
 	for _, e := range c.changes {
 		o.view.load(e)
 	}
 	namesDiffer := c.replaceRejected(o.view)
 	o.differs = namesDiffer || len(c.changes) > 0
 	return nil
+}
+
+// checkDeletions makes sure that the keys which a seed has, and the store lacks, were deleted
+// and not lost. A restore loses the newest, so it asks for that one as of the seed's revision.
+func (o *Opening[T]) checkDeletions(read Reader, changes []*Entry[T], since store.Revision) error {
+	var newest *Entry[T]
+	for _, e := range changes {
+		if !e.Absent() {
+			continue
+		}
+		if was := o.view.Get(e.Key); newest == nil || was.Created > newest.Created {
+			newest = was
+		}
+	}
+	if newest == nil {
+		return nil
+	}
+	return checkHad(read, store.KeyValue{Key: newest.Prefix + newest.Key, Created: newest.Created}, since)
 }
 
 // Abort gives up. It may be called while another goroutine is at work on o.

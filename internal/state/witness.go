@@ -33,6 +33,8 @@ const (
 type witnesses interface {
 	// example returns the key and the Created of one of them.
 	example() store.KeyValue
+	// discount takes a version that somebody has written to a refused store.
+	discount(kv *store.KeyValue)
 	// search reports whether the store has any of them at a revision.
 	search(read Reader, rev store.Revision) (bool, error)
 }
@@ -105,8 +107,19 @@ func (s *State) Search(read Reader, rev store.Revision) (Evidence, error) {
 	return EmptyStore, err
 }
 
-// checkPast asks the store for one witness as of the head's revision, rev. If the store
-// still has that revision and lacks the key there, it has another history.
+// Discount takes events from the watch of a refused store. What they write is not from a backup.
+func (s *State) Discount(events []store.Event) {
+	s.mu.Lock()
+	all := s.witnesses
+	s.mu.Unlock()
+	for _, w := range all {
+		for i := range events {
+			w.discount(&events[i].KeyValue)
+		}
+	}
+}
+
+// checkPast asks the store for one witness as of the head's revision, rev.
 func (s *State) checkPast(read Reader, rev store.Revision) error {
 	s.mu.Lock()
 	all := s.witnessesLocked()
@@ -114,7 +127,12 @@ func (s *State) checkPast(read Reader, rev store.Revision) error {
 	if len(all) == 0 {
 		return nil
 	}
-	held := all[0].example()
+	return checkHad(read, all[0].example(), rev)
+}
+
+// checkHad fails if the store still has a revision, and lacks a key that the cache held there.
+// It then has another history.
+func checkHad(read Reader, held store.KeyValue, rev store.Revision) error {
 	req := store.ReadRequest{Ranges: []store.Range{{Key: held.Key}}, Revision: rev, KeysOnly: true}
 	found, err := find(read, req, func(kv *store.KeyValue) (bool, error) { return kv.Created == held.Created, nil })
 	switch {
@@ -128,8 +146,19 @@ func (s *State) checkPast(read Reader, rev store.Revision) error {
 
 type witnessesOf[T any] struct {
 	holdings[T]
-	one *Entry[T]
+	one      *Entry[T]
+	imitated map[string]imitation // guarded by State.mu
 }
+
+// An imitation says how like a witness somebody has made a key of a refused store.
+type imitation int
+
+const (
+	// sameCreated leaves the witness to count only in a store that has its very version.
+	sameCreated imitation = iota + 1
+	// sameVersion leaves it nothing to show.
+	sameVersion
+)
 
 func (e *Entry[T]) durable() bool { return !e.absent && e.Lease == 0 }
 
@@ -143,14 +172,14 @@ func (m *Map[T]) witnessesLocked(reachedOnly bool) witnesses {
 	if held == nil {
 		return nil
 	}
-	return witnessesOf[T]{m.holding(held), held[0]}
+	return witnessesOf[T]{m.holding(held), held[0], map[string]imitation{}}
 }
 
 func (m *Mirror[T]) witnessesLocked(bool) witnesses {
 	if v := m.view(); v != nil {
 		for e := range v.tree.Scan {
 			if e.durable() {
-				return witnessesOf[T]{m.holdingView(v), e}
+				return witnessesOf[T]{m.holdingView(v), e, map[string]imitation{}}
 			}
 		}
 	}
@@ -161,7 +190,24 @@ func (w witnessesOf[T]) example() store.KeyValue {
 	return store.KeyValue{Key: w.one.Prefix + w.one.Key, Created: w.one.Created}
 }
 
-// maxContradictions bounds the reads of one collection's search, which a refusing cache repeats.
+func (w witnessesOf[T]) discount(kv *store.KeyValue) {
+	if !w.Range().Contains(kv.Key) {
+		return
+	}
+	e := w.get(w.keyOf(kv.Key))
+	if e == nil || e.Created != kv.Created {
+		return
+	}
+	like := sameCreated
+	if e.Is(*kv) {
+		like = sameVersion
+	}
+	w.state.mu.Lock()
+	defer w.state.mu.Unlock()
+	w.imitated[e.Key] = max(w.imitated[e.Key], like)
+}
+
+// maxContradictions bounds the values that one collection's search reads.
 const maxContradictions = 32
 
 func (w witnessesOf[T]) search(read Reader, rev store.Revision) (bool, error) {
@@ -173,29 +219,37 @@ func (w witnessesOf[T]) search(read Reader, rev store.Revision) (bool, error) {
 		if e == nil || !e.durable() || e.Created != kv.Created || e.Created >= parted || contradictions == maxContradictions {
 			return false, nil
 		}
-		differs, err := e.contradictedBy(read, kv, rev)
+		w.state.mu.Lock()
+		like := w.imitated[e.Key]
+		w.state.mu.Unlock()
+		if like == sameVersion {
+			return false, nil
+		}
+		same, differs, err := e.lookUp(read, kv, rev)
 		if differs {
 			parted, contradictions = min(parted, e.Modified), contradictions+1
 		}
-		return !differs, err // safeguard: coincidence-is-no-witness
+		return same || !differs && like != sameCreated, err // safeguard: coincidence-is-no-witness
 	})
 }
 
-// contradictedBy reports whether the store, which has listed kv at rev, has other bytes for
-// e's version of the key. A new store gives out the same low revisions as the old one did,
-// so a key that is written there may get the same Created by chance.
-func (e *Entry[T]) contradictedBy(read Reader, kv *store.KeyValue, rev store.Revision) (bool, error) {
+// lookUp compares e's bytes with those that the store, which has listed kv at rev, has for
+// e's version of the key. Both results are false if it has no such version to show. A new store
+// gives out the same low revisions as the old one did, so a key that is written there may get the
+// same Created by chance.
+func (e *Entry[T]) lookUp(read Reader, kv *store.KeyValue, rev store.Revision) (same, differs bool, _ error) {
 	if kv.Modified < e.Modified {
-		return false, nil
+		return false, false, nil
 	}
 	if kv.Modified > e.Modified {
 		rev = e.Modified
 	}
-	differs, err := find(read, store.ReadRequest{Ranges: []store.Range{{Key: kv.Key}}, Revision: rev}, func(then *store.KeyValue) (bool, error) {
-		return then.Modified == e.Modified && !e.Is(*then), nil
+	found, err := find(read, store.ReadRequest{Ranges: []store.Range{{Key: kv.Key}}, Revision: rev}, func(then *store.KeyValue) (bool, error) {
+		same = e.Is(*then)
+		return then.Modified == e.Modified, nil
 	})
 	if errors.Is(err, store.ErrCompacted) && kv.Modified > e.Modified {
-		return false, nil
+		err = nil
 	}
-	return differs, err
+	return same, found && !same, err
 }

@@ -84,7 +84,7 @@ func (f *follower) begin(task follow.Task) {
 	w := f.w
 	w.require(f.task == nil, "the machine begins %T during %T", task, f.task)
 	switch task.(type) {
-	case follow.Search, follow.Reload, follow.Verify, follow.Follow:
+	case follow.Search, follow.Reload, follow.Verify, follow.Follow, follow.Await:
 		w.require(!f.watch.closed && !f.watch.ended, "the machine begins %T on a watch that is over", task)
 	}
 	f.task = task
@@ -123,11 +123,13 @@ func (f *follower) actions() []action {
 		}
 		return all
 	case follow.Pause:
-		if f.tries > 0 && (w.down || f.machine.Phase() == follow.Refused) {
+		if f.tries > 0 && w.down {
 			return nil // the next try would end as the last did
 		}
 		return []action{{"end the pause", func() { f.report(follow.Done{}); f.openWatch() }}}
 	case follow.Follow:
+		return f.watchActions(task.Epoch)
+	case follow.Await:
 		return f.watchActions(task.Epoch)
 	case follow.GiveUp:
 		return nil
@@ -251,6 +253,10 @@ func (f *follower) reconnections(epoch state.Epoch, end func(error) action) []ac
 		all = append(all, action{"the watch resumes", func() {
 			resumed := w.store.batch(at + 1)
 			resumed.Resumed, watch.era = true, w.era
+			if f.awaiting() {
+				f.result = follow.Unproven{}
+				return
+			}
 			f.apply(epoch, resumed)
 			f.adopt()
 		}})
@@ -261,9 +267,18 @@ func (f *follower) reconnections(epoch state.Epoch, end func(error) action) []ac
 	}})
 }
 
+func (f *follower) awaiting() bool { return f.machine.Phase() == follow.Refused }
+
 func (f *follower) apply(epoch state.Epoch, batches ...store.Batch) {
 	w := f.w
 	f.watch.yielded = w.store.history[:batches[len(batches)-1].Revision+1]
+	if f.awaiting() {
+		for _, b := range batches {
+			w.state.Discount(b.Events)
+			f.heldWhenLost += fmt.Sprint(b.Events)
+		}
+		return
+	}
 	f.history = f.watch.yielded
 	err := w.state.Apply(epoch, batches...)
 	w.require(err == nil, "P1: the events do not fit what the cache holds: %v", err)
