@@ -496,7 +496,7 @@ func TestW11_AWriteThatReachesAnEmptiedStoreDoesNotMakeItABackup(t *testing.T) {
 		m := newMirror(t, c, "")
 		commit := b.Store.Hold(storetest.BeforeCommit, nil)
 		told := b.Store.Hold(storetest.BeforeWatch, nil)
-		go m.Put(t.Context(), "new", "")
+		go func() { _, _ = m.Put(t.Context(), "new", "") }()
 		<-commit.Reached()
 		empty()
 		commit.Release()

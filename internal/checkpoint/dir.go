@@ -128,7 +128,7 @@ func (d *Draft) Publish() error { return d.dir.root.Rename(draftName, fileName) 
 // Discard removes a draft, unless it is published. If that fails, so does the next Begin.
 func (d *Draft) Discard() {
 	d.Close()
-	d.dir.root.Remove(draftName)
+	_ = d.dir.root.Remove(draftName)
 }
 
 // Sync makes the last Publish or SetAside survive a crash of the machine.

@@ -72,7 +72,8 @@ func TestReads(t *testing.T) {
 		"modified at 6":        {page(5, kv("p/a", 1, 6))},
 	} {
 		var last error
-		for _, last = range contract.Enforce(&canned{pages: pages}).Read(t.Context(), store.ReadRequest{Ranges: []store.Range{{Key: "p/", Prefix: true}}}) {
+		for _, err := range contract.Enforce(&canned{pages: pages}).Read(t.Context(), store.ReadRequest{Ranges: []store.Range{{Key: "p/", Prefix: true}}}) {
+			last = err
 		}
 		requireBreach(t, last, breach)
 	}

@@ -41,7 +41,7 @@ func (d *Driver) openWatch(ctx context.Context) (follow.Watching, error) {
 	w.life, w.end = context.WithCancel(d.life)
 	d.goroutines.Go(func() {
 		<-w.life.Done()
-		w.Watcher.Close()
+		watcher.Close()
 		w.backlog.close()
 	})
 	first, err := d.firstBatch(ctx, w)

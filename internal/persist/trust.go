@@ -120,7 +120,7 @@ func (k *Keeper) disownLocked(cause error) {
 	}
 	k.distrustLocked(cause)
 	if err := k.setAsideLocked(); err != nil {
-		k.failedToWriteLocked(err)
+		_ = k.failedToWriteLocked(err) // which records and logs it
 	}
 }
 
