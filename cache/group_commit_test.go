@@ -134,6 +134,7 @@ func TestGroupedWritersLoseNoUpdate(t *testing.T) {
 // The store serves one request at a time, in order, so that whatever is sent behind many
 // commits waits for them all. Those of 10,000 callers take 50 s, or 10 s in groups.
 func TestTenThousandWritersLoseNoSessionAndLeaveNoCacheStale(t *testing.T) {
+	const crowd = 10_000
 	for name, opts := range map[string][]cache.CollectionOption{"alone": nil, "grouped": {cache.WithGroupCommit()}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -166,4 +167,18 @@ func TestTenThousandWritersLoseNoSessionAndLeaveNoCacheStale(t *testing.T) {
 	}
 }
 
-const crowd = 10_000
+func TestACrowdOfWritersLosesNoSessionOnEtcd(t *testing.T) {
+	b, ctx := testbed.Etcd(t), t.Context()
+	c, keys := open(t, b.Store), numberedKeys(testbed.Size(500, 10_000))
+	s := must(c.NewSession(ctx, 10*time.Second))
+	for _, m := range []*cache.Map[string]{newMap(t, c, "alone/", cache.String()), newMap(t, c, "grouped/", cache.String(), cache.WithGroupCommit())} {
+		var writers sync.WaitGroup
+		for _, key := range keys {
+			writers.Go(func() { assert.NoError(t, errOf(m.Upsert(ctx, key, addOne, cache.WithSession(s)))) })
+		}
+		writers.Wait()
+	}
+	require.NoError(t, s.Err())
+	require.Empty(t, c.Stats().Transitions)
+	require.Len(t, b.Dump("/b/"), 2*len(keys))
+}

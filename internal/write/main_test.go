@@ -119,7 +119,7 @@ func (b *bed) ReadKey(ctx context.Context, key string) (state.Point, store.KeyVa
 		if err != nil || len(page.KVs) == 0 {
 			return b.known(), store.KeyValue{}, err
 		}
-		return b.known(), page.KVs[0], nil //nolint:staticcheck // one key is one page
+		return b.known(), page.KVs[0], nil
 	}
 	panic("no page")
 }
