@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/metacache/metacache/internal/jsoncodec"
+	"github.com/metacache/metacache/internal/unplaced"
 )
 
 // A Codec converts between a collection's values and the bytes in the store.
@@ -21,6 +22,11 @@ type Codec[T any] interface {
 	// a result equal to prev to mean that nothing changed.
 	Encode(key string, v T, prev []byte) ([]byte, error)
 }
+
+// An UnplacedError is a codec's refusal of an edit that leaves open where some unknown
+// fields of the stored value belong. Its Cause names one. Its Without holds the new value,
+// encoded without those fields and with the other unknown ones, for a caller that must go on.
+type UnplacedError = unplaced.Error
 
 // JSON returns a codec that maps values as [encoding/json] does, and is safe to
 // use on values that operators and newer programs also write.

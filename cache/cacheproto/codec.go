@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/internal/unplaced"
 )
 
 // Codec returns a codec for the binary wire format. T is a pointer to a
@@ -76,7 +75,7 @@ func (c codec[T]) Encode(key string, v T, prev []byte) ([]byte, error) {
 	}
 	data = oneofsLast(make([]byte, 0, len(data)), data, m.ProtoReflect().Descriptor())
 	if lost != nil {
-		return nil, &unplaced.Error{Cause: lost, Without: data}
+		return nil, &cache.UnplacedError{Cause: lost, Without: data}
 	}
 	return data, nil
 }

@@ -3,7 +3,7 @@ package cmdlog
 import (
 	"errors"
 
-	"github.com/metacache/metacache/internal/unplaced"
+	"github.com/metacache/metacache/cache"
 )
 
 // A replica is the state after one command. It is immutable. The zero replica is
@@ -52,7 +52,7 @@ func (l *Log[S, C, E]) apply(before replica[S], at position, command []byte) (ne
 	encoded, err := encode(l.machine.State, stateName, state, before.encoded)
 	// A stored command cannot be refused, and what the state's type lacks must not decide a
 	// command's fate: replicas that began from different snapshots hold different such fields.
-	if refusal, ok := errors.AsType[*unplaced.Error](err); ok {
+	if refusal, ok := errors.AsType[*cache.UnplacedError](err); ok {
 		encoded, err = refusal.Without, nil
 	}
 	if err != nil {
