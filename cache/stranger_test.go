@@ -627,3 +627,25 @@ func TestW12_ACheckpointIsSetAsideWhicheverKeysTheStoreLacks(t *testing.T) {
 		check(t, dir, memory.New())
 	})
 }
+
+// The search is for the stranger's revision, which the old store has in its distant past.
+func TestW11_AStoreThatReturnsDuringASearchIsNotReadInThePast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ours := history(100)
+		st := newAddress(ours, "first")
+		link := storetest.Wrap(st)
+		c := open(t, link)
+		m := newMirror(t, c, "")
+		deletions := countDeletions(t, m)
+		search := link.Hold(storetest.BeforeRead, func(call storetest.Call) bool { return call.Read.Revision != 0 })
+		other := memory.New()
+		put(other, "/elsewhere", "")
+		st.moveTo(other, "second")
+		<-search.Reached()
+		st.moveTo(ours, "first")
+		search.Release()
+		time.Sleep(time.Minute)
+		require.Zero(t, deletions())
+		require.Equal(t, 100, must(m.Len()))
+	})
+}

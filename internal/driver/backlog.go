@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"cmp"
+	"fmt"
 	"sync"
 
 	"github.com/metacache/metacache/store"
@@ -90,6 +92,30 @@ func (b *backlog) take(limit func() size) ([]store.Batch, error) {
 	b.batches, b.bytes = b.batches[n:], b.bytes-total.bytes
 	b.changed.Signal()
 	return taken, nil
+}
+
+// reach waits until the watcher has yielded a revision, or all that there is room for, and
+// takes nothing. It fails if the watcher has ended or reconnected.
+func (b *backlog) reach(rev store.Revision) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for seen := 0; ; b.changed.Wait() {
+		if b.err != nil || b.closed {
+			return cmp.Or(b.err, store.ErrUnavailable)
+		}
+		for _, batch := range b.batches[seen:] {
+			if batch.Unproven || batch.Resumed {
+				return fmt.Errorf("%w: the watch reconnected during the reload", store.ErrUnavailable)
+			}
+			if batch.Revision >= rev {
+				return nil
+			}
+		}
+		if b.bytes >= readAhead {
+			return nil
+		}
+		seen = len(b.batches)
+	}
 }
 
 // close makes take return, and fill once the watcher does.

@@ -35,8 +35,7 @@ func (d *Driver) Sync(ctx context.Context) error {
 // sending them.
 func (d *Driver) confirm(_ []struct{}, readDone func()) error {
 	began := time.Now()
-	// Any key will do that a role limited to the prefix may read.
-	at, _, err := d.readAll(d.life, store.ReadRequest{Ranges: []store.Range{{Key: d.config.Prefix + "\x00"}}, KeysOnly: true})
+	at, err := d.askRevision(d.life)
 	if !d.state.Head().Reached(at.Revision) { // or else this read's callers can join the next
 		readDone()
 	}
@@ -50,6 +49,13 @@ func (d *Driver) confirm(_ []struct{}, readDone func()) error {
 		d.step(follow.Confirmed{Epoch: at.Epoch, AsOf: began}) // safeguard: fresh-as-of-the-request
 	}
 	return err
+}
+
+// askRevision reads the store's revision, linearizably.
+func (d *Driver) askRevision(ctx context.Context) (state.Point, error) {
+	// Any key will do that a role limited to the prefix may read.
+	at, _, err := d.readAll(ctx, store.ReadRequest{Ranges: []store.Range{{Key: d.config.Prefix + "\x00"}}, KeysOnly: true})
+	return at, err
 }
 
 // outlastRefusal returns nil unless the store is refused. Then it fails at once if the store,

@@ -211,7 +211,7 @@ func (d *Driver) reload(ctx context.Context, to state.Target) error {
 	if err := d.config.Sessions.Verify(ctx, d.config.Store, to.Point); err != nil {
 		return err
 	}
-	if err := d.state.Reload(d.Reader(ctx), to); err != nil {
+	if err := d.state.Reload(d.Reader(ctx), to, func() error { return d.isWatched(ctx, to.Point) }); err != nil {
 		return err
 	}
 	d.waiters.askAgain()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/internal/state"
@@ -81,6 +82,20 @@ func (d *Driver) backlog(epoch state.Epoch) *backlog {
 		})
 	})
 	return w.backlog
+}
+
+// isWatched fails unless the newest watch, which is still at its start, reaches the revision
+// that the store has now without a reconnect.
+func (d *Driver) isWatched(ctx context.Context, start state.Point) error {
+	now, err := d.askRevision(ctx)
+	if err != nil || now.Revision == start.Revision {
+		return err
+	}
+	w := d.watch.Load()
+	w.Want(now.Revision)
+	late := time.AfterFunc(d.Timeout(), w.close)
+	defer late.Stop()
+	return d.backlog(start.Epoch).reach(now.Revision)
 }
 
 // discountUntilReconnect does the task [follow.Await]. It returns nil when the watcher has

@@ -16,35 +16,35 @@ import (
 )
 
 const (
-	// fullBatch is the number of items at which a batch takes no more callers.
-	fullBatch = 128
-	// maxLinger is how long a batch waits for a lane, so that a read that hangs
+	// fullFlight is the number of items at which a flight takes no more callers.
+	fullFlight = 128
+	// maxLinger is how long a flight waits for a lane, so that a read that hangs
 	// holds up no other for long.
 	maxLinger = 20 * time.Millisecond
 )
 
 // A Batcher makes one read serve all callers that arrive while earlier reads are in
-// flight. A caller never adds to a batch whose read has begun, so the answer is at
+// flight. A caller never adds to a flight whose read has begun, so the answer is at
 // least as new as its call.
 //
-// Each batch is one singleflight call, named by its number. So its callers share its
-// result, and none is given that of an earlier batch.
+// Each flight is one singleflight call, named by its number. So its callers share its
+// result, and none is given that of an earlier flight.
 type Batcher[T any] struct {
-	// send makes the read of a batch. It calls readDone to let the next read begin
+	// send makes the read of a flight. It calls readDone to let the next read begin
 	// before it returns.
 	send    func(items []T, readDone func()) error
 	lanes   chan struct{} // holds a token for each read in flight
-	flights singleflight.Group
+	calls   singleflight.Group
 	running sync.WaitGroup
 
 	mu          sync.Mutex
-	open        *batch[T] // the one that new callers join
-	batches     uint64
-	lastCallers int // of the batch that ended last
+	open        *flight[T] // the one that new callers join
+	flights     uint64
+	lastCallers int // of the flight that ended last
 	closed      bool
 }
 
-type batch[T any] struct {
+type flight[T any] struct {
 	name  string
 	run   func() (any, error) // singleflight's type
 	trace observe.Read
@@ -53,7 +53,7 @@ type batch[T any] struct {
 	done chan struct{}
 	err  error
 
-	// Guarded by Batcher.mu while the batch is open.
+	// Guarded by Batcher.mu while the flight is open.
 	items   []T
 	callers int
 }
@@ -94,12 +94,12 @@ func (b *Batcher[T]) Close() {
 	b.running.Wait()
 }
 
-// addLocked adds items to a batch whose read has not begun. A new batch waits for
+// addLocked adds items to a flight whose read has not begun. A new flight waits for
 // resultLocked to start it.
-func (b *Batcher[T]) addLocked(items []T) *batch[T] {
-	if b.open == nil || len(b.open.items) >= fullBatch {
-		b.batches++
-		next := &batch[T]{name: strconv.FormatUint(b.batches, 36), done: make(chan struct{})}
+func (b *Batcher[T]) addLocked(items []T) *flight[T] {
+	if b.open == nil || len(b.open.items) >= fullFlight {
+		b.flights++
+		next := &flight[T]{name: strconv.FormatUint(b.flights, 36), done: make(chan struct{})}
 		next.trace.Began = time.Now()
 		next.run = func() (any, error) { return nil, b.run(next) }
 		b.open = next
@@ -110,13 +110,13 @@ func (b *Batcher[T]) addLocked(items []T) *batch[T] {
 	return b.open
 }
 
-// resultLocked returns a channel for the result of a batch that has not ended. The
-// first call for a batch starts it.
-func (b *Batcher[T]) resultLocked(of *batch[T]) <-chan singleflight.Result {
-	return b.flights.DoChan(of.name, of.run)
+// resultLocked returns a channel for the result of a flight that has not ended. The
+// first call for a flight starts it.
+func (b *Batcher[T]) resultLocked(of *flight[T]) <-chan singleflight.Result {
+	return b.calls.DoChan(of.name, of.run)
 }
 
-func (b *Batcher[T]) run(own *batch[T]) error {
+func (b *Batcher[T]) run(own *flight[T]) error {
 	defer b.running.Done()
 	hasLane := b.takeLane()
 	readDone := func() {
@@ -136,11 +136,11 @@ func (b *Batcher[T]) run(own *batch[T]) error {
 	return own.err
 }
 
-// stopAdmitting closes a batch to new callers. First it yields to those that the last batch
+// stopAdmitting closes a flight to new callers. First it yields to those that the last flight
 // has just woken, for as long as they keep arriving. Otherwise the first of them
 // would send a read of its own, and the rest would wait for that and then for
 // theirs. A caller that is alone is not delayed.
-func (b *Batcher[T]) stopAdmitting(own *batch[T]) {
+func (b *Batcher[T]) stopAdmitting(own *flight[T]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	expected := own.callers + b.lastCallers - 1

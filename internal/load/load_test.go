@@ -28,7 +28,7 @@ type read struct {
 
 func newRig(t *testing.T) *rig {
 	r := &rig{State: state.New(state.Config{MaxBytes: 1 << 20}), reads: make(chan read, 16)}
-	require.NoError(t, r.Reload(nil, state.Target{Point: state.Point{Revision: 5}}))
+	require.NoError(t, r.Reload(nil, state.Target{Point: state.Point{Revision: 5}}, nil))
 	var err error
 	r.lazy, err = state.NewMap(r.State, state.Schema[string]{Decode: func(_ string, data []byte) (string, error) { return string(data), nil }})
 	require.NoError(t, err)

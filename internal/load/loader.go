@@ -37,15 +37,15 @@ type Loader struct {
 	source   Source
 	recorder *observe.Recorder
 	batcher  *Batcher[state.Load]
-	// batchOf has the loads whose batches have not ended. It is guarded by the
+	// flightOf has the loads whose flights have not ended. It is guarded by the
 	// batcher's lock, which is taken before the state's.
-	batchOf map[state.Load]*batch[state.Load]
-	failed  atomic.Uint64
+	flightOf map[state.Load]*flight[state.Load]
+	failed   atomic.Uint64
 }
 
 // NewLoader returns a loader that must be closed after state is shut.
 func NewLoader(s *state.State, source Source, recorder *observe.Recorder) *Loader {
-	l := &Loader{state: s, source: source, recorder: recorder, batchOf: map[state.Load]*batch[state.Load]{}}
+	l := &Loader{state: s, source: source, recorder: recorder, flightOf: map[state.Load]*flight[state.Load]{}}
 	l.batcher = NewBatcher(2, l.send) // the store works on one read while the callers of the other run
 	return l
 }
@@ -62,7 +62,7 @@ func (l *Loader) Failed() uint64 { return l.failed.Load() }
 func Entries[T any](ctx context.Context, l *Loader, m *state.Map[T], keys ...string) (_ []*state.Entry[T], failure error) {
 	var miss observe.Call // begins only if there is a load to wait for
 	defer func() { miss.End(failure) }()
-	var few [2]*batch[state.Load]
+	var few [2]*flight[state.Load]
 	hold := m.Acquire(keys...)
 	defer hold.Release()
 	for n := window; ; {
@@ -95,32 +95,33 @@ func Entries[T any](ctx context.Context, l *Loader, m *state.Map[T], keys ...str
 }
 
 // poll polls hold, sends the loads that this starts, and returns a channel for the
-// result of the batch that has the awaited one. It appends those batches to batches.
-func poll[T any](l *Loader, hold *state.Hold[T], window int, batches []*batch[state.Load]) (p state.Poll[T], _ []*batch[state.Load], result <-chan singleflight.Result, err error) {
+// result of the flight that has the awaited one. It appends those flights to flights.
+func poll[T any](l *Loader, hold *state.Hold[T], window int, flights []*flight[state.Load]) (p state.Poll[T], _ []*flight[state.Load], result <-chan singleflight.Result, err error) {
 	b := l.batcher
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// The state is shut before the batcher is closed, and then this fails.
-	if p, err = hold.Poll(window); p.Awaited == nil {
+	p, err = hold.Poll(window)
+	if p.Awaited == nil {
 		return p, nil, nil, err
 	}
 	for loads := range slices.Chunk(p.Started, maxRead) {
 		joined := b.addLocked(loads)
 		r := b.resultLocked(joined)
-		batches = append(batches, joined)
+		flights = append(flights, joined)
 		for _, load := range loads {
-			l.batchOf[load] = joined
+			l.flightOf[load] = joined
 		}
 		if loads[0] == p.Awaited {
 			result = r
 		}
 	}
 	if result == nil {
-		// Its batch has not ended, since that completes it and then needs our lock.
-		result = b.resultLocked(l.batchOf[p.Awaited])
-		batches = append(batches, l.batchOf[p.Awaited])
+		// Its flight has not ended, since that completes it and then needs our lock.
+		result = b.resultLocked(l.flightOf[p.Awaited])
+		flights = append(flights, l.flightOf[p.Awaited])
 	}
-	return p, batches, result, nil
+	return p, flights, result, nil
 }
 
 func isOver(load state.Load) bool {
@@ -132,13 +133,13 @@ func isOver(load state.Load) bool {
 	}
 }
 
-// send reads the keys of a batch, and completes every one of its loads.
+// send reads the keys of a flight, and completes every one of its loads.
 func (l *Loader) send(loads []state.Load, readDone func()) error {
 	defer func() {
 		l.batcher.mu.Lock()
 		defer l.batcher.mu.Unlock()
 		for _, load := range loads {
-			delete(l.batchOf, load)
+			delete(l.flightOf, load)
 		}
 	}()
 	keys := make([]store.Range, len(loads))
@@ -146,7 +147,8 @@ func (l *Loader) send(loads []state.Load, readDone func()) error {
 		keys[i].Key = load.StoreKey()
 	}
 	at, found, err := l.source.Fetch(keys)
-	if readDone(); err != nil {
+	readDone()
+	if err != nil {
 		return l.fail(loads, err)
 	}
 	byMap := map[uint64][]result{}

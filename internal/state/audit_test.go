@@ -22,7 +22,7 @@ func TestW10_AuditComparesEveryStructureThatAReadUses(t *testing.T) {
 		"an index has old entry": func(m *Mirror[string], k *Entry[string]) { m.view().postings[0].add("v", k.clone()) },
 	} {
 		s := New(Config{MaxBytes: 1 << 20})
-		require.NoError(t, s.Reload(nil, Target{Point: Point{Revision: 1}}))
+		require.NoError(t, s.Reload(nil, Target{Point: Point{Revision: 1}}, nil))
 		o, err := NewMirror(s, Schema[string]{Decode: func(_ string, data []byte) (string, error) { return string(data), nil }}, 0)
 		require.NoError(t, err)
 		read := func(_ store.ReadRequest, take func(store.Page) error) error {

@@ -22,7 +22,7 @@ func TestAHoldKeepsAnEntryThatTheMapDrops(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s, at := New(Config{MaxBytes: tc.maxBytes}), Point{Revision: 1}
 			defer s.Release()
-			require.NoError(t, s.Reload(nil, Target{Point: at}))
+			require.NoError(t, s.Reload(nil, Target{Point: at}, nil))
 			m, err := NewMap(s, Schema[string]{Decode: func(_ string, data []byte) (string, error) { return string(data), nil }})
 			require.NoError(t, err)
 			hold := m.Acquire("k")

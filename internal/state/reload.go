@@ -24,7 +24,10 @@ type Target struct {
 // Reload replaces all entries by the store's at a target, in one step. Maps are emptied,
 // and mirrors get the difference. An error that matches store.ErrRestored is proof that
 // the target's epoch has ended.
-func (s *State) Reload(read Reader, to Target) error {
+//
+// After a search, it calls isWatched before it publishes. That must fail unless the store
+// that has answered is the target's. Another would have answered from its own past.
+func (s *State) Reload(read Reader, to Target, isWatched func() error) error {
 	since := Point{Epoch: to.Epoch}
 	if h := s.Head(); !to.Untrusted && !h.Restored {
 		since.Revision = h.Revision
@@ -36,7 +39,7 @@ func (s *State) Reload(read Reader, to Target) error {
 				return err
 			}
 		}
-		if err := s.checkSource(read, since, to); err != nil { // safeguard: reload-checks-its-source
+		if err := s.checkSource(read, since, to, isWatched); err != nil { // safeguard: reload-checks-its-source
 			return err
 		}
 		done, err := s.finishReload(to, compared)
@@ -61,13 +64,16 @@ func (s *State) uncompared(since Point, compared map[collection]comparer) (added
 
 // checkSource makes sure, before a reload is published, that it has not read a stranger.
 // To a comparison, a store that lacks every key looks as if they had been deleted.
-func (s *State) checkSource(read Reader, since Point, to Target) error {
+func (s *State) checkSource(read Reader, since Point, to Target, isWatched func() error) error {
 	if to.Evidence != NotSearched {
 		found, err := s.Search(read, to.Revision)
-		if err == nil && found != to.Evidence {
-			err = fmt.Errorf("%w: it changed again during the reload", store.ErrRestored)
+		if err != nil {
+			return err
 		}
-		return err
+		if found != to.Evidence {
+			return fmt.Errorf("%w: it changed again during the reload", store.ErrRestored)
+		}
+		return isWatched() // safeguard: search-and-watch-share-a-store
 	}
 	if since.Revision == 0 {
 		return nil

@@ -29,6 +29,7 @@ var readBugs = []bug{
 	{"refusal", "early-load-is-no-witness", before("reachedOnly = false"), sim, everyInterleaving},
 	{"refusal", "later-writes-are-no-backup", before("seen = rev"), unit, "TestW11_AWrite"},
 	{"refusal", "later-writes-end-no-refusal", drop, unit, "TestW11_KeysThat"},
+	{"refusal", "search-and-watch-share-a-store", before("return nil"), unit, "TestW11_AStoreThatReturns"},
 	{"refusal", "coincidence-is-no-witness", before("same = true"), sim, everyInterleaving},
 	{"checkpoints", "checkpoint-needs-a-shared-key", always, "./internal/persist", "TestJudge"},
 	{"checkpoints", "offline-mirrors-share-a-revision", when("o.Offline() && !seeded"), unit, "TestMirrorsThatAreClosedOrNotYetOpen"},

@@ -174,7 +174,12 @@ func (f *follower) reload(read state.Reader, to state.Target) error {
 	if f.watch.era == f.era {
 		f.history = f.watch.yielded // which continues the old one, so both sides can be checked
 	}
-	err := w.state.Reload(read, to)
+	err := w.state.Reload(read, to, func() error {
+		if f.watch.era != w.era && w.store.revision() != to.Revision {
+			return store.ErrUnavailable
+		}
+		return nil
+	})
 	if err == nil {
 		f.gaps++
 		f.heldWhenLost = ""
