@@ -83,6 +83,11 @@ type Batch struct {
 	Cluster string
 }
 
+// ProvisionalCluster begins a [Batch.Cluster] that a store has made up because it found
+// no data to name. Another process may know the same data by another name, so a
+// checkpoint does not record it.
+const ProvisionalCluster = "provisional-"
+
 // An Event is a change to one key. For a deletion only Key and Modified, the
 // revision of the deletion, are set.
 type Event struct {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/metacache/metacache/internal/checkpoint"
@@ -125,6 +126,9 @@ func (k *Keeper) outline(hotKeys map[string][]string, always bool) *outline {
 	o := &outline{moment: m, contents: contents{m.Changes, k.edits}, images: slices.Concat(k.left, m.Mirrors), hotKeys: hotKeys}
 	k.left = nil // even if the write fails, since they would otherwise pile up while the disk is full
 	o.index = checkpoint.Index{Prefix: []byte(k.prefix), Cluster: m.Cluster, Revision: m.Revision, Confirmed: m.confirmed.UTC(), Written: time.Now().UTC()}
+	if strings.HasPrefix(m.Cluster, store.ProvisionalCluster) {
+		o.index.Cluster = "" // the next start judges the checkpoint by its keys
+	}
 	needed := always && m.Refusal == nil || o.contents != k.written
 	renewed, sums := map[uint64]bool{}, map[string]uint32{}
 	for _, image := range o.images {

@@ -144,3 +144,20 @@ func TestW11_AnEmptiedOrForeignEnsembleIsRefused(t *testing.T) {
 	require.ElementsMatch(t, []string{"updated 1", "deleted late"}, x.changes(), "the last marker is lost too")
 	require.Equal(t, mirroredKeys, must(x.m.Len()))
 }
+
+func TestW12_ACheckpointOfTheRunThatCreatedTheRootIsUsed(t *testing.T) {
+	b := newBed(t)
+	creatorDir, bystanderDir := t.TempDir(), t.TempDir()
+	creator, bystander := b.open(b.store(), cache.WithCheckpoint(creatorDir)), b.open(b.store(), cache.WithCheckpoint(bystanderDir))
+	b.mirror(bystander, "")
+	must(b.mirror(creator, "").Put(b.ctx, "k", "v")) // which creates the root
+	require.NoError(t, bystander.Sync(b.ctx))
+	require.NoError(t, creator.Close())
+	require.NoError(t, bystander.Close())
+
+	for _, dir := range []string{creatorDir, bystanderDir} {
+		c := b.open(b.store(), cache.WithCheckpoint(dir))
+		b.mirror(c, "")
+		require.NoError(t, c.Stats().Checkpoint.ReadErr)
+	}
+}

@@ -16,14 +16,14 @@ var everything = store.Range{Prefix: true}
 
 // Identity names the data that the history is of, by when its root was created. The
 // name stays while the history is unbroken, even if the root is deleted and made again.
-// A tree that has no root gets a random name, since any other tree may be a stranger to it.
+// A tree that has no root gets a random, provisional name, since any other tree may be a stranger to it.
 func (h *History) Identity() string { return h.identity }
 
 func (h *History) identify(t *Tree) string {
 	if n := h.origin(t); n != nil {
 		return fmt.Sprintf("%x-%x", n.Czxid, n.directory().Ctime)
 	}
-	return "empty-" + rand.Text()
+	return store.ProvisionalCluster + rand.Text()
 }
 
 // origin returns the node whose creation began t's data, or nil. That is the root, unless
