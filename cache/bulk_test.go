@@ -537,3 +537,12 @@ func TestTxnGetManyIsOneRoundTrip(t *testing.T) {
 		})), "the key is empty")
 	})
 }
+
+func TestAnOversizedItemFailsThoughTheNextReplacesItsValue(t *testing.T) {
+	b := testbed.Memory(t)
+	c, m := stringMap(t, b)
+	err := cache.Bulk(t.Context(), c, []string{strings.Repeat("x", c.Limits().MaxBytes), "small"}, func(tx *cache.Tx, v string) error {
+		return errors.Join(m.In(tx).Put("k", v), m.In(tx).Put(fmt.Sprint("wrote/", len(v)), ""))
+	})
+	require.ErrorIs(t, err, cache.ErrTooLarge)
+}

@@ -156,9 +156,8 @@ func TestW10_AFaultyPageIsAnErrorAndNeverAnAnswer(t *testing.T) {
 
 func TestW10_AFaultyReplyToAWriteOrALeaseIsAnError(t *testing.T) {
 	b, ctx := testbed.Memory(t), t.Context()
-	st, limits := &sloppyStore{Store: b.Store}, b.Store.Limits()
-	limits.MergesCommits = true // so that Put asks for a description
-	c := open(t, limitedStore{st, limits})
+	st := &sloppyStore{Store: b.Store}
+	c := open(t, st)
 	m := newMap(t, c, "", cache.String())
 	for name, spoil := range map[string]func(*store.Result) error{
 		"no revision":       func(r *store.Result) error { r.Revision = 0; return nil },

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/store"
+	"github.com/metacache/metacache/store/memory"
 	"github.com/metacache/metacache/store/storetest"
 )
 
@@ -181,4 +183,91 @@ func TestACrowdOfWritersLosesNoSessionOnEtcd(t *testing.T) {
 	require.NoError(t, s.Err())
 	require.Empty(t, c.Stats().Transitions)
 	require.Len(t, b.Dump("/b/"), 2*len(keys))
+}
+
+// Each commit takes 100 ms. A grouped write comes before 2,000 plain ones.
+func TestAGroupedWriteKeepsItsPlaceInLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, ctx := testbed.Memory(t), t.Context()
+		c := open(t, b.Store)
+		plain, grouped := newMap(t, c, "p/", cache.String()), newMap(t, c, "g/", cache.String(), cache.WithGroupCommit())
+		b.Store.Delay(storetest.BeforeCommit, 100*time.Millisecond)
+		var all sync.WaitGroup
+		for i := range 3 {
+			all.Go(func() {
+				ctx, cancel := context.WithTimeout(ctx, time.Second)
+				defer cancel()
+				assert.NoError(t, errOf(grouped.Put(ctx, fmt.Sprint(i), "")), "write number %d of 2,003", i+1)
+			})
+			synctest.Wait()
+		}
+		for i := range 2000 {
+			all.Go(func() { must(plain.Put(ctx, fmt.Sprint(i), "")) })
+		}
+		all.Wait()
+	})
+}
+
+// The store is healthy but for one lost reply. The line is longer than the cache's timeout.
+func TestOneLostReplyFailsNoWriteThatIsWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		_, m := stringMap(t, b)
+		b.Store.Delay(storetest.BeforeCommit, 100*time.Millisecond)
+		var all sync.WaitGroup
+		errs := make([]error, 10_000)
+		for i := range errs {
+			all.Go(func() { _, errs[i] = m.Put(t.Context(), fmt.Sprint(i), "") })
+		}
+		time.Sleep(11 * time.Second)
+		b.Store.Drop(storetest.AfterCommit, func(storetest.Call) bool { return true })
+		all.Wait()
+		errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+		require.Len(t, errs, 1)
+	})
+}
+
+func TestQueuedWritesHeedARestoreOrARefusal(t *testing.T) {
+	for _, empty := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			mem, ctx := memory.New(), t.Context()
+			backup := mem.Backup()
+			st := storetest.Wrap(mem)
+			c := open(t, st)
+			m := newMap(t, c, "", cache.String(), cache.WithGroupCommit())
+			must(m.Put(ctx, "k", "old"))
+			if !empty {
+				backup = mem.Backup()
+			}
+			e, s := must(m.Put(ctx, "k", "lost")), must(c.NewSession(ctx, time.Minute))
+			var all sync.WaitGroup
+			var gates []*storetest.Gate
+			for _, key := range []string{"1", "2"} {
+				gates = append(gates, st.Hold(storetest.AfterCommit, putsKey("/b/"+key)))
+				all.Go(func() { _, _ = m.Put(ctx, key, "") })
+			}
+			synctest.Wait()
+			var errs [4]error
+			all.Go(func() { _, errs[0] = m.Put(ctx, "guarded", "", cache.IfAlive(e)) })
+			all.Go(func() { _, errs[1] = m.Put(ctx, "bound", "", cache.WithSession(s)) })
+			all.Go(func() { _, errs[2] = m.Update(ctx, "k", exclaim) })
+			all.Go(func() { _, errs[3] = m.Put(ctx, "plain", "") })
+			synctest.Wait()
+			mem.Restore(backup)
+			time.Sleep(5 * time.Second)
+			gates[0].Release()
+			gates[1].Release()
+			all.Wait()
+			if empty {
+				for _, err := range errs {
+					assert.ErrorIs(t, err, cache.ErrStale)
+				}
+				return
+			}
+			assert.ErrorIs(t, errs[0], cache.ErrRestored)
+			assert.ErrorIs(t, errs[1], cache.ErrSessionLost)
+			assert.NoError(t, errors.Join(errs[2:]...))
+			assert.Equal(t, "old!", must(m.Get(ctx, "k")).Value())
+		})
+	}
 }

@@ -169,7 +169,8 @@ func WithMirrorLimit(bytes int64) CollectionOption {
 // Writes that share a commit have the same revision, and subscribers get them as one
 // transaction. So [Entry.Created] and [Entry.Modified] of different keys can tie: do not use
 // the option on keys that you order by those, as in a queue or an election. Commits are also
-// shared with the cache's other collections that have it, but never with a [Cache.Txn].
+// shared with the cache's other collections that have it, but never with a [Cache.Txn]. The
+// values of a caller's context, such as its trace, do not reach a commit that it shares.
 func WithGroupCommit() CollectionOption {
 	return CollectionOption{func(cfg *collectionConfig) error {
 		cfg.groupCommit = true

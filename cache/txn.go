@@ -153,11 +153,12 @@ func (t TxCollection[T]) getEach(keys []string) ([]*Entry[T], error) {
 	entries := make([]*Entry[T], len(keys))
 	var broken []error
 	for i, key := range keys {
-		var err error
-		switch entries[i], err = t.Get(key); {
-		case t.tx.core.Err() != nil:
-			return nil, t.tx.core.Err()
-		case err != nil && !errors.Is(err, ErrNotFound):
+		e, err := t.col.writes.Key(key, write.Options{}).In(t.tx.core, false).Get()
+		if err != nil {
+			return nil, t.tx.core.Fail(keyError("get", key, err))
+		}
+		entries[i], err = answer(e)
+		if err != nil && !e.Absent() {
 			broken = append(broken, err)
 		}
 	}
@@ -238,8 +239,8 @@ func (t TxCollection[T]) do(op, key string, opts []WriteOption, call func(write.
 	return t.tx.core.Fail(keyError(op, key, err))
 }
 
-// scanToGuard is write.Collection.Scan.
-func (col *collection[T]) scanToGuard(ctx context.Context, prefix string, yield func(*state.Entry[T]) bool) (store.Revision, error) {
+func (s writeSource[T]) Scan(ctx context.Context, prefix string, yield func(*state.Entry[T]) bool) (store.Revision, error) {
+	col := s.col
 	if m, ok := col.source.(*Mirror[T]); ok {
 		snap := col.c.Snapshot()
 		if view := m.At(snap); view.err == nil { // or else it has outgrown its limit

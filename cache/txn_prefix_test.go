@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -14,6 +16,7 @@ import (
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/memory"
+	"github.com/metacache/metacache/store/storetest"
 )
 
 type inTx = func(*cache.Tx) cache.TxCollection[string]
@@ -157,4 +160,34 @@ func TestPrefixIsRefusedByName(t *testing.T) {
 	require.ErrorIs(t, scan("t/"), errors.ErrUnsupported)
 	require.ErrorContains(t, scan("t/"), `prefix "t/": this store cannot guard a range`)
 	require.ErrorContains(t, scan("t"), `end in "/"`)
+}
+
+func TestPrefixIsNotTooLargeForKeysThatAreGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		b.Fill(200, func(i int) (string, string) { return fmt.Sprint("/b/t/", i), "" })
+		c := open(t, b.Store)
+		m := newMirror(t, c, "")
+		b.Store.Delay(storetest.BeforeBatch, 10*time.Millisecond)
+		b.Commit(store.Txn{Deletes: []store.Range{{Key: "/b/t/", Prefix: true}}})
+		require.NoError(t, errOf(c.Txn(t.Context(), func(tx *cache.Tx) error { return errOf(m.In(tx).Prefix("t/")) })))
+	})
+}
+
+func TestAKeyThatBreaksTheFilterFailsNoPrefix(t *testing.T) {
+	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
+		c := open(t, b.Store)
+		filter := cache.WithKeyFilter(func(key string) bool { return key[1] != '/' }) // panics on a short key
+		ins := []inTx{newMap(t, c, "t/", cache.String(), filter).In, newMirror(t, c, "t/", filter).In}
+		for _, put := range []string{"/b/other", "/b/t/ok", "/b/t/", "/b/t/\xff\xff", "/b/t/x"} {
+			b.Put(put, "1")
+			require.NoError(t, c.Sync(t.Context()))
+			for i, in := range ins {
+				assert.NoError(t, errOf(c.Txn(t.Context(), func(tx *cache.Tx) error {
+					_, _ = in(tx).Prefix("") // a broken key does not fail the transaction
+					return nil
+				})), "collection %d after %q", i, put)
+			}
+		}
+	})
 }

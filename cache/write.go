@@ -142,6 +142,21 @@ func (col *collection[T]) keyToWrite(key string, opts []WriteOption) (*write.Key
 func (col *collection[T]) enableWrites(schema state.Schema[T], cfg collectionConfig) {
 	col.writes = &write.Collection[T]{
 		Writer: col.c.writer, Decoder: col.decoder, Grouped: cfg.groupCommit, Broken: schema.Broken,
-		Get: col.source.current, GetMany: col.source.currentMany, Expect: col.source.expect, Peek: col.source.newest, Scan: col.scanToGuard,
+		Source: writeSource[T]{col},
 	}
 }
+
+// A writeSource is a collection as package write reads it.
+type writeSource[T any] struct{ col *collection[T] }
+
+func (s writeSource[T]) Get(ctx context.Context, key string) (*state.Entry[T], error) {
+	return s.col.source.current(ctx, key)
+}
+
+func (s writeSource[T]) GetMany(ctx context.Context, keys []string) ([]*state.Entry[T], error) {
+	return s.col.source.currentMany(ctx, keys)
+}
+
+func (s writeSource[T]) Peek(key string) *state.Entry[T] { return s.col.source.newest(key) }
+
+func (s writeSource[T]) Expect(key string) func() { return s.col.source.expect(key) }

@@ -198,7 +198,8 @@ func TestASessionOutlivesAKeyThatTheStoreHasNoRoomFor(t *testing.T) {
 
 func TestPutReturnsItsOwnIncarnationWhateverFollowsIt(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
-		c, m := stringMap(t, b, cache.WithMaxBytes(1)) // which keeps nothing
+		c := open(t, b.Store, cache.WithMaxBytes(1)) // which keeps nothing
+		m := newMap(t, c, "", cache.String(), cache.WithGroupCommit())
 		var follow func()
 		var reads atomic.Int64 // of the key, since the commit returned
 		b.Store.Intercept(func(ctx context.Context, call storetest.Call) error {
@@ -235,5 +236,9 @@ func TestPutReturnsItsOwnIncarnationWhateverFollowsIt(t *testing.T) {
 		follow = func() { compacted(recreate) }
 		var committed *cache.CommittedError
 		require.ErrorAs(t, errOf(m.Put(t.Context(), "k", "")), &committed, "nothing is left to tell it, so it does not guess")
+
+		alone := newMap(t, c, "", cache.String())
+		created := b.Dump("/b/")["/b/k"].Created
+		require.Equal(t, created, must(alone.Put(t.Context(), "k", "")).Created(), "the commit itself has told it")
 	})
 }

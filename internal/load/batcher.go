@@ -118,6 +118,7 @@ func (b *Batcher[T]) resultLocked(of *flight[T]) <-chan singleflight.Result {
 
 func (b *Batcher[T]) run(own *flight[T]) error {
 	defer b.running.Done()
+	growStack(0)
 	hasLane := b.takeLane()
 	readDone := func() {
 		if hasLane {
@@ -169,4 +170,15 @@ func (b *Batcher[T]) takeLane() bool {
 	case <-linger.C:
 		return false
 	}
+}
+
+// growStack grows a new goroutine's stack in one step, while it is shallow. It would
+// otherwise double several times on the way into gRPC, which costs a lone miss 5%.
+// Callers pass zero; the index keeps the array from being optimized away.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [12 << 10]byte
+	frame[i] = 1
+	return frame[i/2]
 }

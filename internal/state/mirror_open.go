@@ -125,6 +125,9 @@ func (o *Opening[T]) compare(read Reader, since store.Revision) error {
 // checkDeletions makes sure that the keys which a seed has, and the store lacks, were deleted
 // and not lost. A restore loses the newest, so it asks for that one as of the seed's revision.
 func (o *Opening[T]) checkDeletions(read Reader, changes []*Entry[T], since store.Revision) error {
+	if since == 0 { // nothing was held
+		return nil
+	}
 	var newest *Entry[T]
 	for _, e := range changes {
 		if !e.Absent() {

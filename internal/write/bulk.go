@@ -100,6 +100,7 @@ func (p *packer) pack(window []int) {
 
 // place adds an item to a group, running it again if need be, or else gives it its outcome.
 func (p *packer) place(it *item) {
+	limits := p.w.config.Store.Limits()
 	for p.stopped == nil {
 		others := len(p.open.items) > 0
 		switch earlier := slices.IndexFunc(p.sent[it.after:], it.mustFollow); {
@@ -121,8 +122,11 @@ func (p *packer) place(it *item) {
 		case it.err != nil:
 			p.outcomes[it.index] = it.err
 			return
-		case p.open.fits(it.request, p.w.config.Store.Limits()):
+		case p.open.fits(it.request, limits):
 			p.open.addItem(it)
+			if !p.open.size.within(limits) { // it is to fail, before another item can replace its values
+				p.send()
+			}
 			return
 		default:
 			p.send()

@@ -55,7 +55,10 @@ func (w *Writer) commit(ctx context.Context, g *group) (late error) {
 	case a.at.Revision != 0: // no event will come
 		late = w.config.Follower.Wait(ctx, a.at, driver.ForProgress)
 	}
-	if ctx.Err() == nil && unanswered(cmp.Or(late, a.err)) {
+	switch {
+	case a.at.Revision != 0 && late == nil:
+		w.pipeline.answered.Store(int64(w.pipeline.now()))
+	case ctx.Err() == nil && unanswered(cmp.Or(late, a.err)):
 		w.pipeline.expire(w.config.Timeout)
 	}
 	return late

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -18,19 +19,23 @@ type Collection[T any] struct {
 	Writer  *Writer
 	Decoder *state.Decoder[T]
 	Grouped bool // whether its writes may share commits
-
-	// Get returns key's published entry, whether or not the cache is stale. GetMany does so
-	// for several. Both fail with store.ErrTooLarge on a mirror that has outgrown its limit.
-	Get     func(ctx context.Context, key string) (*state.Entry[T], error)
-	GetMany func(ctx context.Context, keys []string) ([]*state.Entry[T], error)
-	// Scan passes to yield the entries under prefix, as of the revision that it returns.
-	Scan func(ctx context.Context, prefix string, yield func(*state.Entry[T]) bool) (store.Revision, error)
-	// Peek returns the newest entry that it has for a key that is expected, or nil.
-	Peek func(key string) *state.Entry[T]
-	// Expect makes a change to key stay in memory if it comes before done is called.
-	Expect func(key string) (done func())
 	// Broken makes the error of a key whose value cannot be used.
 	Broken func(key string, modified store.Revision, cause error) error
+	Source[T]
+}
+
+// A Source holds a collection's entries.
+type Source[T any] interface {
+	// Get returns key's published entry, whether or not the cache is stale. GetMany does so
+	// for several. Both fail with store.ErrTooLarge on a mirror that has outgrown its limit.
+	Get(ctx context.Context, key string) (*state.Entry[T], error)
+	GetMany(ctx context.Context, keys []string) ([]*state.Entry[T], error)
+	// Scan passes to yield the entries under prefix, as of the revision that it returns.
+	Scan(ctx context.Context, prefix string, yield func(*state.Entry[T]) bool) (store.Revision, error)
+	// Peek returns the newest entry that it has for a key that is expected, or nil.
+	Peek(key string) *state.Entry[T]
+	// Expect makes a change to key stay in memory if it comes before done is called.
+	Expect(key string) (done func())
 }
 
 // A Key is one key of a collection, with the options of one call on it.
@@ -164,10 +169,11 @@ func (k *Key[T]) submit(r *request) outcome {
 }
 
 // put commits next and returns its entry. A guard in reads pins the key to the entry that
-// next was derived from. Without one, the key's incarnation has to be found out: from the
-// watch, or from the commit if the store's watch may skip versions.
+// next was derived from. Without one, the key's incarnation has to be found out. The commit
+// can describe the key, but that would halve how many puts fit in a group. So those learn it from
+// the watch, unless that may skip versions.
 func (k *Key[T]) put(ctx context.Context, epoch state.Epoch, next *version[T], reads ...store.Guard) (*state.Entry[T], error) {
-	describe := len(reads) == 0 && k.col.Writer.config.Store.Limits().MergesCommits
+	describe := len(reads) == 0 && (!k.col.Grouped || k.col.Writer.config.Store.Limits().MergesCommits)
 	out := k.submit(&request{ctx: ctx, epoch: epoch, reads: reads, changes: []change{{KeyValue: next.kv}}, describe: describe})
 	if out.err == nil && len(reads) == 0 && !describe {
 		out.created, out.err = k.incarnationAt(ctx, out.at)
@@ -198,7 +204,7 @@ func (k *Key[T]) incarnationAt(ctx context.Context, at state.Point) (store.Revis
 			}
 		}
 	}
-	return 0, &CommittedError{Revision: at.Revision, Cause: cause}
+	return 0, &CommittedError{Revision: at.Revision, Cause: fmt.Errorf("the key has been deleted since, and its incarnation cannot be read: %w", cause)}
 }
 
 // pinnedBy reports whether one of guards holds the key to a version or an incarnation.

@@ -140,22 +140,33 @@ func (b *bed) collection(grouped bool) *Collection[string] {
 	})
 	require.NoError(b.t, err)
 	m.Close() // only its decoder is used
-	return &Collection[string]{
-		Writer: b.Writer, Decoder: &m.Decoder, Grouped: grouped,
-		Get:    func(context.Context, string) (*state.Entry[string], error) { return nil, store.ErrTooLarge },
-		Peek:   func(string) *state.Entry[string] { return nil },
-		Expect: func(string) func() { return func() {} },
-		Scan: func(ctx context.Context, prefix string, yield func(*state.Entry[string]) bool) (rev store.Revision, _ error) {
-			for page, err := range b.direct.Read(ctx, store.ReadRequest{Ranges: []store.Range{{Key: prefix, Prefix: true}}}) {
-				require.NoError(b.t, err)
-				rev = page.Revision
-				for _, kv := range page.KVs {
-					yield(m.Present(0, kv))
-				}
-			}
-			return rev, nil
-		},
+	return &Collection[string]{Writer: b.Writer, Decoder: &m.Decoder, Grouped: grouped, Source: emptySource{bed: b, decoder: &m.Decoder}}
+}
+
+// An emptySource holds nothing, as a mirror that is over its limit.
+type emptySource struct {
+	Source[string]
+	bed     *bed
+	decoder *state.Decoder[string]
+}
+
+func (emptySource) Get(context.Context, string) (*state.Entry[string], error) {
+	return nil, store.ErrTooLarge
+}
+
+func (emptySource) Peek(string) *state.Entry[string] { return nil }
+
+func (emptySource) Expect(string) func() { return func() {} }
+
+func (s emptySource) Scan(ctx context.Context, prefix string, yield func(*state.Entry[string]) bool) (rev store.Revision, _ error) {
+	for page, err := range s.bed.direct.Read(ctx, store.ReadRequest{Ranges: []store.Range{{Key: prefix, Prefix: true}}}) {
+		require.NoError(s.bed.t, err)
+		rev = page.Revision
+		for _, kv := range page.KVs {
+			yield(s.decoder.Present(0, kv))
+		}
 	}
+	return rev, nil
 }
 
 // start runs call until it blocks, and returns a function that waits for its error.

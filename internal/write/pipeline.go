@@ -33,8 +33,9 @@ type pipeline struct {
 	born time.Time     // when its clock began
 	// expired is a time on that clock, which only rises. Requests that have waited since
 	// before it are not sent.
-	expired atomic.Int64
-	running sync.WaitGroup // the senders that are goroutines of its own
+	expired  atomic.Int64
+	answered atomic.Int64   // when a commit's answer and event last came
+	running  sync.WaitGroup // the senders that are goroutines of its own
 
 	mu      sync.Mutex
 	senders int       // maxSenders unless the queue is empty
@@ -58,40 +59,57 @@ type attempt struct {
 
 func (p *pipeline) now() time.Duration { return time.Since(p.born) }
 
-// expire is called when a commit gets no answer. It fails the requests that have waited
-// for longer than timeout, so that a long line does not take one timeout after another.
+// expire is called when a commit gets no answer. Unless others have had one lately, it fails the
+// requests that have waited for longer than timeout, so that in an outage a long line does not
+// take one timeout after another.
 func (p *pipeline) expire(timeout time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.expired.Store(int64(p.now() - timeout))
+	if now := p.now(); now-time.Duration(p.answered.Load()) > timeout/2 {
+		p.expired.Store(int64(now - timeout))
+	}
 }
 
 // submit commits r, and returns its outcome. If shared is true, other requests may be in
 // the same commit.
 func (w *Writer) submit(r *request, shared bool) outcome {
 	r.submitted = w.pipeline.now()
-	if shared {
-		q := w.pipeline.becomeSenderOrQueue(r)
-		if q != nil {
-			return w.await(q)
-		}
-		defer w.handOver()
-	}
 	var g group
+	if !shared {
+		g.add(r)
+		late := w.commitInOrder(r.ctx, &g)
+		return w.outcomeOf(r, &g, late)
+	}
+	if q := w.pipeline.becomeSenderOrQueue(r); q != nil {
+		return w.await(q)
+	}
+	hasRoom := w.pipeline.enter(r.ctx)
+	defer w.handOver(hasRoom)
 	g.add(r)
-	late := w.commitInOrder(r.ctx, &g)
+	late := w.commit(r.ctx, &g)
 	return w.outcomeOf(r, &g, late)
 }
 
 // commitInOrder is commit, once there is room.
 func (w *Writer) commitInOrder(ctx context.Context, g *group) (late error) {
-	select { // safeguard: commits-in-flight-are-bounded
-	case w.pipeline.room <- struct{}{}:
-		defer func() { <-w.pipeline.room }()
-	case <-ctx.Done(): // commit notices that too, and sends nothing
+	hasRoom := w.pipeline.enter(ctx)
+	if hasRoom {
+		defer w.pipeline.leave()
 	}
 	return w.commit(ctx, g)
 }
+
+// enter waits for room. If ctx ends first it reports false, and a commit would send nothing.
+func (p *pipeline) enter(ctx context.Context) (hasRoom bool) {
+	select { // safeguard: commits-in-flight-are-bounded
+	case p.room <- struct{}{}:
+		hasRoom = true
+	case <-ctx.Done():
+	}
+	return hasRoom
+}
+
+func (p *pipeline) leave() { <-p.room }
 
 // becomeSenderOrQueue returns nil if the caller is now a sender, and otherwise r's place in the queue.
 func (p *pipeline) becomeSenderOrQueue(r *request) *queued {
@@ -107,7 +125,8 @@ func (p *pipeline) becomeSenderOrQueue(r *request) *queued {
 }
 
 // handOver ends a caller's time as a sender. If requests are queued, a goroutine takes its place.
-func (w *Writer) handOver() {
+// That takes its room too, or else the queue would fall behind callers that came later.
+func (w *Writer) handOver(hasRoom bool) {
 	p := &w.pipeline
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -117,24 +136,25 @@ func (w *Writer) handOver() {
 		}
 		p.queue = nil
 	}
-	if len(p.queue) == 0 {
-		p.senders--
+	if len(p.queue) > 0 {
+		p.running.Go(func() { w.sendQueued(hasRoom) })
 		return
 	}
-	p.running.Go(w.sendQueued)
+	p.senders--
+	if hasRoom {
+		p.leave()
+	}
 }
 
-// sendQueued is a sender until the queue is empty. It waits for room before it makes each
-// group, so that callers can join or leave until the last moment.
-func (w *Writer) sendQueued() {
-	for more := true; more; {
-		w.pipeline.room <- struct{}{}
-		a := w.pipeline.takeGroup(w.config.Store.Limits())
-		more = a != nil
-		if more {
-			w.commitQueued(a)
-		}
-		<-w.pipeline.room
+// sendQueued is a sender until the queue is empty.
+func (w *Writer) sendQueued(hasRoom bool) {
+	p, limits := &w.pipeline, w.config.Store.Limits()
+	if !hasRoom {
+		p.room <- struct{}{}
+	}
+	defer p.leave()
+	for a := p.takeGroup(limits); a != nil; a = p.takeGroup(limits) {
+		w.commitQueued(a)
 	}
 }
 

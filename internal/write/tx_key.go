@@ -284,7 +284,7 @@ func (col *Collection[T]) Keys(tx *Tx, prefix string) ([]string, error) {
 		case err != nil:
 			return nil, err
 		case found >= limits.MaxOps:
-			return nil, fmt.Errorf("%w: the range and each key in it take a guard, and the store's limit is %d", store.ErrTooLarge, limits.MaxOps)
+			return nil, col.confirmTooMany(tx.ctx, prefix, limits.MaxOps)
 		}
 		tx.scans = append(tx.scans, scan{col, store.Guard{Key: whole, Condition: store.NoneNewer, Revision: rev}})
 	}
@@ -297,4 +297,18 @@ func (col *Collection[T]) Keys(tx *Tx, prefix string) ([]string, error) {
 		}
 	}
 	return names, nil
+}
+
+// confirmTooMany returns the error of a range that had too many keys to guard. A mirror may
+// have shown keys that the store has deleted, and then the transaction is to run again.
+func (col *Collection[T]) confirmTooMany(ctx context.Context, prefix string, limit int) error {
+	if err := col.Writer.config.Follower.Sync(ctx); err != nil {
+		return err
+	}
+	found := 0
+	_, err := col.Scan(ctx, prefix, func(*state.Entry[T]) bool { found++; return found < limit })
+	if err == nil && found < limit {
+		return errChanged
+	}
+	return fmt.Errorf("%w: the range and each key in it take a guard, and the store's limit is %d", store.ErrTooLarge, limit)
 }
