@@ -68,7 +68,11 @@ var (
 func (t *trial) try(b bug) (string, error) {
 	if t.binaries[b.pkg] == "" {
 		binary := filepath.Join(t.dir, fmt.Sprint(len(t.binaries), ".test"))
-		if err := t.compile("test", "-c", "-vet=off", "-o", binary, b.pkg); err != nil {
+		args := []string{"-c", "-vet=off", "-o", binary}
+		if b.pkg == sim { // which runs one goroutine at a time, so the race detector would only slow it
+			args = append(args, "-race=false")
+		}
+		if err := t.compile("test", append(args, b.pkg)...); err != nil {
 			return "", err
 		}
 		t.binaries[b.pkg] = binary
