@@ -69,6 +69,7 @@ func (f *follower) step(input follow.Input) {
 			w.require(held, "P6: a cache with nothing to lose refuses the store")
 			oldest := f.watch.yielded.get(f.watch.yielded.revision(), "a")
 			w.require(f.watch.cluster != w.state.Head().Cluster || oldest.Created != first, "P6: the cache refuses a backup of its own cluster")
+			w.require(w.state.Head().Refusal == nil, "a cache that refuses its store judges it anew")
 			w.state.Refuse(a.Err)
 		case follow.SetStale:
 			w.state.SetStale(a.Stale)
