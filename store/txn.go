@@ -134,6 +134,10 @@ type Limits struct {
 	// MaxBytes bounds [Txn.Size].
 	MaxBytes int
 
+	// MaxKeyBytes, if not zero, bounds the length of a key. A commit that puts a longer
+	// one fails with [ErrTooLarge]. To everything else, such a key is absent.
+	MaxKeyBytes int
+
 	// MergesCommits says that a watch may skip versions: a [Batch] then holds the
 	// net effect of all commits since the batch before. A put's Modified, and perhaps
 	// its Created, lie between the two, and a deletion bears the batch's revision.
@@ -241,14 +245,17 @@ func (t Txn) Validate(limits Limits) error {
 			return errors.New("store: description of an empty key")
 		}
 	}
-	return t.validatePuts()
+	return t.validatePuts(limits)
 }
 
-func (t Txn) validatePuts() error {
+func (t Txn) validatePuts(limits Limits) error {
 	seen := make(map[string]bool, len(t.Puts))
 	for _, p := range t.Puts {
 		if p.Key == "" {
 			return errors.New("store: put of an empty key")
+		}
+		if limits.MaxKeyBytes > 0 && len(p.Key) > limits.MaxKeyBytes {
+			return fmt.Errorf("%w: the key %q has %d bytes, and the store's limit is %d", ErrTooLarge, p.Key, len(p.Key), limits.MaxKeyBytes)
 		}
 		if seen[p.Key] {
 			return fmt.Errorf("store: %q is put twice in one transaction", p.Key)

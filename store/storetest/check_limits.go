@@ -1,6 +1,8 @@
 package storetest
 
 import (
+	"cmp"
+	"crypto/rand"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,6 +15,7 @@ import (
 // declare the limit, and be refused, with nothing written, on one that does.
 var limitChecks = []check{
 	{"Limits/Keys", limitKeys},
+	{"Limits/LongKey", limitLongKey},
 	{"Limits/Children", limitChildren},
 	{"Limits/LeasedParent", limitLeasedParent},
 	{"Limits/TwoLeases", limitTwoLeases},
@@ -68,6 +71,23 @@ func limitKeys(s *suite) {
 		s.commitUnless(s.paths(), store.Txn{Puts: []store.Put{{Key: key}}}, key)
 		s.commitUnless(s.paths(), store.Txn{Describe: []string{key}}, key)
 		s.commitUnless(s.paths(), store.Txn{Deletes: []store.Range{{Key: key}}}, key)
+	}
+}
+
+func limitLongKey(s *suite) {
+	length := cmp.Or(s.limits.MaxKeyBytes, 8<<10)
+	var name string
+	for len(name) < length {
+		name += rand.Text() // which a store cannot compress
+	}
+	name = name[:length-len(s.root)]
+	created, modified := s.put(name, "1"), s.put(name, "2")
+	s.holds(s.kv(name, "2", created, modified))
+	if s.limits.MaxKeyBytes > 0 {
+		name += "x"
+		s.fails("Commit", s.refuses(store.Txn{Puts: s.puts("v", name)}, s.root+name), store.ErrTooLarge)
+		s.same("a key that is too long", s.read(s.key(name), s.prefix(name)))
+		s.commit(store.Txn{Guards: []store.Guard{s.guard(name, store.Absent, 0)}, Deletes: []store.Range{s.key(name)}})
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -22,7 +23,7 @@ const minParallel = 8
 func Run(m *testing.M, cleanups ...func()) {
 	raiseParallel()
 	code := m.Run()
-	for _, cleanup := range cleanups {
+	for _, cleanup := range append(cleanups, atExit.cleanups...) {
 		cleanup()
 	}
 	if code != 0 {
@@ -35,6 +36,18 @@ func Run(m *testing.M, cleanups ...func()) {
 	// With -race, os.Exit would sleep for a second, to let the goroutines that are left
 	// show their races. None is left, and m.Run has failed if any race was seen.
 	syscall.Exit(0)
+}
+
+var atExit struct {
+	sync.Mutex
+	cleanups []func()
+}
+
+// AtExit has [Run] call cleanup once the tests have ended. It is for what tests share.
+func AtExit(cleanup func()) {
+	atExit.Lock()
+	defer atExit.Unlock()
+	atExit.cleanups = append(atExit.cleanups, cleanup)
 }
 
 // raiseParallel applies minParallel, unless -parallel is given. Fuzzing only computes, and

@@ -1,0 +1,98 @@
+package postgres
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	"github.com/metacache/metacache/store"
+)
+
+const (
+	// pageBytes is where the server ends a page, of a read or of a watch's backlog. The page
+	// includes the key that passes it.
+	pageBytes = 1 << 20
+	// pagePoints bounds the single keys that one request names.
+	pagePoints = 1024
+)
+
+// Read implements [store.Store]. A page holds about 1 MiB. Between pages it holds no
+// connection and no transaction.
+func (s *Store) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
+	return func(yield func(store.Page, error) bool) {
+		if err := s.admit(ctx, req.Validate()); err != nil {
+			yield(store.Page{}, err)
+			return
+		}
+		r := reading{ranges: req.Ranges, at: mark{revision: req.Revision}, keysOnly: req.KeysOnly}
+		for len(r.ranges) > 0 {
+			var p page
+			err := s.call(ctx, func(ctx context.Context, l link) (err error) {
+				if req.Revision != 0 {
+					if err := s.lostHistory(); err != nil {
+						return err
+					}
+				}
+				p, err = r.request(ctx, l)
+				return err
+			})
+			if err != nil {
+				yield(store.Page{}, err)
+				return
+			}
+			r.advance(p)
+			if !yield(store.Page{Revision: p.at.revision, KVs: p.kvs}, nil) {
+				return
+			}
+		}
+	}
+}
+
+// A reading is what is left of a read. One request covers one prefix, or a run of single keys.
+type reading struct {
+	ranges   []store.Range
+	after    string // the last key that was read of the first range, if that is a prefix
+	at       mark
+	keysOnly bool
+}
+
+// points returns the run of single keys that r starts with.
+func (r *reading) points() []store.Range {
+	run := r.ranges[:min(len(r.ranges), pagePoints)]
+	if i := slices.IndexFunc(run, func(r store.Range) bool { return r.Prefix }); i >= 0 {
+		return run[:i]
+	}
+	return run
+}
+
+// request reads the next page. With no ranges, it only checks that the store has r.at.
+func (r *reading) request(ctx context.Context, l link) (page, error) {
+	var points array
+	for _, point := range r.points() {
+		addBytes(&points, point.Key)
+	}
+	var low, high string
+	if len(r.ranges) > 0 && r.ranges[0].Prefix {
+		low, high = r.ranges[0].Key, rangeEnd(r.ranges[0])
+	}
+	if r.after != "" {
+		low = r.after + "\x00"
+	}
+	return l.read(ctx, "read_page", number(r.at.revision), number(r.at.tag),
+		points.bytes(), []byte(low), []byte(high), boolean(r.keysOnly), number(pageBytes))
+}
+
+// advance drops what a page has covered.
+func (r *reading) advance(p page) {
+	r.at, r.after = p.at, ""
+	switch points := r.points(); {
+	case !p.full:
+		r.ranges = r.ranges[max(len(points), 1):]
+	case len(points) == 0:
+		r.after = p.kvs[len(p.kvs)-1].Key
+	default:
+		for _, kv := range p.kvs { // they are in the order asked for, less the absent keys
+			r.ranges = r.ranges[slices.Index(r.ranges, store.Range{Key: kv.Key})+1:]
+		}
+	}
+}

@@ -1,0 +1,59 @@
+CREATE FUNCTION random_id() RETURNS int8 LANGUAGE sql
+	RETURN uuid_hash_extended(gen_random_uuid(), 0) | 1;
+
+-- Revisions keep up with the server's clock, in microseconds. So those that a restore has
+-- lost are not given out again, and neither are the fencing tokens that were made of them.
+CREATE FUNCTION next_revision(newest int8) RETURNS int8 LANGUAGE sql
+	RETURN greatest(newest + 1, (date_part('epoch', clock_timestamp()) * 1000000)::int8);
+
+-- head describes the store, and begins every request.
+--
+-- The incarnation changes with each restart, failover or restore: a new server has another
+-- start time, and rows that were loaded from a dump have another xmin. A client passes the
+-- one that it knows, so that it finds out before a request of its own takes effect.
+CREATE FUNCTION head(known int8,
+	OUT identity int8, OUT incarnation int8, OUT revision int8, OUT tag int8, OUT compacted int8)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+	version int;
+BEGIN
+	SELECT s.format, s.identity,
+		s.identity # hashtextextended(s.xmin::text, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::int8),
+		c.revision, c.tag, (SELECT k.revision FROM compaction k)
+	INTO version, identity, incarnation, revision, tag, compacted
+	FROM store s, (SELECT * FROM commits n ORDER BY n.revision DESC LIMIT 1) c
+	-- pg_restore makes a table's indexes once it has loaded the rows. Until it has made
+	-- these, the statement fails, and nobody takes half of a backup for the whole.
+	WHERE ARRAY['keys_pkey', 'changes_pkey', 'commits_pkey', 'leases_pkey']::regclass[] IS NOT NULL;
+
+	IF version IS DISTINCT FROM 1 OR compacted IS NULL OR incarnation <> known OR pg_is_in_recovery() THEN
+		RAISE 'this is not the store that the client knows' USING ERRCODE = 'MC001';
+	END IF;
+END $$;
+
+CREATE FUNCTION identify() RETURNS int8[] LANGUAGE sql STABLE SET search_path FROM CURRENT SET lock_timeout = '500ms'
+	AS 'SELECT ARRAY[identity, incarnation] FROM head(NULL)';
+
+-- tag_at returns the tag of the transaction that a revision belongs to. It fails unless the
+-- store can be read at that revision, and has the expected tag there. Zero expects any.
+CREATE FUNCTION tag_at(wanted int8, expected int8, compacted int8) RETURNS int8
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+	actual int8;
+BEGIN
+	IF wanted < compacted THEN
+		RAISE 'revision % is older than %', wanted, compacted USING ERRCODE = 'MC002';
+	END IF;
+	SELECT tag INTO actual FROM commits WHERE revision >= wanted ORDER BY revision LIMIT 1;
+	IF expected <> 0 AND actual IS DISTINCT FROM expected THEN
+		RAISE 'it has lost revision %', wanted USING ERRCODE = 'MC003';
+	ELSIF actual IS NULL THEN
+		RAISE 'revision %', wanted USING ERRCODE = 'MC004';
+	END IF;
+	RETURN actual;
+END $$;
+
+INSERT INTO store VALUES (1, random_id(), current_schema());
+INSERT INTO commits VALUES (next_revision(0), random_id(), clock_timestamp());
+INSERT INTO compaction SELECT revision FROM commits;
+INSERT INTO clock VALUES (0);

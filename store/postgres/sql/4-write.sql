@@ -1,0 +1,123 @@
+-- Writes are procedures, which commit before they answer. So no lock is ever held while the
+-- server waits for a client. A procedure that commits cannot have settings of its own, so
+-- each is given its search path, and then calls begin_write.
+--
+-- They need READ COMMITTED, in which a statement sees what was committed during the wait for
+-- the lock. Only a new transaction can change its level.
+
+CREATE FUNCTION begin_write(known int8, take_turn bool, OUT revision int8, OUT compacted int8)
+LANGUAGE plpgsql AS $$
+BEGIN
+	PERFORM set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true),
+		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+		-- Less than deadlock_timeout, so that in a deadlock with pg_restore this side gives way.
+		set_config('lock_timeout', '500ms', true);
+	-- Nobody may see a commit that a crash or a failover could then lose.
+	IF current_setting('synchronous_commit') IN ('off', 'local') THEN
+		PERFORM set_config('synchronous_commit', 'on', true);
+	END IF;
+	IF take_turn AND NOT pg_is_in_recovery() THEN
+		LOCK TABLE store IN EXCLUSIVE MODE;
+	END IF;
+	SELECT h.revision, h.compacted INTO revision, compacted FROM head(known) h;
+END $$;
+
+-- publish makes a revision the newest, wakes the watchers, and returns its tag.
+CREATE FUNCTION publish(newest int8, sender text) RETURNS int8 LANGUAGE plpgsql AS $$
+DECLARE
+	fresh int8 := random_id();
+BEGIN
+	INSERT INTO commits VALUES (newest, fresh, clock_timestamp());
+	PERFORM pg_notify('metacache_' || md5(current_schema()), sender);
+	RETURN fresh;
+END $$;
+
+-- commit_group applies commits, numbered from 0, of which none depends on an earlier one. So
+-- each step is one statement for all of them. Commit n gets the revision base + n.
+CREATE PROCEDURE commit_group(path text, known int8, sender text,
+	guard_txn int8[], guard_key bytea[], guard_end bytea[], guard_condition int8[], guard_revision int8[], guard_lease int8[],
+	delete_txn int8[], delete_key bytea[], delete_end bytea[],
+	put_txn int8[], put_key bytea[], put_value bytea[], put_lease int8[],
+	describe_key bytea[],
+	INOUT revisions int8[], -- the newest before, base, the newest after, and its tag
+	INOUT failed_guards int8[], -- by position, from 1
+	INOUT failed_puts int8[], -- those whose lease is gone, likewise
+	INOUT deleted int8[], -- pairs of a commit and the number of keys that it deleted
+	INOUT creations int8[], -- for each put that was made, when its key was created
+	INOUT described int8[]) -- pairs of created and modified
+LANGUAGE plpgsql AS $$
+DECLARE
+	previous int8;
+	base int8;
+	last_txn int8; -- that changed something
+	refused int8[] := '{}';
+BEGIN
+	IF current_setting('transaction_isolation') <> 'read committed' THEN
+		COMMIT;
+		SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+	END IF;
+	path := set_config('search_path', path, true);
+	previous := (begin_write(known, true)).revision;
+	base := next_revision(previous);
+
+	IF cardinality(guard_txn) > 0 THEN
+		SELECT array_agg(g.n), refused || array_agg(g.txn) INTO failed_guards, refused
+		FROM unnest(guard_txn, guard_key, guard_end, guard_condition, guard_revision, guard_lease)
+			WITH ORDINALITY g (txn, key, high, condition, revision, lease, n)
+		LEFT JOIN LATERAL (SELECT k.created, k.modified, k.lease FROM keys k WHERE k.key = g.key LIMIT 1) k ON true
+		WHERE CASE g.condition
+			WHEN 1 THEN k.created IS NULL
+			WHEN 2 THEN k.created IS NOT NULL
+			WHEN 3 THEN k.created = g.revision
+			WHEN 4 THEN k.modified = g.revision
+			WHEN 5 THEN k.created = g.revision AND k.lease = g.lease
+			WHEN 6 THEN NOT EXISTS (SELECT FROM keys r WHERE r.key >= g.key AND r.key < g.high AND r.modified > g.revision)
+		END IS NOT TRUE;
+	END IF;
+
+	IF 0 <> ANY (put_lease) THEN
+		SELECT array_agg(p.n), refused || array_agg(p.txn) INTO failed_puts, refused
+		FROM unnest(put_txn, put_lease) WITH ORDINALITY p (txn, lease, n)
+		WHERE p.lease <> 0 AND (SELECT l.id FROM leases l WHERE l.id = p.lease) IS NULL;
+	END IF;
+
+	IF cardinality(delete_txn) > 0 THEN
+		WITH gone AS (
+			DELETE FROM keys k USING unnest(delete_txn, delete_key, delete_end) d (txn, low, high)
+			WHERE k.key >= d.low AND k.key < d.high AND d.txn <> ALL (refused)
+			RETURNING d.txn, k.*
+		), logged AS (
+			INSERT INTO changes SELECT base + g.txn, 0, 0, g.created, g.modified, g.lease, g.key, '', g.value FROM gone g
+		)
+		SELECT array_agg(ARRAY[t.txn, t.n]), max(t.txn) INTO deleted, last_txn
+		FROM (SELECT g.txn, count(*) AS n FROM gone g GROUP BY g.txn) t;
+	END IF;
+
+	IF cardinality(put_txn) > 0 THEN
+		WITH logged AS (
+			INSERT INTO changes
+			SELECT base + p.txn, coalesce(k.created, base + p.txn), p.lease, k.created, k.modified, k.lease, p.key, p.value, k.value
+			FROM unnest(put_txn, put_key, put_value, put_lease) p (txn, key, value, lease)
+			LEFT JOIN LATERAL (SELECT * FROM keys k WHERE k.key = p.key LIMIT 1) k ON true
+			WHERE p.txn <> ALL (refused)
+			RETURNING key, value, created, revision, lease
+		), written AS (
+			INSERT INTO keys SELECT * FROM logged
+			ON CONFLICT (key) DO UPDATE SET value = excluded.value, modified = excluded.modified, lease = excluded.lease
+		)
+		SELECT array_agg(l.created), greatest(last_txn, max(l.revision) - base) INTO creations, last_txn FROM logged l;
+	END IF;
+
+	IF cardinality(describe_key) > 0 THEN
+		SELECT array_agg(ARRAY[coalesce(k.created, 0), coalesce(k.modified, 0)] ORDER BY d.n) INTO described
+		FROM unnest(describe_key) WITH ORDINALITY d (key, n)
+		LEFT JOIN LATERAL (SELECT k.created, k.modified FROM keys k WHERE k.key = d.key LIMIT 1) k ON true;
+	END IF;
+
+	IF last_txn IS NULL THEN
+		revisions := ARRAY[previous, base, previous, 0];
+	ELSE
+		revisions := ARRAY[previous, base, base + last_txn, publish(base + last_txn, sender)];
+	END IF;
+	COMMIT;
+END $$;

@@ -1,0 +1,125 @@
+-- keep_lease grants a lease, or renews it if new_ttl is 0. It answers with the time to live,
+-- which is 0 if the lease is gone.
+CREATE PROCEDURE keep_lease(path text, known int8, wanted int8, new_ttl int8, INOUT answer int8[])
+LANGUAGE plpgsql AS $$
+BEGIN
+	path := set_config('search_path', path, true);
+	PERFORM begin_write(known, false);
+	IF new_ttl > 0 THEN
+		INSERT INTO leases VALUES (wanted, new_ttl) ON CONFLICT DO NOTHING;
+	ELSE
+		UPDATE leases SET deadline = NULL WHERE id = wanted RETURNING ttl INTO new_ttl;
+	END IF;
+	answer := ARRAY[coalesce(new_ttl, 0)];
+	COMMIT;
+END $$;
+
+-- end_leases revokes a lease, or if that is 0, ends some that have expired. The keys of each
+-- go in one revision. It answers with the number of leases, and the store's revision.
+CREATE PROCEDURE end_leases(path text, known int8, wanted int8, INOUT answer int8[])
+LANGUAGE plpgsql AS $$
+DECLARE
+	previous int8;
+	base int8;
+	newest int8;
+	ended int8[];
+BEGIN
+	IF current_setting('transaction_isolation') <> 'read committed' THEN
+		COMMIT;
+		SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+	END IF;
+	path := set_config('search_path', path, true);
+	previous := (begin_write(known, true)).revision;
+	base := next_revision(previous);
+	IF wanted <> 0 THEN
+		ended := ARRAY(SELECT id FROM leases WHERE id = wanted);
+	ELSE
+		-- The row lock settles a race with a renewal: one of the two finds the other's result.
+		ended := ARRAY(SELECT id FROM leases WHERE deadline <= (SELECT micros FROM clock) LIMIT 64 FOR UPDATE SKIP LOCKED);
+	END IF;
+	DELETE FROM leases WHERE id = ANY (ended);
+	WITH gone AS (
+		DELETE FROM keys WHERE lease = ANY (ended) AND lease <> 0 RETURNING *
+	), logged AS (
+		INSERT INTO changes
+		SELECT base + array_position(ended, g.lease) - 1, 0, 0, g.created, g.modified, g.lease, g.key, '', g.value FROM gone g
+		RETURNING revision
+	)
+	SELECT max(revision) INTO newest FROM logged;
+	IF newest IS NOT NULL THEN
+		PERFORM publish(newest, '');
+	END IF;
+	answer := ARRAY[cardinality(ended), coalesce(newest, previous)];
+	COMMIT;
+END $$;
+
+-- tick advances the clock by the time for which the caller has seen it stand at "seen". So
+-- the clock is never fast, whoever calls, and it stops while the server is down or frozen.
+-- The server's own clock would jump, and would run on through an outage.
+--
+-- It answers with the store's revision, the clock, and 1 or 0 for each of: there are leases;
+-- this call advanced the clock; a lease has expired; some history is due for compaction.
+CREATE PROCEDURE tick(path text, known int8, seen int8, elapsed int8, history int8, INOUT answer int8[])
+LANGUAGE plpgsql AS $$
+DECLARE
+	h record;
+	reading int8;
+	leased bool;
+	advanced bool := false;
+	expired bool := false;
+	overdue bool;
+BEGIN
+	path := set_config('search_path', path, true);
+	h := begin_write(known, false);
+	SELECT micros, EXISTS (SELECT FROM leases), (
+		SELECT abs(date_part('epoch', clock_timestamp() - made)) * 1000000 > history * 1.1
+		FROM commits WHERE revision > h.compacted ORDER BY revision LIMIT 1)
+	INTO reading, leased, overdue FROM clock;
+	IF leased AND reading = seen AND elapsed > 0 THEN
+		UPDATE clock SET micros = seen + elapsed WHERE micros = seen;
+		advanced := FOUND;
+	END IF;
+	IF advanced THEN
+		reading := seen + elapsed;
+		UPDATE leases SET deadline = reading + ttl
+		WHERE id = ANY (ARRAY(SELECT id FROM leases WHERE deadline IS NULL FOR UPDATE SKIP LOCKED));
+		expired := EXISTS (SELECT FROM leases WHERE deadline <= reading);
+	END IF;
+	answer := ARRAY[h.revision, reading, leased::int, advanced::int, expired::int, (overdue IS TRUE)::int];
+	COMMIT;
+END $$;
+
+-- discard drops the history before a revision.
+CREATE FUNCTION discard(oldest int8) RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+	previous int8;
+BEGIN
+	SELECT revision INTO previous FROM compaction FOR UPDATE;
+	IF oldest > previous AND oldest <= (SELECT max(revision) FROM commits) THEN
+		UPDATE compaction SET revision = oldest;
+		DELETE FROM changes WHERE revision > previous AND revision <= oldest;
+		DELETE FROM commits WHERE revision >= previous AND revision < oldest;
+	END IF;
+END $$;
+
+-- compact discards one step of the history that is older than "history" microseconds, unless
+-- another client is at it. It answers with 1 if it did. A commit that is dated that far in the
+-- future counts as old too, or a clock that was set back would stop compaction.
+CREATE PROCEDURE compact(path text, known int8, history int8, INOUT answer int8[])
+LANGUAGE plpgsql AS $$
+DECLARE
+	previous int8;
+	oldest int8;
+BEGIN
+	path := set_config('search_path', path, true);
+	PERFORM begin_write(known, false);
+	SELECT revision INTO previous FROM compaction FOR UPDATE SKIP LOCKED;
+	SELECT max(c.revision) INTO oldest
+	FROM (SELECT * FROM commits WHERE revision > previous ORDER BY revision LIMIT 10000) c
+	WHERE abs(date_part('epoch', clock_timestamp() - c.made)) * 1000000 > history;
+	IF oldest IS NOT NULL THEN
+		PERFORM discard(least(oldest, (SELECT revision FROM changes WHERE revision > previous ORDER BY revision OFFSET 10000 LIMIT 1)));
+	END IF;
+	answer := ARRAY[(oldest IS NOT NULL)::int];
+	COMMIT;
+END $$;
