@@ -49,7 +49,8 @@ func TestAuditFindsEveryKindOfDifference(t *testing.T) {
 	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
-		for _, key := range []string{"a-deleted", "altered", "same", "updated", "z-deleted"} {
+		first := b.Put("/b/t/a-deleted", `{"partitions":1}`)
+		for _, key := range []string{"altered", "same", "updated", "z-deleted"} {
 			b.Put("/b/t/"+key, `{"partitions":1}`)
 		}
 		b.Put("/b/t/broken", "{")
@@ -76,7 +77,7 @@ func TestAuditFindsEveryKindOfDifference(t *testing.T) {
 		}
 		require.Equal(t, slices.Repeat([]string{"t/a-deleted", "t/altered", "t/created", "t/updated", "t/z-deleted"}, 2), got)
 		require.Equal(t, 10, report.Mismatched)
-		require.Equal(t, "the cache has the version of revision 2, and the store has no such key", report.Differences[0].Problem)
+		require.Equal(t, fmt.Sprintf("the cache has the version of revision %d, and the store has no such key", first), report.Differences[0].Problem)
 		require.Contains(t, report.Differences[1].Problem, "not with the same content")
 	})
 }

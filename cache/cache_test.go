@@ -108,7 +108,7 @@ func TestCloseEndsCallsInFlight(t *testing.T) {
 		reply := b.Store.Hold(storetest.AfterCommit, nil)
 		get := testbed.Go(func() (*cache.Entry[string], error) { return m.Get(ctx, "a") })
 		put := testbed.Go(func() (*cache.Entry[string], error) { return m.Put(ctx, "b", "v") })
-		wait := testbed.Go(func() (bool, error) { return true, c.WaitFor(ctx, 1000) })
+		wait := testbed.Go(func() (bool, error) { return true, c.WaitFor(ctx, c.Revision()+1000) })
 		<-load.Reached()
 		<-reply.Reached()
 		require.NoError(t, c.Close())

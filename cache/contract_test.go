@@ -87,13 +87,13 @@ func TestW10_AFaultyBatchCausesAReloadAndIsLogged(t *testing.T) {
 			gone := store.Event{KeyValue: store.KeyValue{Key: "/b/k", Modified: b.Revision}, Deleted: true}
 			b.Events = append([]store.Event{gone}, b.Events...)
 		},
-		"after revision":       func(b *store.Batch) { b.Revision = 1 },
-		"not a key under":      func(b *store.Batch) { b.Events[0].Key = "/c/k" },
-		"from revision":        func(b *store.Batch) { b.Events[0].Modified++ },
-		"also has it exist":    func(b *store.Batch) { b.Events[0].Deleted = true },
-		"created at 0":         func(b *store.Batch) { b.Events[0].Created = 0 },
-		"created at 999999":    func(b *store.Batch) { b.Events[0].Created = 999999 },
-		"that it never showed": func(b *store.Batch) { b.Events[0].Created = 1 },
+		"after revision":              func(b *store.Batch) { b.Revision = 1 },
+		"not a key under":             func(b *store.Batch) { b.Events[0].Key = "/c/k" },
+		"from revision":               func(b *store.Batch) { b.Events[0].Modified++ },
+		"also has it exist":           func(b *store.Batch) { b.Events[0].Deleted = true },
+		"created at 0":                func(b *store.Batch) { b.Events[0].Created = 0 },
+		"created at 9999999999999999": func(b *store.Batch) { b.Events[0].Created = 9999999999999999 },
+		"that it never showed":        func(b *store.Batch) { b.Events[0].Created = 1 },
 		"skipped revision": func(b *store.Batch) {
 			b.Events[0].Created = b.Revision
 			b.Revision++

@@ -1,6 +1,7 @@
 package cache_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime"
@@ -70,7 +71,8 @@ func TestG3_AKeyOfManySlashesIsRoutedLikeAnyOther(t *testing.T) {
 		for i := range 20 { // enough that a map hashes its keys
 			newMap(t, c, fmt.Sprint(i, "/"), cache.String())
 		}
-		m, key := newMirror(t, c, "//"), strings.Repeat("/", 1_400_000)
+		length := cmp.Or(c.Limits().MaxKeyBytes, 1_400_000)
+		m, key := newMirror(t, c, "//"), strings.Repeat("/", length-len("/b///"))
 		for range 4 {
 			b.Put("/b///"+key, "v")
 		}

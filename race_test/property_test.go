@@ -32,6 +32,7 @@ func TestP10_MirrorIndexesAndSubscribersEqualTheStore(t *testing.T) {
 	}
 	for seed := range uint64(testbed.Size(1, 20)) {
 		t.Run(fmt.Sprint("etcd/seed=", seed), func(t *testing.T) { drive(t, testbed.Etcd(t), seed, 200) })
+		t.Run(fmt.Sprint("postgres/seed=", seed), func(t *testing.T) { drive(t, testbed.Postgres(t), seed, 200) })
 	}
 }
 

@@ -10,12 +10,15 @@ import (
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/testbed"
+	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/recipes/cmdlog"
 	"github.com/metacache/metacache/recipes/election"
 	"github.com/metacache/metacache/recipes/ownership"
 	"github.com/metacache/metacache/recipes/reconcile"
 	"github.com/metacache/metacache/recipes/writer"
 )
+
+func TestMain(m *testing.M) { testmain.Run(m) }
 
 // In each of these tests a process stops, the store moves on, and the process starts
 // again offline, from a checkpoint that would have it do the wrong thing.
@@ -36,13 +39,14 @@ type process struct {
 	dir string
 }
 
-// each runs fn on etcd, where an outage lasts a moment, and on the memory store, where
+// each runs fn on servers, where an outage lasts a moment, and on the memory store, where
 // it lasts longer than any timeout or back-off.
 func each(t *testing.T, fn func(t *testing.T, p process, outage time.Duration)) {
 	t.Run("memory", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) { fn(t, process{t, testbed.Memory(t), t.TempDir()}, time.Minute) })
 	})
 	t.Run("etcd", func(t *testing.T) { fn(t, process{t, testbed.Etcd(t), t.TempDir()}, 100*time.Millisecond) })
+	t.Run("postgres", func(t *testing.T) { fn(t, process{t, testbed.Postgres(t), t.TempDir()}, 100*time.Millisecond) })
 }
 
 func (p process) start(opts ...cache.Option) *cache.Cache {

@@ -255,7 +255,7 @@ func (t Txn) validatePuts(limits Limits) error {
 			return errors.New("store: put of an empty key")
 		}
 		if limits.MaxKeyBytes > 0 && len(p.Key) > limits.MaxKeyBytes {
-			return fmt.Errorf("%w: the key %q has %d bytes, and the store's limit is %d", ErrTooLarge, p.Key, len(p.Key), limits.MaxKeyBytes)
+			return fmt.Errorf("%w: the key that begins %.100q has %d bytes, and the store's limit is %d", ErrTooLarge, p.Key, len(p.Key), limits.MaxKeyBytes)
 		}
 		if seen[p.Key] {
 			return fmt.Errorf("store: %q is put twice in one transaction", p.Key)

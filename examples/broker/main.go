@@ -3,7 +3,8 @@
 //	broker         start etcd and three brokers, and walk through five failures
 //	broker serve   run one broker; see broker serve -h
 //
-// Both take -zookeeper, with the addresses of your ZooKeeper, to use in place of etcd.
+// Both take -zookeeper, with the addresses of your ZooKeeper, or -postgres, with the URL of
+// your PostgreSQL, to use in place of etcd.
 // docs/broker.md describes its HTTP API.
 package main
 
@@ -40,14 +41,14 @@ func main() {
 
 const usage = `usage: broker         start etcd and three brokers, and walk through five failures
        broker serve   run one broker; see broker serve -h
-Both take -zookeeper host:port,... to use your ZooKeeper in place of etcd`
+Both take -zookeeper host:port,... or -postgres URL, to use that in place of etcd`
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	switch {
 	case len(args) == 0:
 		return walk(ctx, stdout)
-	case strings.HasPrefix(strings.TrimLeft(args[0], "-"), "zookeeper"):
-		return walkOnZooKeeper(ctx, args, stdout, stderr)
+	case strings.HasPrefix(strings.TrimLeft(args[0], "-"), "zookeeper"), strings.HasPrefix(strings.TrimLeft(args[0], "-"), "postgres"):
+		return walkOnOwnStore(ctx, args, stdout, stderr)
 	case args[0] == "serve":
 		cfg, err := parseFlags(args[1:], stderr)
 		if err != nil {
@@ -65,6 +66,7 @@ type config struct {
 	id, dir, topics, listen, prefix string
 	endpoints                       []string
 	zookeeper                       string // servers, to use in place of etcd
+	postgres                        string // a URL, likewise
 	ttl, offlineAfter               time.Duration
 	allowMassRemoval, acceptStore   bool
 }
@@ -79,8 +81,9 @@ func parseFlags(args []string, stderr io.Writer) (cfg config, err error) {
 	fs.StringVar(&cfg.prefix, "prefix", "/broker/", "the cluster's key `prefix`")
 	endpoints := fs.String("endpoints", "127.0.0.1:2379", "etcd's `addresses`, separated by commas")
 	fs.StringVar(&cfg.zookeeper, "zookeeper", "", "ZooKeeper's `addresses`, separated by commas, to use in place of etcd")
+	fs.StringVar(&cfg.postgres, "postgres", "", "PostgreSQL's `URL`, to use in place of etcd")
 	fs.DurationVar(&cfg.ttl, "ttl", 5*time.Second, "how long a silent broker stays registered, owner or leader")
-	fs.DurationVar(&cfg.offlineAfter, "offline-after", 3*time.Second, "how long to wait for etcd before starting from the checkpoint alone")
+	fs.DurationVar(&cfg.offlineAfter, "offline-after", 3*time.Second, "how long to wait for the store before starting from the checkpoint alone")
 	fs.BoolVar(&cfg.allowMassRemoval, "allow-mass-removal", false, "remove dropped partitions even if there are over 100 at once")
 	fs.BoolVar(&cfg.acceptStore, "accept-store", false, "trust the store even if it is not the one that this broker last used")
 	if err := fs.Parse(args); err != nil {
@@ -90,8 +93,8 @@ func parseFlags(args []string, stderr io.Writer) (cfg config, err error) {
 	onEtcd := false
 	fs.Visit(func(f *flag.Flag) { onEtcd = onEtcd || f.Name == "endpoints" })
 	switch {
-	case onEtcd && cfg.zookeeper != "":
-		return cfg, errors.New("give -endpoints or -zookeeper, not both")
+	case cfg.zookeeper != "" && cfg.postgres != "", onEtcd && cfg.zookeeper+cfg.postgres != "":
+		return cfg, errors.New("give only one of -endpoints, -zookeeper and -postgres")
 	case fs.NArg() > 0:
 		return cfg, fmt.Errorf("unexpected argument %q", fs.Arg(0))
 	case cfg.id == "" || cfg.dir == "" || cfg.topics == "":

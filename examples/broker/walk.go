@@ -39,7 +39,7 @@ func (c *cluster) walk(ctx context.Context, out io.Writer, where string) error {
 	}
 	ask[none](w, c.nodes[0], "PUT /databases/shop", "")
 	steps := []func(){w.slowLoad, w.droppedTable, w.emptyBatch, w.leftovers, w.replay}
-	if c.etcd != nil { // on ZooKeeper, a broker cannot start without its store
+	if c.etcd != nil { // the user's own store is not ours to stop
 		steps = append(steps, w.offlineStart)
 	}
 	for _, step := range steps {

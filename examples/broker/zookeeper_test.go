@@ -18,5 +18,5 @@ func TestTheWalkThroughOnZooKeeper(t *testing.T) {
 	require.Regexp(t, `(?s)^ZooKeeper is at .*F1 .*F2 .*F3 .*F4 .*F5 .*\nOK`, out.String())
 
 	_, err := parseFlags([]string{"-zookeeper", server, "-endpoints", "127.0.0.1:1"}, io.Discard)
-	require.ErrorContains(t, err, "not both")
+	require.ErrorContains(t, err, "only one of")
 }

@@ -64,6 +64,10 @@ func (f *follower) printInstructions() {
 		f.printZooKeeperInstructions()
 		return
 	}
+	if f.postgres != "" { // whose tables must not be changed by hand
+		fmt.Fprintf(f.out, "Following %s until Ctrl-C. What a program writes there through a cache is shown here.\n\n", f.prefix+topicsPrefix)
+		return
+	}
 	etcdctl := "etcdctl --endpoints=" + shellQuote(strings.Join(f.endpoints, ","))
 	key := shellQuote(f.prefix + topicsPrefix + orders)
 	fmt.Fprintf(f.out, `Following %s until Ctrl-C. In another terminal, try:

@@ -8,7 +8,8 @@
 //
 // With -endpoints it uses your etcd instead. The comparison then writes under a
 // new, random name below -prefix and removes its keys; -follow writes nothing.
-// With -zookeeper it does the same on your ZooKeeper, where directories remain.
+// With -zookeeper it does the same on your ZooKeeper, where directories remain,
+// and with -postgres on your PostgreSQL, where the schema metacache remains.
 package main
 
 import (
@@ -79,6 +80,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 type config struct {
 	endpoints []string // none for an embedded etcd
 	zookeeper string   // servers, to use in place of etcd
+	postgres  string   // a URL, likewise
 	prefix    string
 	follow    bool
 	listen    string // for the status page; empty for none
@@ -98,6 +100,7 @@ func parseFlags(args []string, stderr io.Writer) (config, error) {
 		return nil
 	})
 	flags.StringVar(&cfg.zookeeper, "zookeeper", "", "comma-separated `addresses` of your ZooKeeper, to use in place of etcd")
+	flags.StringVar(&cfg.postgres, "postgres", "", "the `URL` of your PostgreSQL, to use in place of etcd")
 	flags.StringVar(&cfg.prefix, "prefix", "/metacache-example/", "touch only the keys under this `prefix`")
 	flags.BoolVar(&cfg.follow, "follow", false, "stay up and print each change, until Ctrl-C")
 	flags.StringVar(&cfg.listen, "listen", "", "with -follow, serve the status page and readiness on this `address`, such as 127.0.0.1:8080")
@@ -108,8 +111,8 @@ func parseFlags(args []string, stderr io.Writer) (config, error) {
 		return cfg, err
 	case flags.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case cfg.zookeeper != "" && cfg.endpoints != nil:
-		err = errors.New("give -endpoints or -zookeeper, not both")
+	case cfg.zookeeper != "" && cfg.postgres != "", cfg.zookeeper+cfg.postgres != "" && cfg.endpoints != nil:
+		err = errors.New("give only one of -endpoints, -zookeeper and -postgres")
 	case !strings.HasSuffix(cfg.prefix, "/"):
 		err = fmt.Errorf("-prefix %q must end in /", cfg.prefix)
 	case cfg.listen != "" && !cfg.follow:
@@ -127,6 +130,9 @@ func parseFlags(args []string, stderr io.Writer) (config, error) {
 func connectAndRun(ctx context.Context, cfg config, out io.Writer) error {
 	if cfg.zookeeper != "" {
 		return runOnZooKeeper(ctx, cfg, out)
+	}
+	if cfg.postgres != "" {
+		return runOnPostgres(ctx, cfg, out)
 	}
 	note := ""
 	if len(cfg.endpoints) == 0 {

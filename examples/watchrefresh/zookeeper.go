@@ -40,5 +40,8 @@ func (cfg config) storeName() string {
 	if cfg.zookeeper != "" {
 		return "ZooKeeper"
 	}
+	if cfg.postgres != "" {
+		return "PostgreSQL"
+	}
 	return "etcd"
 }

@@ -16,5 +16,5 @@ func TestF1_OnZooKeeper(t *testing.T) {
 
 	status, _, stderr = runCommand(t, "-zookeeper", server, "-endpoints", "127.0.0.1:1")
 	require.Equal(t, 2, status)
-	require.Contains(t, stderr, "not both")
+	require.Contains(t, stderr, "only one of")
 }

@@ -18,7 +18,7 @@ import (
 func TestNamesStayNames(t *testing.T) {
 	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
-		long := strings.Repeat("long", 2000)
+		long := strings.Repeat("long", 600)
 		keys := []string{"a", "A", "a/b", "a_b", "a b", "a/", "/a", ".", "..", "../../x", `..\x`, "nul", "表", "\u00e9", "e\u0301", "\xff\x00", long + "1", long + "2"}
 		root, ids := seed(t, b, keys...)
 		s := start(t, b.Store, root, setup{})

@@ -24,8 +24,9 @@ type commitQueue struct {
 
 // A commit is one call of [Store.Commit].
 type commit struct {
-	txn  store.Txn
-	size int
+	txn   store.Txn
+	size  int
+	fence fence
 	// Both are guarded by the queue's mutex.
 	inFlight, withdrawn bool
 
@@ -45,7 +46,11 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Result, error)
 	if err := s.admit(ctx, errors.Join(txn.Validate(limits), checkConditions(txn.Guards))); err != nil {
 		return store.Result{}, err
 	}
-	c := &commit{txn: cloneTxn(txn), size: txn.Size(), done: make(chan struct{})}
+	f, err := s.newFence()
+	if err != nil {
+		return store.Result{}, err
+	}
+	c := &commit{txn: cloneTxn(txn), size: txn.Size(), fence: f, done: make(chan struct{})}
 	if !s.enqueue(c) {
 		return store.Result{}, errClosed
 	}
@@ -137,8 +142,10 @@ func (q *commitQueue) take() *group {
 	g := new(group)
 	left := q.waiting[:0]
 	for _, c := range q.waiting {
-		switch {
+		switch fenced := c.fence.check(); {
 		case c.withdrawn:
+		case fenced != nil:
+			c.finish(store.Result{}, fenced)
 		case g.admits(c):
 			g.add(c)
 			c.inFlight = true
@@ -169,9 +176,6 @@ func (q *commitQueue) putBack(g *group, cause error) {
 
 // sendGroup is a [request]. It returns an error only if nothing was applied.
 func (s *Store) sendGroup(_ context.Context, l link) error {
-	if err := s.lostHistory(); err != nil {
-		return err
-	}
 	g := s.commits.take()
 	if len(g.commits) == 0 {
 		return nil
@@ -200,7 +204,7 @@ func (s *Store) sendGroup(_ context.Context, l link) error {
 
 // announce tells the Store's watchers of a group's changes. They ignore its notification.
 func (s *Store) announce(g *group, out outcome, srv *server) {
-	if out.after.revision == out.before {
+	if out.after.revision == out.before.revision {
 		return
 	}
 	for _, w := range s.watchers() {

@@ -76,10 +76,9 @@ func checkConditions(guards []store.Guard) error {
 
 // An outcome is what became of a group.
 type outcome struct {
-	before  store.Revision // the store's revision, before and after
-	after   mark
-	results []store.Result
-	errs    []error
+	before, after mark // the store's newest
+	results       []store.Result
+	errs          []error
 	// creations has the Created of each put that was made, in order.
 	creations []int64
 	deletes   bool // whether any key was deleted
@@ -115,7 +114,7 @@ func (g *group) send(ctx context.Context, l link, sender string) (outcome, error
 			addBytes(&describe, key)
 		}
 	}
-	answer, err := l.write(ctx, "commit_group", 6, 4, []byte(sender),
+	answer, err := l.write(ctx, "commit_group", 6, 5, []byte(sender),
 		guards.txn.numbers(), guards.key.bytes(), guards.end.bytes(), guards.condition.numbers(), guards.revision.numbers(), guards.lease.numbers(),
 		deletes.txn.numbers(), deletes.key.bytes(), deletes.end.bytes(),
 		puts.txn.numbers(), puts.key.bytes(), puts.value.bytes(), puts.lease.numbers(),
@@ -133,7 +132,7 @@ func (g *group) send(ctx context.Context, l link, sender string) (outcome, error
 func (g *group) outcome(answer [][]int64) outcome {
 	revisions, failedGuards, failedPuts, deleted, creations, described := answer[0], answer[1], answer[2], answer[3], answer[4], answer[5]
 	out := outcome{
-		before: store.Revision(revisions[0]), after: mark{store.Revision(revisions[2]), revisions[3]},
+		before: mark{store.Revision(revisions[0]), revisions[1]}, after: mark{store.Revision(revisions[3]), revisions[4]},
 		results: make([]store.Result, len(g.commits)), errs: make([]error, len(g.commits)),
 		creations: creations, deletes: len(deleted) > 0,
 	}
@@ -143,9 +142,9 @@ func (g *group) outcome(answer [][]int64) outcome {
 	var guardsSeen, putsSeen int64
 	for i, c := range g.commits {
 		res := &out.results[i]
-		res.Revision = out.before
+		res.Revision = out.before.revision
 		if res.Deleted > 0 || len(c.txn.Puts) > 0 {
-			res.Revision = store.Revision(revisions[1] + int64(i))
+			res.Revision = store.Revision(revisions[2] + int64(i))
 		}
 		for _, key := range c.txn.Describe {
 			var kv store.KeyValue
@@ -168,7 +167,7 @@ func (g *group) outcome(answer [][]int64) outcome {
 			}
 		}
 		if failed != nil {
-			out.errs[i] = &store.ConflictError{Failed: failed, Revision: out.before}
+			out.errs[i] = &store.ConflictError{Failed: failed, Revision: out.before.revision}
 		}
 		if out.errs[i] != nil {
 			*res = store.Result{}

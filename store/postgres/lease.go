@@ -18,14 +18,18 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 	}
 	switch req.Op {
 	case store.Grant:
+		f, err := s.newFence()
+		if err != nil {
+			return store.Lease{}, err
+		}
 		defer signal(s.granted)
 		micros := req.TTL.Microseconds()
 		if req.TTL%time.Microsecond != 0 {
 			micros++
 		}
-		return s.keepLease(ctx, 1+rand.N[store.LeaseID](math.MaxInt64), micros)
+		return s.keepLease(ctx, f, 1+rand.N[store.LeaseID](math.MaxInt64), micros)
 	case store.Renew:
-		return s.keepLease(ctx, req.ID, 0)
+		return s.keepLease(ctx, fence{}, req.ID, 0)
 	}
 	ended, err := s.endLeases(ctx, req.ID)
 	switch {
@@ -38,13 +42,11 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 }
 
 // keepLease grants a lease for some microseconds, or renews it if that is zero.
-func (s *Store) keepLease(ctx context.Context, id store.LeaseID, micros int64) (store.Lease, error) {
+func (s *Store) keepLease(ctx context.Context, f fence, id store.LeaseID, micros int64) (store.Lease, error) {
 	var answer [][]int64
 	err := s.call(ctx, func(ctx context.Context, l link) (err error) {
-		if micros > 0 {
-			if err := s.lostHistory(); err != nil {
-				return err
-			}
+		if err := f.check(); err != nil {
+			return err
 		}
 		answer, err = l.write(ctx, "keep_lease", 1, 1, number(id), number(micros))
 		return err

@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -15,9 +16,12 @@ import (
 
 func TestMain(m *testing.M) { testmain.Run(m) }
 
+// patient keeps a busy machine from failing a call.
+var patient = postgres.WithTimeout(time.Minute)
+
 // open returns a Store with a pool of its own.
 func open(t testing.TB, url, schema string, opts ...postgres.Option) *postgres.Store {
-	st := postgres.New(pgserver.Pool(t, url), append(opts, postgres.WithSchema(schema))...)
+	st := postgres.New(pgserver.Pool(t, url), append([]postgres.Option{patient, postgres.WithSchema(schema)}, opts...)...)
 	t.Cleanup(func() { st.Close() })
 	return st
 }

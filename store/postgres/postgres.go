@@ -47,6 +47,8 @@ type Store struct {
 
 	// server is where the last request went. It is nil until the tables have been found.
 	server atomic.Pointer[server]
+	// lastLoss is the newest error by which a restore ended a cache's watch. See [fence].
+	lastLoss atomic.Pointer[error]
 	// outage is why requests fail, until one succeeds.
 	outage atomic.Pointer[error]
 	// lostConnection is when a connection last broke.

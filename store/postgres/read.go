@@ -20,7 +20,12 @@ const (
 // connection and no transaction.
 func (s *Store) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
 	return func(yield func(store.Page, error) bool) {
-		if err := s.admit(ctx, req.Validate()); err != nil {
+		var f fence
+		err := s.admit(ctx, req.Validate())
+		if err == nil && req.Revision != 0 {
+			f, err = s.newFence()
+		}
+		if err != nil {
 			yield(store.Page{}, err)
 			return
 		}
@@ -28,10 +33,8 @@ func (s *Store) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store
 		for len(r.ranges) > 0 {
 			var p page
 			err := s.call(ctx, func(ctx context.Context, l link) (err error) {
-				if req.Revision != 0 {
-					if err := s.lostHistory(); err != nil {
-						return err
-					}
+				if err := f.check(); err != nil {
+					return err
 				}
 				p, err = r.request(ctx, l)
 				return err

@@ -95,20 +95,6 @@ func (s *Store) reached(rev store.Revision) {
 	}
 }
 
-// lostHistory returns an error while a cache has yet to act on a restore. Until it has, its
-// writes and its reads at past revisions are meant for a history that the store does not have.
-func (s *Store) lostHistory() error {
-	for _, w := range s.watchers() {
-		w.mu.Lock()
-		err := w.mu.err
-		w.mu.Unlock()
-		if w.req.Verifies && errors.Is(err, store.ErrRestored) {
-			return refusedError{err}
-		}
-	}
-	return nil
-}
-
 // Next implements [store.Watcher].
 func (w *watcher) Next() (store.Batch, error) {
 	for {
@@ -225,7 +211,7 @@ func (w *watcher) addLocked(p page) {
 func (w *watcher) hear(g *group, out outcome, srv *server) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	next := *srv == *w.mu.server && out.before == w.mu.at.revision && len(w.mu.partial) == 0
+	next := *srv == *w.mu.server && out.before == w.mu.at && len(w.mu.partial) == 0
 	if !next || out.deletes || w.mu.fetching || w.mu.bytes > pageBytes {
 		signal(w.wake)
 		return
@@ -259,6 +245,9 @@ func (w *watcher) prove(ctx context.Context, l link) error {
 func (w *watcher) failLocked(err error) {
 	if w.mu.err == nil {
 		w.mu.err = err
+		if w.isLoss(err) {
+			w.s.lastLoss.Store(&err)
+		}
 		w.stop()
 	}
 }

@@ -85,7 +85,7 @@ func limitLongKey(s *suite) {
 	s.holds(s.kv(name, "2", created, modified))
 	if s.limits.MaxKeyBytes > 0 {
 		name += "x"
-		s.fails("Commit", s.refuses(store.Txn{Puts: s.puts("v", name)}, s.root+name), store.ErrTooLarge)
+		s.fails("Commit", s.refuses(store.Txn{Puts: s.puts("v", name)}, ""), store.ErrTooLarge)
 		s.same("a key that is too long", s.read(s.key(name), s.prefix(name)))
 		s.commit(store.Txn{Guards: []store.Guard{s.guard(name, store.Absent, 0)}, Deletes: []store.Range{s.key(name)}})
 	}

@@ -22,7 +22,7 @@ type Link struct {
 
 // Cut severs the link: no change made after it returns gets through until Heal.
 //
-// On etcd it drops the real connection. Calls then fail only after the store's
+// On a server it drops the real connection. Calls then fail only after the store's
 // timeout, and a write sent just then may have an unknown outcome. To make them
 // fail at once, as they do on the memory store, cut l.Store too.
 func (l *Link) Cut() {

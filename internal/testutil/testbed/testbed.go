@@ -1,5 +1,5 @@
-// Package testbed runs the same test on the memory store and on a real etcd,
-// with the same faults on both.
+// Package testbed runs the same test on the memory store, a real etcd and a real
+// PostgreSQL, with the same faults on each.
 package testbed
 
 import (
@@ -33,11 +33,12 @@ type server interface {
 	backup() (restore func())
 }
 
-// Each runs fn in the subtests "memory" and "etcd".
+// Each runs fn in the subtests "memory", "etcd" and "postgres".
 func Each(t *testing.T, fn func(t *testing.T, b *Bed)) {
 	t.Helper()
 	t.Run("memory", func(t *testing.T) { fn(t, Memory(t)) })
 	t.Run("etcd", func(t *testing.T) { fn(t, Etcd(t)) })
+	t.Run("postgres", func(t *testing.T) { fn(t, Postgres(t)) })
 }
 
 func newBed(t testing.TB, srv server, direct store.Store) *Bed {
@@ -70,7 +71,7 @@ func (b *Bed) Compact(rev store.Revision) {
 	require.NoError(b.t, b.server.compact(rev))
 }
 
-// Restart restarts etcd, or on the memory store cuts and heals each link. A cut
+// Restart restarts etcd, or on the other stores cuts and heals each link. A cut
 // link stays cut; the others work again when it returns.
 func (b *Bed) Restart() {
 	b.t.Helper()

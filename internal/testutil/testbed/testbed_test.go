@@ -1,6 +1,7 @@
 package testbed_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -115,7 +116,11 @@ func TestRestoreBringsBackExactHistory(t *testing.T) {
 			require.Equal(t, []store.KeyValue{{Key: "a", Value: []byte("2"), Created: r1, Modified: r2}}, kvs)
 			_, err = readAt(t, b.Store, r1)
 			require.ErrorIs(t, err, store.ErrCompacted)
-			require.Equal(t, r3+1, write(t, b.Store))
+			if next := write(t, b.Store); strings.HasSuffix(t.Name(), "/postgres") {
+				require.Greater(t, next, r3+2, "PostgreSQL gives out no lost revision again")
+			} else {
+				require.Equal(t, r3+1, next)
+			}
 		}
 	})
 }

@@ -45,6 +45,7 @@ ALTER TABLE changes ALTER value SET STORAGE EXTERNAL, ALTER old_value SET STORAG
 CREATE TABLE commits (
 	revision int8 PRIMARY KEY,
 	tag int8 NOT NULL,
+	incarnation int8 NOT NULL,
 	made timestamptz NOT NULL
 );
 
@@ -52,7 +53,7 @@ CREATE TABLE commits (
 CREATE TABLE compaction (revision int8 NOT NULL);
 
 -- One row: the time by which leases expire, in microseconds. Clients advance it: see tick.
-CREATE TABLE clock (micros int8 NOT NULL);
+CREATE TABLE clock (elapsed_micros int8 NOT NULL);
 
 -- A grant or a renewal clears the deadline, and the next tick of the clock sets it.
 CREATE TABLE leases (

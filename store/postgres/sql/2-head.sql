@@ -1,26 +1,29 @@
 CREATE FUNCTION random_id() RETURNS int8 LANGUAGE sql
 	RETURN uuid_hash_extended(gen_random_uuid(), 0) | 1;
 
--- Revisions keep up with the server's clock, in microseconds. So those that a restore has
--- lost are not given out again, and neither are the fencing tokens that were made of them.
-CREATE FUNCTION next_revision(newest int8) RETURNS int8 LANGUAGE sql
-	RETURN greatest(newest + 1, (date_part('epoch', clock_timestamp()) * 1000000)::int8);
+CREATE FUNCTION micros(t timestamptz) RETURNS int8 LANGUAGE sql
+	RETURN (date_part('epoch', t) * 1000000)::int8;
 
 -- head describes the store, and begins every request.
 --
 -- The incarnation changes with each restart, failover or restore: a new server has another
 -- start time, and rows that were loaded from a dump have another xmin. A client passes the
 -- one that it knows, so that it finds out before a request of its own takes effect.
+--
+-- Revisions count up by one, but each incarnation begins at the time of day, in microseconds,
+-- which rises faster. So the revisions that a restore has lost are not given out again, and
+-- neither are the fencing tokens that were made of them.
 CREATE FUNCTION head(known int8,
-	OUT identity int8, OUT incarnation int8, OUT revision int8, OUT tag int8, OUT compacted int8)
+	OUT identity int8, OUT incarnation int8, OUT revision int8, OUT tag int8, OUT compacted int8, OUT next int8)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
 	version int;
+	last_incarnation int8;
 BEGIN
 	SELECT s.format, s.identity,
-		s.identity # hashtextextended(s.xmin::text, (date_part('epoch', pg_postmaster_start_time()) * 1000000)::int8),
-		c.revision, c.tag, (SELECT k.revision FROM compaction k)
-	INTO version, identity, incarnation, revision, tag, compacted
+		s.identity # hashtextextended(s.xmin::text, micros(pg_postmaster_start_time())),
+		c.revision, c.tag, c.incarnation, (SELECT k.revision FROM compaction k)
+	INTO version, identity, incarnation, revision, tag, last_incarnation, compacted
 	FROM store s, (SELECT * FROM commits n ORDER BY n.revision DESC LIMIT 1) c
 	-- pg_restore makes a table's indexes once it has loaded the rows. Until it has made
 	-- these, the statement fails, and nobody takes half of a backup for the whole.
@@ -28,6 +31,10 @@ BEGIN
 
 	IF version IS DISTINCT FROM 1 OR compacted IS NULL OR incarnation <> known OR pg_is_in_recovery() THEN
 		RAISE 'this is not the store that the client knows' USING ERRCODE = 'MC001';
+	END IF;
+	next := revision + 1;
+	IF incarnation <> last_incarnation THEN
+		next := greatest(next, micros(clock_timestamp()));
 	END IF;
 END $$;
 
@@ -54,6 +61,7 @@ BEGIN
 END $$;
 
 INSERT INTO store VALUES (1, random_id(), current_schema());
-INSERT INTO commits VALUES (next_revision(0), random_id(), clock_timestamp());
+INSERT INTO commits VALUES (micros(clock_timestamp()), random_id(), 0, clock_timestamp());
 INSERT INTO compaction SELECT revision FROM commits;
 INSERT INTO clock VALUES (0);
+UPDATE commits SET incarnation = (head(NULL)).incarnation;

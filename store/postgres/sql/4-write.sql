@@ -5,7 +5,7 @@
 -- They need READ COMMITTED, in which a statement sees what was committed during the wait for
 -- the lock. Only a new transaction can change its level.
 
-CREATE FUNCTION begin_write(known int8, take_turn bool, OUT revision int8, OUT compacted int8)
+CREATE FUNCTION begin_write(known int8, take_turn bool, OUT revision int8, OUT tag int8, OUT compacted int8, OUT next int8)
 LANGUAGE plpgsql AS $$
 BEGIN
 	PERFORM set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true),
@@ -19,15 +19,15 @@ BEGIN
 	IF take_turn AND NOT pg_is_in_recovery() THEN
 		LOCK TABLE store IN EXCLUSIVE MODE;
 	END IF;
-	SELECT h.revision, h.compacted INTO revision, compacted FROM head(known) h;
+	SELECT h.revision, h.tag, h.compacted, h.next INTO revision, tag, compacted, next FROM head(known) h;
 END $$;
 
 -- publish makes a revision the newest, wakes the watchers, and returns its tag.
-CREATE FUNCTION publish(newest int8, sender text) RETURNS int8 LANGUAGE plpgsql AS $$
+CREATE FUNCTION publish(known int8, newest int8, sender text) RETURNS int8 LANGUAGE plpgsql AS $$
 DECLARE
 	fresh int8 := random_id();
 BEGIN
-	INSERT INTO commits VALUES (newest, fresh, clock_timestamp());
+	INSERT INTO commits VALUES (newest, fresh, known, clock_timestamp());
 	PERFORM pg_notify('metacache_' || md5(current_schema()), sender);
 	RETURN fresh;
 END $$;
@@ -39,7 +39,7 @@ CREATE PROCEDURE commit_group(path text, known int8, sender text,
 	delete_txn int8[], delete_key bytea[], delete_end bytea[],
 	put_txn int8[], put_key bytea[], put_value bytea[], put_lease int8[],
 	describe_key bytea[],
-	INOUT revisions int8[], -- the newest before, base, the newest after, and its tag
+	INOUT revisions int8[], -- the newest before and its tag, base, and the newest after and its tag
 	INOUT failed_guards int8[], -- by position, from 1
 	INOUT failed_puts int8[], -- those whose lease is gone, likewise
 	INOUT deleted int8[], -- pairs of a commit and the number of keys that it deleted
@@ -48,6 +48,7 @@ CREATE PROCEDURE commit_group(path text, known int8, sender text,
 LANGUAGE plpgsql AS $$
 DECLARE
 	previous int8;
+	previous_tag int8;
 	base int8;
 	last_txn int8; -- that changed something
 	refused int8[] := '{}';
@@ -57,8 +58,7 @@ BEGIN
 		SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 	END IF;
 	path := set_config('search_path', path, true);
-	previous := (begin_write(known, true)).revision;
-	base := next_revision(previous);
+	SELECT h.revision, h.tag, h.next INTO previous, previous_tag, base FROM begin_write(known, true) h;
 
 	IF cardinality(guard_txn) > 0 THEN
 		SELECT array_agg(g.n), refused || array_agg(g.txn) INTO failed_guards, refused
@@ -115,9 +115,9 @@ BEGIN
 	END IF;
 
 	IF last_txn IS NULL THEN
-		revisions := ARRAY[previous, base, previous, 0];
+		revisions := ARRAY[previous, previous_tag, base, previous, previous_tag];
 	ELSE
-		revisions := ARRAY[previous, base, base + last_txn, publish(base + last_txn, sender)];
+		revisions := ARRAY[previous, previous_tag, base, base + last_txn, publish(known, base + last_txn, sender)];
 	END IF;
 	COMMIT;
 END $$;

@@ -29,13 +29,12 @@ BEGIN
 		SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 	END IF;
 	path := set_config('search_path', path, true);
-	previous := (begin_write(known, true)).revision;
-	base := next_revision(previous);
+	SELECT h.revision, h.next INTO previous, base FROM begin_write(known, true) h;
 	IF wanted <> 0 THEN
 		ended := ARRAY(SELECT id FROM leases WHERE id = wanted);
 	ELSE
 		-- The row lock settles a race with a renewal: one of the two finds the other's result.
-		ended := ARRAY(SELECT id FROM leases WHERE deadline <= (SELECT micros FROM clock) LIMIT 64 FOR UPDATE SKIP LOCKED);
+		ended := ARRAY(SELECT id FROM leases WHERE deadline <= (SELECT elapsed_micros FROM clock) LIMIT 64 FOR UPDATE SKIP LOCKED);
 	END IF;
 	DELETE FROM leases WHERE id = ANY (ended);
 	WITH gone AS (
@@ -47,7 +46,7 @@ BEGIN
 	)
 	SELECT max(revision) INTO newest FROM logged;
 	IF newest IS NOT NULL THEN
-		PERFORM publish(newest, '');
+		PERFORM publish(known, newest, '');
 	END IF;
 	answer := ARRAY[cardinality(ended), coalesce(newest, previous)];
 	COMMIT;
@@ -71,12 +70,12 @@ DECLARE
 BEGIN
 	path := set_config('search_path', path, true);
 	h := begin_write(known, false);
-	SELECT micros, EXISTS (SELECT FROM leases), (
-		SELECT abs(date_part('epoch', clock_timestamp() - made)) * 1000000 > history * 1.1
+	SELECT elapsed_micros, EXISTS (SELECT FROM leases), (
+		SELECT abs(micros(clock_timestamp()) - micros(made)) > history * 1.1
 		FROM commits WHERE revision > h.compacted ORDER BY revision LIMIT 1)
 	INTO reading, leased, overdue FROM clock;
 	IF leased AND reading = seen AND elapsed > 0 THEN
-		UPDATE clock SET micros = seen + elapsed WHERE micros = seen;
+		UPDATE clock SET elapsed_micros = seen + elapsed WHERE elapsed_micros = seen;
 		advanced := FOUND;
 	END IF;
 	IF advanced THEN
@@ -116,7 +115,7 @@ BEGIN
 	SELECT revision INTO previous FROM compaction FOR UPDATE SKIP LOCKED;
 	SELECT max(c.revision) INTO oldest
 	FROM (SELECT * FROM commits WHERE revision > previous ORDER BY revision LIMIT 10000) c
-	WHERE abs(date_part('epoch', clock_timestamp() - c.made)) * 1000000 > history;
+	WHERE abs(micros(clock_timestamp()) - micros(c.made)) > history;
 	IF oldest IS NOT NULL THEN
 		PERFORM discard(least(oldest, (SELECT revision FROM changes WHERE revision > previous ORDER BY revision OFFSET 10000 LIMIT 1)));
 	END IF;

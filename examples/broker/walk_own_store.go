@@ -13,18 +13,19 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
-// walkOnZooKeeper is the walk-through on the user's ZooKeeper. It writes under a new,
-// random name in /metacache-example, and removes its keys.
-func walkOnZooKeeper(ctx context.Context, args []string, stdout, stderr io.Writer) (err error) {
+// walkOnOwnStore is the walk-through on the user's ZooKeeper or PostgreSQL. It writes under
+// a new, random name in /metacache-example, and removes its keys.
+func walkOnOwnStore(ctx context.Context, args []string, stdout, stderr io.Writer) (err error) {
 	fs := flag.NewFlagSet("broker", flag.ContinueOnError)
 	fs.SetOutput(stderr)
 	servers := fs.String("zookeeper", "", "ZooKeeper's `addresses`, separated by commas")
+	url := fs.String("postgres", "", "PostgreSQL's `URL`")
 	if err := fs.Parse(args); err != nil {
 		return err
-	} else if *servers == "" || fs.NArg() > 0 {
+	} else if (*servers == "") == (*url == "") || fs.NArg() > 0 {
 		return errors.New(usage)
 	}
-	c := &cluster{store: config{zookeeper: *servers, prefix: "/metacache-example/"}, top: "/metacache-example/" + rand.Text()}
+	c := &cluster{store: config{zookeeper: *servers, postgres: *url, prefix: "/metacache-example/"}, top: "/metacache-example/" + rand.Text()}
 	st, hangUp, err := dialStore(ctx, c.store, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return err
@@ -37,12 +38,15 @@ func walkOnZooKeeper(ctx context.Context, args []string, stdout, stderr io.Write
 	defer func() {
 		c.close()
 		if _, left := st.Commit(context.WithoutCancel(ctx), store.Txn{Deletes: []store.Range{{Key: c.top + "/", Prefix: true}}}); left != nil {
-			err = errors.Join(err, fmt.Errorf("nodes may be left under %s: %w", c.top, left))
+			err = errors.Join(err, fmt.Errorf("keys may be left under %s: %w", c.top, left))
 		}
 	}()
 	c.store.prefix = c.top + "/broker/"
-	if err := c.startNodes("-zookeeper", *servers, "-prefix", c.store.prefix, "-offline-after", "1m"); err != nil {
+	if err := c.startNodes("-zookeeper", *servers, "-postgres", *url, "-prefix", c.store.prefix, "-offline-after", "1m"); err != nil {
 		return err
+	}
+	if *url != "" { // which may hold a password
+		return c.walk(ctx, stdout, "The store is PostgreSQL")
 	}
 	return c.walk(ctx, stdout, "ZooKeeper is at "+*servers)
 }

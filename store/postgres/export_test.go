@@ -1,0 +1,31 @@
+package postgres
+
+import "github.com/metacache/metacache/store"
+
+// Buffered returns the bytes of the values that a watcher holds.
+func Buffered(sw store.Watcher) (bytes int) {
+	w := sw.(*watcher)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, b := range append([]store.Batch{{Events: w.mu.partial}}, w.mu.ready...) {
+		for _, ev := range b.Events {
+			bytes += len(ev.Value)
+		}
+	}
+	return bytes
+}
+
+// Waiting returns the number of commits that wait to be sent.
+func Waiting(s *Store) int {
+	s.commits.mu.Lock()
+	defer s.commits.mu.Unlock()
+	return len(s.commits.waiting)
+}
+
+// Lose ends a watcher as a restore does.
+func Lose(sw store.Watcher) {
+	w := sw.(*watcher)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.failLocked(store.ErrRestored)
+}
