@@ -88,6 +88,10 @@ var suites = []struct {
 	{"continuity", restartsTable, (*bench).continuity},
 	{"restart", restartsTable, (*bench).restartUnderFleet},
 	{"zookeeper", zookeeperTable, (*bench).zookeeper},
+	{"postgres-writes", postgresTable, onPostgres((*pgBench).writes)},
+	{"postgres-delay", postgresTable, onPostgres((*pgBench).delay)},
+	{"postgres-mirror", postgresTable, onPostgres((*pgBench).load)},
+	{"postgres-idle", postgresTable, onPostgres((*pgBench).idleCaches)},
 }
 
 func main() {

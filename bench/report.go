@@ -117,8 +117,9 @@ var (
 	sizeTable      = &table{title: "Size", head: comparisonHead}
 	growthTable    = &table{title: "Ten times the size", head: []string{"What grows", "Cost", "Usual size", "Ten times", "Ratio", "The job needs", "Target"}}
 	zookeeperTable = &table{title: "ZooKeeper", head: comparisonHead}
+	postgresTable  = &table{title: "PostgreSQL", head: comparisonHead}
 
-	tables = []*table{hitsTable, workTable, restartsTable, sizeTable, growthTable, zookeeperTable}
+	tables = []*table{hitsTable, workTable, restartsTable, sizeTable, growthTable, zookeeperTable, postgresTable}
 )
 
 // A report gathers what the suites measured.

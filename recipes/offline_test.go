@@ -10,15 +10,12 @@ import (
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/testbed"
-	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/recipes/cmdlog"
 	"github.com/metacache/metacache/recipes/election"
 	"github.com/metacache/metacache/recipes/ownership"
 	"github.com/metacache/metacache/recipes/reconcile"
 	"github.com/metacache/metacache/recipes/writer"
 )
-
-func TestMain(m *testing.M) { testmain.Run(m) }
 
 // In each of these tests a process stops, the store moves on, and the process starts
 // again offline, from a checkpoint that would have it do the wrong thing.

@@ -42,7 +42,7 @@ var faults = []fault{
 		return func() {}
 	}},
 	{"compaction", false, func(r *run, _ *worker) func() {
-		r.outside.compact(&r.checker.truth)
+		r.backend.compact(&r.checker.truth)
 		return func() {}
 	}},
 	{"restart", false, restart(false)},
@@ -54,7 +54,7 @@ var faults = []fault{
 		return func() {
 			w.touch()
 			w.touch()
-			r.outside.compact(&r.checker.truth)
+			r.backend.compact(&r.checker.truth)
 			heal()
 		}
 	}},

@@ -82,19 +82,19 @@ func percentile[T time.Duration | uint64](samples []T, p int) T {
 	return slices.Sorted(slices.Values(samples))[(len(samples)*p+99)/100-1]
 }
 
-func (r *run) logFigures() {
+func (r *run) logFigures(title, syncTitle string) {
 	f, t := r.figures, r.t
 	writes := 0
 	for _, n := range f.outcomes {
 		writes += n
 	}
-	t.Log(figure.New("Histories", "%v checked operations and %v faults, with no violation. %v were writes, and %v went through porcupine.",
+	t.Log(figure.New(title, "%v checked operations and %v faults, with no violation. %v were writes, and %v went through porcupine.",
 		f.checked, r.checker.round, writes, r.checker.linearized))
 	t.Logf("operations: %v", f.operations)
 	t.Logf("faults: %v", f.faults)
 	t.Logf("writes: %v", f.outcomes)
 	t.Logf("keys by the kind of write: %v", r.checker.tally)
-	t.Logf("etcd's events for one key in one revision: %v; sessions: %v", r.outside.sequences, f.sessions)
+	t.Logf("sessions: %v", f.sessions)
 	t.Logf("events: %v; calls without an answer: %v", f.events, f.unanswered)
 	for i, n := range r.nodes {
 		s := n.cache.Stats()
@@ -103,5 +103,5 @@ func (r *run) logFigures() {
 	t.Logf("allowance over the staleness bound of %v: median %v, at most %v", staleness, percentile(f.allowances, 50), slices.Max(f.allowances))
 	t.Logf("%d calls of Sync failed after healing", f.failedSyncs)
 	ms := func(p int) int { return int(percentile(f.syncs, p).Milliseconds()) }
-	t.Log(figure.New("`Sync` on the slowest cache after a fault heals", "Median %v ms; 99th percentile %v ms; at most %v ms", ms(50), ms(99), ms(100)))
+	t.Log(figure.New(syncTitle, "Median %v ms; 99th percentile %v ms; at most %v ms", ms(50), ms(99), ms(100)))
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/cache"
 )
@@ -104,12 +103,8 @@ func (r *run) rehearseGroupsAndRanges(ctx context.Context, director *worker) {
 	}
 	w, inRange := r.hire(n), under(dir, keys)[0]
 	w.drop(ctx, dir, keys[0])
-	for _, change := range []op{put(inRange), deleteRange(inRange, "")} {
-		w.transactOverRange(ctx, dir, keys[0], sync.OnceFunc(func() {
-			r.outside.persist("changing a range", func(ctx context.Context, conn *grpc.ClientConn) error {
-				return director.writeOdd(ctx, conn, "change in a range", []op{change})
-			})
-		}))
+	for _, deletes := range []bool{false, true} {
+		w.transactOverRange(ctx, dir, keys[0], sync.OnceFunc(func() { r.backend.change(director, inRange, deletes) }))
 	}
 }
 

@@ -1,5 +1,5 @@
-// Package history_test runs caches and outside writers on a three-member etcd
-// under faults, and checks all that they see against the store's own history.
+// Package history_test runs caches and outside writers on a three-member etcd, and on
+// PostgreSQL, under faults, and checks all that they see against the store's own history.
 //
 // By default each kind of fault happens once. METACACHE_FULL=1 asks for the long
 // run, METACACHE_SEED for other choices of faults and operations (their timing
@@ -40,7 +40,15 @@ func TestMain(m *testing.M) {
 }
 
 func TestHistories(t *testing.T) {
-	seed, long := uint64(1), testbed.Full()
+	if long := testbed.Full(); long {
+		runLong(t, chooseSeed(t, long))
+	} else {
+		runQuick(t, chooseSeed(t, long))
+	}
+}
+
+func chooseSeed(t *testing.T, long bool) uint64 {
+	seed := uint64(1)
 	if s := os.Getenv("METACACHE_SEED"); s != "" {
 		var err error
 		seed, err = strconv.ParseUint(s, 10, 64)
@@ -49,11 +57,7 @@ func TestHistories(t *testing.T) {
 		seed = rand.Uint64()
 	}
 	t.Logf("METACACHE_SEED=%d", seed)
-	if long {
-		runLong(t, seed)
-	} else {
-		runQuick(t, seed)
-	}
+	return seed
 }
 
 func runQuick(t *testing.T, seed uint64) {
@@ -66,7 +70,8 @@ func runQuick(t *testing.T, seed uint64) {
 		r.round(faults[i], hold)
 		t.Logf("%v: %s", r.now().Round(time.Millisecond), faults[i].name)
 	}
-	r.logFigures()
+	r.logFigures("Histories", "`Sync` on the slowest cache after a fault heals")
+	r.requireOddities()
 	r.requireAnswers("Map.Get", "Mirror.Get", "Mirror.Peek", "snapshot", "Refresh", "Index.Find", "Scan")
 }
 
@@ -100,7 +105,8 @@ func runLong(t *testing.T, seed uint64) {
 			t.Logf("%v: %d faults, %d operations, heap %d KiB", r.now().Round(time.Second), r.checker.round, f.checked, f.heap[len(f.heap)-1]>>10)
 		}
 	}
-	r.logFigures()
+	r.logFigures("Histories", "`Sync` on the slowest cache after a fault heals")
+	r.requireOddities()
 
 	r.requireAnswers("Map.Get", "Map.GetMany", "Map.Peek", "Mirror.Get", "Mirror.Peek", "Mirror.All", "snapshot", "Refresh", "Sync+Get", "WaitFor+Get", "Index.Find", "Scan")
 	t.Logf("%d faults outlasted the staleness bound and its allowance", outlasted)
@@ -130,13 +136,7 @@ func (r *run) requireAnswers(kinds ...string) {
 	for _, term := range indexTerms {
 		require.Positive(r.t, r.figures.found[term], "no index found a key under %q", term)
 	}
-	for _, odd := range oddities {
-		require.Equal(r.t, odd.refused, r.checker.tally[odd.name] == 0, "whether etcd refuses %q", odd.name)
-	}
-	for _, events := range []string{"DELETE PUT", "PUT DELETE", "DELETE PUT DELETE"} {
-		require.Positive(r.t, r.outside.sequences[events], "no key had the events %s in one revision", events)
-	}
-	for _, did := range []string{"random transaction", "shared commit", "Prefix", guardedByOther, "DeletePrefix deletes", "Put in session", "Txn in session", "session end deletes", "ignored lease keeps a session", "guarded write by a new owner"} {
+	for _, did := range []string{"shared commit", "Prefix", guardedByOther, "DeletePrefix deletes", "Put in session", "Txn in session", "session end deletes", "guarded write by a new owner"} {
 		require.Positive(r.t, r.checker.tally[did], "never seen: %s", did)
 	}
 	require.Positive(r.t, r.figures.unanswered[ownership.ErrLost.Error()], "no ended claim was refused")
@@ -145,5 +145,19 @@ func (r *run) requireAnswers(kinds ...string) {
 	require.Positive(r.t, r.figures.events[cache.Updated])
 	for _, n := range r.nodes {
 		require.Positive(r.t, n.evictions+n.cache.Stats().Evictions)
+	}
+}
+
+// requireOddities fails a run on etcd that did not meet each kind of outside write.
+func (r *run) requireOddities() {
+	r.t.Logf("etcd's events for one key in one revision: %v", r.outside.sequences)
+	for _, odd := range oddities {
+		require.Equal(r.t, odd.refused, r.checker.tally[odd.name] == 0, "whether etcd refuses %q", odd.name)
+	}
+	for _, events := range []string{"DELETE PUT", "PUT DELETE", "DELETE PUT DELETE"} {
+		require.Positive(r.t, r.outside.sequences[events], "no key had the events %s in one revision", events)
+	}
+	for _, did := range []string{"random transaction", "ignored lease keeps a session"} {
+		require.Positive(r.t, r.checker.tally[did], "never seen: %s", did)
 	}
 }

@@ -12,12 +12,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/proxy"
 	"github.com/metacache/metacache/store"
-	"github.com/metacache/metacache/store/etcd"
 )
 
 const (
@@ -77,22 +75,11 @@ type node struct {
 	written, shown, synced mark // see floors
 }
 
-func startNode(t *testing.T, s servers, id int, opts ...etcd.Option) *node {
+func startNode(t *testing.T, b backend, id int) *node {
 	n := &node{id: id, dir: t.TempDir()}
-	var endpoints []string
-	for i := range n.links {
-		p, err := proxy.New(s.endpoint(i))
-		require.NoError(t, err)
-		t.Cleanup(p.Close)
-		n.links[i], endpoints = p, append(endpoints, p.Addr())
-	}
-	client, err := etcd.Dial(clientv3.Config{Endpoints: endpoints})
-	require.NoError(t, err)
-	t.Cleanup(func() { client.Close() })
-
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	n.store = etcd.New(client, opts...)
+	n.store = b.connect(n)
 	n.claimant = startClaimant(ctx, t, n.store)
 	t.Cleanup(n.close)
 	n.open(t)

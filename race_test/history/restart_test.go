@@ -27,7 +27,7 @@ func restart(offline bool) func(*run, *worker) func() {
 		}
 		w.touch()
 		if w.rand.IntN(2) == 0 {
-			r.outside.compact(&r.checker.truth)
+			r.backend.compact(&r.checker.truth)
 		}
 
 		heal := func() {}

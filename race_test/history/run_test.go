@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"google.golang.org/grpc"
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/store/etcd"
@@ -26,7 +25,8 @@ type run struct {
 	seed     uint64
 	burst    int // how many reads from memory a worker makes between rests
 	began    time.Time
-	servers  servers
+	backend  backend
+	servers  servers // these two are for etcd only
 	outside  *outside
 	nodes    []*node
 	checker  *checker
@@ -39,15 +39,25 @@ type run struct {
 	swapped atomic.Bool
 }
 
+func newRun(t *testing.T, seed uint64, burst int) *run {
+	return &run{t: t, seed: seed, burst: burst, began: time.Now(), checker: newChecker(), figures: newFigures()}
+}
+
 func startRun(t *testing.T, seed uint64, burst int, opts ...etcd.Option) *run {
-	r := &run{t: t, seed: seed, burst: burst, began: time.Now(), servers: startServers(t), checker: newChecker(), figures: newFigures()}
+	r := newRun(t, seed, burst)
+	r.servers = startServers(t)
 	r.outside = dialOutside(t, r.servers)
+	r.backend = etcdBackend{r.outside, r.servers, opts}
 	r.dropAnchors()
+	r.startNodes()
+	return r
+}
+
+func (r *run) startNodes() {
 	r.known.raise(r.checker.base)
 	for id := range 3 {
-		r.nodes = append(r.nodes, startNode(t, r.servers, id, opts...))
+		r.nodes = append(r.nodes, startNode(r.t, r.backend, id))
 	}
-	return r
 }
 
 func (r *run) now() time.Duration { return time.Since(r.began) }
@@ -83,7 +93,7 @@ func (r *run) round(f fault, hold time.Duration) {
 		r.checker.restoredBy = settled
 	}
 	rec := r.collect(settled)
-	r.outside.record(&r.checker.truth)
+	r.backend.record(&r.checker.truth)
 
 	round := r.checker.round
 	found := r.checker.check(rec)
@@ -104,18 +114,7 @@ func (r *run) rehearse(director *worker) {
 	defer cancel()
 	owner, last := r.hire(r.nodes[0]), [3]string(keys[len(keys)-3:])
 	require.True(r.t, owner.openSession(ctx, patience), "no session: %v %v", owner.unanswered, owner.violations)
-	for _, odd := range oddities {
-		r.outside.persist(odd.name, func(ctx context.Context, conn *grpc.ClientConn) error {
-			owner.bindAll(ctx, last[:]...)
-			if err := director.writeOdd(ctx, conn, odd.name, odd.ops(last[0], last[1], last[2])); !refused(err) {
-				return err
-			}
-			return nil
-		})
-	}
-	r.outside.persist("a random transaction", func(ctx context.Context, conn *grpc.ClientConn) error {
-		return director.writeOdd(ctx, conn, "random transaction", director.randomOps(2))
-	})
+	r.backend.rehearse(director, owner, last)
 	owner.bind(ctx, last[2])
 	owner.refresh(ctx, owner.node.all, last[2])
 	owner.scan(ctx)

@@ -158,7 +158,9 @@ func (w *worker) transact(ctx context.Context, parts []part) (revision, error) {
 
 // writeOutside makes one write that no cache is told of. Some are beyond the
 // prefix, and move the store's revision without an event for the caches.
-func (w *worker) writeOutside(ctx context.Context) {
+func (w *worker) writeOutside(ctx context.Context) { w.run.backend.write(ctx, w) }
+
+func (w *worker) writeToEtcd(ctx context.Context) {
 	conn := w.run.outside.conns[w.rand.IntN(members)]
 	switch w.rand.IntN(4) {
 	case 0:
@@ -183,6 +185,6 @@ func (w *worker) writePair(ctx context.Context, conn *grpc.ClientConn) error {
 
 // touch changes a key in every collection, and returns the revision.
 func (w *worker) touch() revision {
-	w.run.outside.persist("writing", w.writePair)
+	w.run.backend.touch(w)
 	return w.writes[len(w.writes)-1].rev
 }
