@@ -2,8 +2,8 @@
 // truth: an ordered key space whose every change is numbered by a [Revision].
 //
 // Programs rarely call a [Store] themselves. They build one with package etcd,
-// zookeeper or memory and hand it to package cache. To write another, implement
-// [Store] and check it with package storetest.
+// postgres, zookeeper or memory and hand it to package cache. To write another,
+// implement [Store] and check it with package storetest.
 //
 // The structs here may gain fields, so write their literals with field names.
 package store

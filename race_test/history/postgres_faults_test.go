@@ -20,7 +20,7 @@ func TestHistoriesOnPostgres(t *testing.T) {
 	seed := chooseSeed(t, testbed.Full())
 	r, b := startPostgresRun(t, seed, testbed.Size(5, 60))
 	choose, all, backups := rand.New(rand.NewPCG(seed, seed)), b.faults(), b.backups()
-	for r.checker.round == 0 || r.figures.checked < testbed.Size(0, 1_000_000) {
+	for r.checker.round < testbed.Size(1, 200) || r.figures.checked < testbed.Size(0, 1_000_000) {
 		for i, next := range choose.Perm(len(all)) {
 			hold := 100 * time.Millisecond
 			if all[next].outlasts {

@@ -50,7 +50,7 @@ func allParts(root string) ([]part, error) {
 		{name: "fuzz", about: "each fuzz target for a minute", run: runFuzz, tests: targets},
 		{name: "etcd", about: "the conformance suite and the quick histories on each etcd version", run: runEtcdVersions},
 		{name: "zookeeper", about: "snapshots of a ZooKeeper tree under faults", run: runTests, tests: zookeeper},
-		{name: "postgres", about: "1,000,000 checked operations on PostgreSQL under faults", run: runTests, tests: postgres},
+		{name: "postgres", about: "1,000,000 checked operations and 200 faults on PostgreSQL", run: runTests, tests: postgres},
 		{name: "repeat", about: "the README's test command, 20 times (only when named)", run: runRepeat, onlyByName: true},
 	}, nil
 }

@@ -36,7 +36,7 @@ func (s *Server) Restore(dump []byte, flags ...string) error {
 // Standby starts a server that replicates s asynchronously. With a setting such as
 // "recovery_target_name=x", it stops replaying at that point.
 func (s *Server) Standby(settings ...string) (*Server, error) {
-	standby, err := prepare(append(s.settings[:len(s.settings):len(s.settings)], settings...))
+	standby, err := prepare(settings)
 	if err != nil {
 		return nil, err
 	}

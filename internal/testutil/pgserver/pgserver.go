@@ -148,7 +148,12 @@ func URL(addr string) string { return "postgres://postgres@" + addr + "/postgres
 
 // Exec runs SQL as the superuser, on a connection of its own.
 func (s *Server) Exec(sql string) error {
-	return connect(s.URL(), func(ctx context.Context, conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, sql).Close() })
+	err := connect(s.URL(), func(ctx context.Context, conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, sql).Close() })
+	if err != nil {
+		log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
+		return fmt.Errorf("%w. The server's log ends:\n%s", err, log[max(0, len(log)-3000):])
+	}
+	return nil
 }
 
 // Value returns the one value that a query gives, as text.

@@ -4,6 +4,9 @@ CREATE FUNCTION random_id() RETURNS int8 LANGUAGE sql
 CREATE FUNCTION micros(t timestamptz) RETURNS int8 LANGUAGE sql
 	RETURN (date_part('epoch', t) * 1000000)::int8;
 
+-- next is the revision that the next commit gets.
+CREATE TYPE state AS (identity int8, incarnation int8, revision int8, tag int8, compacted int8, next int8);
+
 -- head describes the store, and begins every request.
 --
 -- The incarnation changes with each restart, failover or restore: a new server has another
@@ -13,29 +16,28 @@ CREATE FUNCTION micros(t timestamptz) RETURNS int8 LANGUAGE sql
 -- Revisions count up by one, but each incarnation begins at the time of day, in microseconds,
 -- which rises faster. So the revisions that a restore has lost are not given out again, and
 -- neither are the fencing tokens that were made of them.
-CREATE FUNCTION head(known int8,
-	OUT identity int8, OUT incarnation int8, OUT revision int8, OUT tag int8, OUT compacted int8, OUT next int8)
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION head(known int8) RETURNS state LANGUAGE plpgsql STABLE AS $$
 DECLARE
+	h state;
 	version int;
 	last_incarnation int8;
 BEGIN
-	SELECT s.format, s.identity,
-		s.identity # hashtextextended(s.xmin::text, micros(pg_postmaster_start_time())),
+	SELECT s.format, s.identity, s.identity # hashtextextended(s.xmin::text, micros(pg_postmaster_start_time())),
 		c.revision, c.tag, c.incarnation, (SELECT k.revision FROM compaction k)
-	INTO version, identity, incarnation, revision, tag, last_incarnation, compacted
-	FROM store s, (SELECT * FROM commits n ORDER BY n.revision DESC LIMIT 1) c
+	INTO version, h.identity, h.incarnation, h.revision, h.tag, last_incarnation, h.compacted
+	FROM store s, (SELECT n.revision, n.tag, n.incarnation FROM commits n ORDER BY n.revision DESC LIMIT 1) c
 	-- pg_restore makes a table's indexes once it has loaded the rows. Until it has made
 	-- these, the statement fails, and nobody takes half of a backup for the whole.
 	WHERE ARRAY['keys_pkey', 'changes_pkey', 'commits_pkey', 'leases_pkey']::regclass[] IS NOT NULL;
 
-	IF version IS DISTINCT FROM 1 OR compacted IS NULL OR incarnation <> known OR pg_is_in_recovery() THEN
+	IF version IS DISTINCT FROM 1 OR h.compacted IS NULL OR h.incarnation <> known OR pg_is_in_recovery() THEN
 		RAISE 'this is not the store that the client knows' USING ERRCODE = 'MC001';
 	END IF;
-	next := revision + 1;
-	IF incarnation <> last_incarnation THEN
-		next := greatest(next, micros(clock_timestamp()));
+	h.next := h.revision + 1;
+	IF h.incarnation <> last_incarnation THEN
+		h.next := greatest(h.next, micros(clock_timestamp()));
 	END IF;
+	RETURN h;
 END $$;
 
 CREATE FUNCTION identify() RETURNS int8[] LANGUAGE sql STABLE SET search_path FROM CURRENT SET lock_timeout = '500ms'

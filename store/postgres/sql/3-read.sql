@@ -14,7 +14,7 @@ SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan SET jit = 
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET lock_timeout = '500ms'
 AS $$
 DECLARE
-	h record := head(known);
+	h state := head(known);
 	past bool := wanted <> 0 AND wanted <> h.revision;
 	v keys;
 BEGIN
@@ -70,7 +70,7 @@ SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan SET jit = 
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET lock_timeout = '500ms'
 AS $$
 DECLARE
-	h record := head(known);
+	h state := head(known);
 	within int := (last_key <> '')::int;
 	v keys;
 BEGIN

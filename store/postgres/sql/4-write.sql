@@ -5,13 +5,14 @@
 -- They need READ COMMITTED, in which a statement sees what was committed during the wait for
 -- the lock. Only a new transaction can change its level.
 
-CREATE FUNCTION begin_write(known int8, take_turn bool, OUT revision int8, OUT tag int8, OUT compacted int8, OUT next int8)
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION begin_write(known int8, take_turn bool) RETURNS state LANGUAGE plpgsql AS $$
+DECLARE
+	ignored text; -- an assignment costs less than PERFORM
 BEGIN
-	PERFORM set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true),
-		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+	ignored := set_config('plan_cache_mode', 'force_generic_plan', true) || set_config('jit', 'off', true)
+		|| set_config('enable_seqscan', 'off', true) || set_config('enable_bitmapscan', 'off', true)
 		-- Less than deadlock_timeout, so that in a deadlock with pg_restore this side gives way.
-		set_config('lock_timeout', '500ms', true);
+		|| set_config('lock_timeout', '500ms', true);
 	-- Nobody may see a commit that a crash or a failover could then lose.
 	IF current_setting('synchronous_commit') IN ('off', 'local') THEN
 		PERFORM set_config('synchronous_commit', 'on', true);
@@ -19,7 +20,7 @@ BEGIN
 	IF take_turn AND NOT pg_is_in_recovery() THEN
 		LOCK TABLE store IN EXCLUSIVE MODE;
 	END IF;
-	SELECT h.revision, h.tag, h.compacted, h.next INTO revision, tag, compacted, next FROM head(known) h;
+	RETURN head(known);
 END $$;
 
 -- publish makes a revision the newest, wakes the watchers, and returns its tag.
@@ -47,8 +48,7 @@ CREATE PROCEDURE commit_group(path text, known int8, sender text,
 	INOUT described int8[]) -- pairs of created and modified
 LANGUAGE plpgsql AS $$
 DECLARE
-	previous int8;
-	previous_tag int8;
+	h record;
 	base int8;
 	last_txn int8; -- that changed something
 	refused int8[] := '{}';
@@ -58,7 +58,8 @@ BEGIN
 		SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 	END IF;
 	path := set_config('search_path', path, true);
-	SELECT h.revision, h.tag, h.next INTO previous, previous_tag, base FROM begin_write(known, true) h;
+	h := begin_write(known, true);
+	base := h.next;
 
 	IF cardinality(guard_txn) > 0 THEN
 		SELECT array_agg(g.n), refused || array_agg(g.txn) INTO failed_guards, refused
@@ -115,9 +116,9 @@ BEGIN
 	END IF;
 
 	IF last_txn IS NULL THEN
-		revisions := ARRAY[previous, previous_tag, base, previous, previous_tag];
+		revisions := ARRAY[h.revision, h.tag, base, h.revision, h.tag];
 	ELSE
-		revisions := ARRAY[previous, previous_tag, base, base + last_txn, publish(known, base + last_txn, sender)];
+		revisions := ARRAY[h.revision, h.tag, base, base + last_txn, publish(known, base + last_txn, sender)];
 	END IF;
 	COMMIT;
 END $$;

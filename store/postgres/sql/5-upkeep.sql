@@ -19,8 +19,7 @@ END $$;
 CREATE PROCEDURE end_leases(path text, known int8, wanted int8, INOUT answer int8[])
 LANGUAGE plpgsql AS $$
 DECLARE
-	previous int8;
-	base int8;
+	h record;
 	newest int8;
 	ended int8[];
 BEGIN
@@ -29,7 +28,7 @@ BEGIN
 		SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 	END IF;
 	path := set_config('search_path', path, true);
-	SELECT h.revision, h.next INTO previous, base FROM begin_write(known, true) h;
+	h := begin_write(known, true);
 	IF wanted <> 0 THEN
 		ended := ARRAY(SELECT id FROM leases WHERE id = wanted);
 	ELSE
@@ -41,14 +40,14 @@ BEGIN
 		DELETE FROM keys WHERE lease = ANY (ended) AND lease <> 0 RETURNING *
 	), logged AS (
 		INSERT INTO changes
-		SELECT base + array_position(ended, g.lease) - 1, 0, 0, g.created, g.modified, g.lease, g.key, '', g.value FROM gone g
+		SELECT h.next + array_position(ended, g.lease) - 1, 0, 0, g.created, g.modified, g.lease, g.key, '', g.value FROM gone g
 		RETURNING revision
 	)
 	SELECT max(revision) INTO newest FROM logged;
 	IF newest IS NOT NULL THEN
 		PERFORM publish(known, newest, '');
 	END IF;
-	answer := ARRAY[cardinality(ended), coalesce(newest, previous)];
+	answer := ARRAY[cardinality(ended), coalesce(newest, h.revision)];
 	COMMIT;
 END $$;
 
