@@ -20,6 +20,9 @@ func TestHistoriesOnPostgres(t *testing.T) {
 	seed := chooseSeed(t, testbed.Full())
 	r, b := startPostgresRun(t, seed, testbed.Size(5, 60))
 	choose, all, backups := rand.New(rand.NewPCG(seed, seed)), b.faults(), b.backups()
+	if testbed.Full() {
+		all = append(all, faultsOfAnyStore()...)
+	}
 	for r.checker.round < testbed.Size(1, 200) || r.figures.checked < testbed.Size(0, 1_000_000) {
 		for i, next := range choose.Perm(len(all)) {
 			hold := 100 * time.Millisecond
@@ -40,39 +43,43 @@ func TestHistoriesOnPostgres(t *testing.T) {
 	r.requireAnswers("Map.Get", "Mirror.Get", "Mirror.Peek", "snapshot", "Refresh", "Index.Find", "Scan")
 }
 
-// faults returns those that lose no commit.
-func (b *postgresBackend) faults() []fault {
-	onEtcdOnly := func(f fault) bool {
+// faultsOfAnyStore returns the faults of the links and of the caches.
+func faultsOfAnyStore() []fault {
+	return slices.DeleteFunc(slices.Clone(faults), func(f fault) bool {
 		return strings.HasPrefix(f.name, "member") || strings.HasPrefix(f.name, "leader") || strings.HasPrefix(f.name, "store")
-	}
+	})
+}
+
+// faults returns the server's faults that lose no commit.
+func (b *postgresBackend) faults() []fault {
 	restarting := func(stop func(*pgserver.Server)) func(*run, *worker) func() {
 		return func(*run, *worker) func() {
 			stop(b.primary)
 			return func() { require.NoError(b.t, b.primary.Start()) }
 		}
 	}
-	return append(slices.DeleteFunc(slices.Clone(faults), onEtcdOnly),
-		fault{"server restarted", false, restarting((*pgserver.Server).Stop)},
-		fault{"server crashed", false, restarting((*pgserver.Server).Crash)},
-		fault{"connections killed", false, func(*run, *worker) func() {
+	return []fault{
+		{"server restarted", false, restarting((*pgserver.Server).Stop)},
+		{"server crashed", false, restarting((*pgserver.Server).Crash)},
+		{"connections killed", false, func(*run, *worker) func() {
 			require.NoError(b.t, b.primary.KillConnections())
 			return func() {}
 		}},
-		fault{"server frozen", true, func(*run, *worker) func() {
+		{"server frozen", true, func(*run, *worker) func() {
 			if err := b.primary.Freeze(); !errors.Is(err, errors.ErrUnsupported) {
 				require.NoError(b.t, err)
 			}
 			return b.primary.Thaw
 		}},
-		fault{"standby promoted", false, func(*run, *worker) func() {
+		{"standby promoted", false, func(*run, *worker) func() {
 			standby := b.standby()
 			require.NoError(b.t, b.primary.Await("EXISTS (SELECT FROM pg_stat_replication WHERE state = 'streaming')"))
 			b.primary.Stop() // which first sends the standby all that it has
 			b.replace(standby)
 			return func() { require.NoError(b.t, standby.Promote()) }
 		}},
-		fault{"database emptied", false, b.empty},
-	)
+		{"database emptied", false, b.empty},
+	}
 }
 
 func (b *postgresBackend) standby(settings ...string) *pgserver.Server {
