@@ -12,4 +12,4 @@ const (
 
 // bugs has one or two for each rule in docs/design.md, and for each other promise.
 // Each names the quickest tests that catch it every time.
-var bugs = slices.Concat(readBugs, followerBugs, writeBugs, recipeBugs, storeBugs)
+var bugs = slices.Concat(readBugs, followerBugs, writeBugs, recipeBugs, storeBugs, postgresBugs)

@@ -139,7 +139,7 @@ func TestTablesStopGrowingUnderChurn(t *testing.T) {
 		require.NoError(t, err)
 		fill(t, st, 2000, strings.Repeat("v", 200))
 		last := commit(t, st, store.Txn{Deletes: []store.Range{{Key: "0", Prefix: true}}})
-		require.NoError(t, srv.Await(fmt.Sprintf("(SELECT revision FROM m.compaction) = %d AND NOT EXISTS (SELECT FROM m.leases)", last)), lease)
+		require.NoError(t, srv.Await(fmt.Sprintf("(SELECT swept FROM m.compaction) = %d AND NOT EXISTS (SELECT FROM m.leases)", last)), lease)
 		require.Equal(t, "(0,1)", value(t, srv, "(SELECT count(*) FROM m.changes), (SELECT count(*) FROM m.commits)"), "round %d", round)
 		require.NoError(t, srv.Exec("VACUUM (TRUNCATE false) m.keys, m.changes, m.commits, m.compaction, m.clock, m.leases"))
 		size, _ := strconv.Atoi(value(t, srv, "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relnamespace = 'm'::regnamespace AND relkind = 'r'"))
@@ -225,4 +225,53 @@ func TestSmallRequestsStayCheapAsTheTablesGrow(t *testing.T) {
 	rows, _ := strconv.Atoi(value(t, srv, `SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables WHERE relname IN ('keys', 'changes')) +
 		(SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname IN ('keys', 'changes'))`))
 	require.Less(t, rows, 3*keys, "rows read, of which overwriting each key takes two")
+}
+
+func TestAStepOfCompactionIsBoundedInRowsAndBytes(t *testing.T) {
+	srv, _ := shared(t)
+	for _, c := range []struct{ keys, size, mostInAStep int }{{12, 1 << 20, 8}, {10_500, 1, 10_000}} {
+		schema := pgserver.NewName()
+		st := open(t, srv.URL(), schema)
+		before := fill(t, st, c.keys, strings.Repeat("v", c.size-1))
+		step := func() (left int) {
+			require.NoError(t, srv.Exec(fmt.Sprintf("CALL %s.compact('%[1]s', NULL, 0, NULL)", schema)))
+			left, _ = strconv.Atoi(value(t, srv, "SELECT count(*) FROM "+schema+".changes"))
+			return left
+		}
+		require.NoError(t, srv.Compact(schema, int64(before)))
+		require.NoError(t, srv.Await(fmt.Sprintf("NOT EXISTS (SELECT FROM %s.changes)", schema)))
+		commit(t, st, store.Txn{Deletes: everything}) // all in one revision
+		st.Close()
+		require.NoError(t, srv.Exec("SELECT FROM "+schema+".compaction FOR UPDATE")) // its last step has ended
+		require.InDelta(t, c.keys-c.mostInAStep, step(), 1)
+		require.Zero(t, step())
+	}
+}
+
+func TestABacklogOfOtherKeysIsSearchedInSteps(t *testing.T) {
+	srv, schema := shared(t)
+	st := open(t, srv.URL(), schema)
+	contents(t, st)
+	w, err := open(t, srv.URL(), schema).Watch(t.Context(), store.WatchRequest{Prefix: "mine/"})
+	require.NoError(t, err)
+	defer w.Close()
+	var wg sync.WaitGroup
+	for i := range 100 {
+		wg.Go(func() {
+			for range 50 {
+				_, err := st.Commit(t.Context(), putting(fmt.Sprint(i), ""))
+				assert.NoError(t, err)
+			}
+		})
+	}
+	wg.Wait()
+	last := put(t, st, "mine/k", "")
+	var marks int
+	b, err := w.Next()
+	for ; err == nil && len(b.Events) == 0; b, err = w.Next() {
+		marks++
+	}
+	require.NoError(t, err)
+	require.Equal(t, last, b.Revision)
+	require.Equal(t, 3, marks, "the first batch, and one for each 2,000 revisions")
 }

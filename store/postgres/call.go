@@ -47,6 +47,9 @@ func (s *Store) gaveUp(ctx context.Context, cause error) error {
 	if outage := s.outage.Load(); outage != nil { // which says more than that the time ran out
 		cause = *outage
 	}
+	if pool := s.pool.Stat(); pool.AcquiredConns() >= pool.MaxConns() {
+		cause = fmt.Errorf("%w (every connection of the pool is in use)", cause)
+	}
 	// The cause is only quoted, since it may match the error of a context that is not the caller's.
 	return fmt.Errorf("postgres: %w after %v: %s", store.ErrUnavailable, s.timeout, cause.Error())
 }
@@ -63,7 +66,7 @@ func (s *Store) try(ctx context.Context, req request) (err error) {
 	}
 	l := link{conn: conn.Conn().PgConn(), server: s.server.Load(), quoted: s.quoted}
 	defer func() {
-		if errors.Is(err, errStandby) {
+		if errors.Is(err, errStandby) || sqlState(err) == codeReadOnly { // safeguard: pg-demoted-server-is-left
 			l.conn.Close(ctx) // a new connection may lead to the primary
 		} else if l.conn.IsClosed() && ctx.Err() == nil {
 			s.lostConnection.Store(new(time.Now()))
@@ -77,7 +80,7 @@ func (s *Store) try(ctx context.Context, req request) (err error) {
 			return err
 		}
 	}
-	if l.server != nil {
+	if l.server != nil && !s.lateAnswer.Load() {
 		if err := req(ctx, l); !isStrange(err) {
 			return err
 		}

@@ -43,7 +43,7 @@ func (c *commit) finish(result store.Result, err error) {
 // Commit implements [store.Store]. Concurrent commits share a database transaction, and each
 // has a revision and an outcome of its own.
 func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Result, error) {
-	if err := s.admit(ctx, errors.Join(txn.Validate(limits), checkConditions(txn.Guards))); err != nil {
+	if err := s.admit(ctx, errors.Join(txn.Validate(limits), checkConditions(txn.Guards), s.checkWritable())); err != nil {
 		return store.Result{}, err
 	}
 	f, err := s.newFence()
@@ -143,10 +143,10 @@ func (q *commitQueue) take() *group {
 	left := q.waiting[:0]
 	for _, c := range q.waiting {
 		switch fenced := c.fence.check(); {
-		case c.withdrawn:
-		case fenced != nil:
+		case c.withdrawn: // safeguard: pg-abandoned-write-is-not-sent
+		case fenced != nil: // safeguard: pg-write-stays-in-its-history
 			c.finish(store.Result{}, fenced)
-		case g.admits(c):
+		case g.admits(c): // safeguard: pg-group-is-independent
 			g.add(c)
 			c.inFlight = true
 		default:
@@ -186,11 +186,12 @@ func (s *Store) sendGroup(_ context.Context, l link) error {
 	out, err := g.send(ctx, l, s.sender)
 	switch {
 	case err == nil:
+		s.remember(l.server, out.after) // safeguard: pg-commits-are-remembered
 		s.announce(g, out, l.server)
 		for i, c := range g.commits {
 			c.finish(out.results[i], out.errs[i])
 		}
-	case rolledBack(err):
+	case rolledBack(err): // safeguard: pg-write-is-sent-once
 		s.commits.putBack(g, err)
 		return err
 	default:

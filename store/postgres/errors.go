@@ -20,6 +20,7 @@ const (
 	codeRestored    = "MC003"
 	codeFuture      = "MC004"
 
+	codeProtocol        = "08P01"
 	codeDuplicateRow    = "23505"
 	codeReadOnly        = "25006"
 	codeNoDatabase      = "3D000"
@@ -32,6 +33,9 @@ const (
 	codeDuplicateTable  = "42P07"
 	codeLockTimeout     = "55P03"
 )
+
+// ErrNoStore means that a Store with [WithReadOnly] found no tables in its schema.
+var ErrNoStore = errors.New("there is no store, since no program has made its tables")
 
 var (
 	errStandby = errors.New("postgres: the server is a standby, which answers from the past: connect to the primary")
@@ -88,6 +92,8 @@ func (s *Store) isOutage(err error) bool {
 	case errors.Is(err, errStandby), code == codeNoDatabase, code == codeReadOnly:
 		// At first these are mistakes in the address. Later they are a failover or a restore.
 		return s.server.Load() != nil
+	case code == codeProtocol && strings.Contains(err.Error(), "authentication failed"):
+		return false // PgBouncer has this one code for all of its errors
 	case code == "", isStrange(err):
 		return true
 	default:
@@ -116,7 +122,8 @@ func (s *Store) refusal(err error) error {
 		return fmt.Errorf("postgres: %w: %s", store.ErrFutureRevision, e.Message)
 	case e.Code == codeNoPermission && e.Severity != "FATAL": // which is about connecting
 		return fmt.Errorf("postgres: %w. As the owner of the tables, run: GRANT USAGE ON SCHEMA %[2]s TO %[3]s; "+
-			"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA %[2]s TO %[3]s", err, s.quoted, s.role())
+			"GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA %[2]s TO %[3]s; "+
+			"GRANT EXECUTE ON ALL ROUTINES IN SCHEMA %[2]s TO %[3]s", err, s.quoted, s.role())
 	}
 	return fmt.Errorf("postgres: %w", err)
 }

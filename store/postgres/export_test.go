@@ -29,3 +29,17 @@ func Lose(sw store.Watcher) {
 	defer w.mu.Unlock()
 	w.failLocked(store.ErrRestored)
 }
+
+// DelayAnswer takes the newest answer that one Store has had. The function gives it to another,
+// as if a request of that one had been slow to return.
+func DelayAnswer(from, to *Store) (deliver func()) {
+	from.mu.Lock()
+	defer from.mu.Unlock()
+	srv := from.server.Load()
+	at := from.mu.answered[*srv]
+	return func() { to.remember(srv, at) }
+}
+
+// SkipUpkeep makes a new Store believe that it has met a server, and so that its upkeep is
+// running. It then sends no request of its own accord.
+func SkipUpkeep(s *Store) { s.server.Store(new(server)) }

@@ -20,7 +20,7 @@ func (s *Store) newFence() (fence, error) {
 		return f, nil
 	}
 	for _, w := range s.watchers() {
-		if err := w.loss(); err != nil {
+		if err := w.loss(); err != nil { // safeguard: pg-writes-wait-for-old-watchers
 			return f, err
 		}
 	}

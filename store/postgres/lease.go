@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -13,7 +14,7 @@ import (
 // Lease implements [store.Store]. Any Store can renew or revoke any lease. Time counts against a
 // lease only while the server is up, and some Store that may write is open.
 func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease, error) {
-	if err := s.admit(ctx, req.Validate()); err != nil {
+	if err := s.admit(ctx, errors.Join(req.Validate(), s.checkWritable())); err != nil {
 		return store.Lease{}, err
 	}
 	switch req.Op {
@@ -45,7 +46,7 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 func (s *Store) keepLease(ctx context.Context, f fence, id store.LeaseID, micros int64) (store.Lease, error) {
 	var answer [][]int64
 	err := s.call(ctx, func(ctx context.Context, l link) (err error) {
-		if err := f.check(); err != nil {
+		if err := f.check(); err != nil { // safeguard: pg-grant-stays-in-its-history
 			return err
 		}
 		answer, err = l.write(ctx, "keep_lease", 1, 1, number(id), number(micros))

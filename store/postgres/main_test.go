@@ -2,6 +2,9 @@ package postgres_test
 
 import (
 	"context"
+	"log"
+	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,7 +17,14 @@ import (
 	"github.com/metacache/metacache/store/postgres"
 )
 
-func TestMain(m *testing.M) { testmain.Run(m) }
+func TestMain(m *testing.M) {
+	url, schema, isClient := strings.Cut(os.Getenv(firstUseVariable), " ")
+	if !isClient {
+		testmain.Run(m)
+	} else if err := firstUse(url, schema); err != nil {
+		log.Fatal(err)
+	}
+}
 
 // patient keeps a busy machine from failing a call.
 var patient = postgres.WithTimeout(time.Minute)

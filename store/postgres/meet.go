@@ -27,8 +27,8 @@ type server struct {
 	incarnation int64
 }
 
-// meet finds out where a connection leads, and makes the tables if s has never seen any. It ends
-// the watches whose history is not there, before any request of s can have an effect there.
+// meet finds out where a connection leads, and makes the tables if s has never seen any. No
+// request of s can have an effect there until [Store.adopt] has looked for lost history.
 func (s *Store) meet(ctx context.Context, l link) (*server, error) {
 	if err := s.findTables(ctx, l); err != nil {
 		return nil, err
@@ -40,21 +40,7 @@ func (s *Store) meet(ctx context.Context, l link) (*server, error) {
 		return nil, err
 	}
 	l.server = srv
-	for _, w := range s.watchers() {
-		if err := w.prove(ctx, l); err != nil {
-			return nil, err
-		}
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch previous := s.server.Swap(srv); {
-	case previous == nil:
-		s.spawnLocked(s.keepUp)
-	case *previous != *srv:
-		s.restartListenerLocked() // the old server may live on, and have nothing more to announce
-	}
-	return srv, nil
+	return s.adopt(ctx, l)
 }
 
 // findTables returns nil if l leads to a primary that has the table "store".
@@ -70,12 +56,14 @@ func (s *Store) findTables(ctx context.Context, l link) error {
 	switch {
 	case major < oldestMajor:
 		return refusef("the server is PostgreSQL %d, and the store needs %d or later", major, oldestMajor)
-	case standby:
+	case standby: // safeguard: pg-standby-is-named
 		return errStandby
 	case hasTables:
 		return nil
-	case s.server.Load() != nil: // to make them again would get in the way of a restore
-		return errNoTables
+	case s.server.Load() != nil: // safeguard: pg-tables-are-made-once
+		return errNoTables // to make them again would get in the way of a restore
+	case s.readOnly:
+		return refusef("schema %s: %w", s.quoted, ErrNoStore)
 	}
 	return s.makeTables(ctx, l, hasSchema)
 }
@@ -117,7 +105,7 @@ func (s *Store) identify(ctx context.Context, l link) (*server, error) {
 		return nil, err
 	case row[0][0] == 0:
 		return nil, errNoTables
-	case row[0][0] != format:
+	case row[0][0] != format: // safeguard: pg-newer-format-is-refused
 		return nil, refusef("the tables in schema %s have format %d, and this release knows only format %d: upgrade the program", s.quoted, row[0][0], format)
 	}
 	row, err = l.numbers(ctx, "SELECT ARRAY[count(*)] FROM "+s.quoted+".store WHERE schema_name <> $1::text", 1, 1, []byte(s.schema))

@@ -167,3 +167,62 @@ func TestTheListenerComesBackAndEndsWithTheLastWatch(t *testing.T) {
 	w.Close()
 	require.NoError(t, srv.Await("NOT EXISTS (SELECT "+listeners+")"))
 }
+
+func TestASaturatedPoolIsNamedAndSendsNothingLater(t *testing.T) {
+	srv, schema := shared(t)
+	contents(t, open(t, srv.URL(), schema))
+	pool := pgserver.Pool(t, srv.URL()+"&pool_max_conns=1")
+	held, err := pool.Acquire(t.Context())
+	require.NoError(t, err)
+	defer held.Release()
+	hasty := postgres.New(pool, postgres.WithSchema(schema), postgres.WithTimeout(100*time.Millisecond))
+	defer hasty.Close()
+	for _, err := range allCalls(t, hasty) {
+		require.ErrorIs(t, err, store.ErrUnavailable)
+		require.ErrorContains(t, err, "every connection of the pool is in use")
+	}
+
+	st := postgres.New(pool, postgres.WithSchema(schema), patient)
+	defer st.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	result := make(chan error, 1)
+	go func() { _, err := st.Commit(ctx, putting("abandoned", "")); result <- err }()
+	require.Eventually(t, func() bool { return postgres.Waiting(st) == 1 && pool.Stat().CanceledAcquireCount() > 0 }, time.Minute, time.Millisecond)
+	cancel()
+	require.NotErrorIs(t, <-result, store.ErrUnknownOutcome)
+	held.Release()
+	put(t, st, "marker", "")
+	require.Equal(t, map[string]string{"marker": ""}, contents(t, st))
+}
+
+// A managed service makes the old primary read-only, and leads new connections to the new one.
+func TestAServerThatTurnsReadOnlyIsLeft(t *testing.T) {
+	t.Parallel()
+	srv := pgserver.New(t)
+	p := newProxy(t, srv.Addr)
+	st := open(t, pgserver.URL(p.Addr())+"&pool_max_conns=1", "m", postgres.WithTimeout(20*time.Second))
+	put(t, open(t, srv.URL(), "m"), "before", "")
+	standby := standbyOf(t, srv)
+	require.NoError(t, srv.Exec("ALTER SYSTEM SET default_transaction_read_only = on"))
+	require.NoError(t, srv.Exec("SELECT pg_reload_conf()"))
+	require.NoError(t, srv.Await("current_setting('transaction_read_only')::bool"))
+	require.Len(t, contents(t, st), 1)
+	require.NoError(t, standby.Promote())
+	p.Redirect(standby.Addr)
+	put(t, st, "after", "")
+	require.Len(t, contents(t, open(t, standby.URL(), "m")), 2)
+}
+
+// The server may cancel a procedure after its COMMIT, so a timeout there says nothing.
+func TestAStatementTimeoutIsAnUnknownOutcome(t *testing.T) {
+	srv, schema := shared(t)
+	contents(t, open(t, srv.URL(), schema))
+	st := open(t, srv.URL()+"&statement_timeout=400", schema)
+	contents(t, st)
+	unlock := lockStore(t, srv, schema)
+	_, err := st.Commit(t.Context(), putting("k", ""))
+	require.ErrorIs(t, err, store.ErrUnknownOutcome)
+	require.ErrorContains(t, err, "statement timeout")
+	unlock()
+	require.Empty(t, contents(t, st))
+}

@@ -33,13 +33,14 @@ var errClosed = fmt.Errorf("postgres: store is %w", store.ErrClosed)
 // The logic is in the server, in the routines of the directory sql, and each request is one
 // call of one of them. No request leaves anything behind in its session.
 type Store struct {
-	pool    *pgxpool.Pool
-	schema  string
-	quoted  string // the schema, as an identifier in SQL
-	timeout time.Duration
-	history time.Duration
-	invalid error  // from New's arguments; every call returns it
-	sender  string // marks the notifications of this Store's commits
+	pool     *pgxpool.Pool
+	schema   string
+	quoted   string // the schema, as an identifier in SQL
+	timeout  time.Duration
+	history  time.Duration
+	readOnly bool
+	invalid  error  // from New's arguments; every call returns it
+	sender   string // marks the notifications of this Store's commits
 
 	life       context.Context // ends with Close
 	end        context.CancelFunc
@@ -47,6 +48,8 @@ type Store struct {
 
 	// server is where the last request went. It is nil until the tables have been found.
 	server atomic.Pointer[server]
+	// lateAnswer says that an earlier server has answered since. See [Store.remember].
+	lateAnswer atomic.Bool
 	// lastLoss is the newest error by which a restore ended a cache's watch. See [fence].
 	lastLoss atomic.Pointer[error]
 	// outage is why requests fail, until one succeeds.
@@ -62,6 +65,7 @@ type Store struct {
 	mu struct {
 		sync.Mutex
 		watchers     map[*watcher]struct{} // until they are closed, even if they have ended
+		answered     map[server]mark       // the newest of each server, until the next has been checked for it
 		stopListener context.CancelFunc    // nil while there is no watcher
 	}
 }
@@ -83,6 +87,11 @@ func WithTimeout(d time.Duration) Option { return func(s *Store) { s.timeout = d
 // default is 5 minutes. Among the Stores that share a schema, the shortest applies.
 func WithHistory(d time.Duration) Option { return func(s *Store) { s.history = d } }
 
+// WithReadOnly makes a Store that changes nothing, as a tool that only looks should. It refuses
+// commits and leases, makes no tables, compacts no history and ends no expired lease. If there are
+// no tables, its calls fail with [ErrNoStore].
+func WithReadOnly() Option { return func(s *Store) { s.readOnly = true } }
+
 // New returns a Store that uses pool, which must lead to a primary. It does no I/O, so a cache
 // can start while the server is down. If an argument is invalid, every call says so.
 //
@@ -98,6 +107,7 @@ func New(pool *pgxpool.Pool, opts ...Option) *Store {
 	s.quoted, s.invalid = pgx.Identifier{s.schema}.Sanitize(), s.validate()
 	s.life, s.end = context.WithCancel(context.Background())
 	s.mu.watchers = make(map[*watcher]struct{})
+	s.mu.answered = make(map[server]mark)
 	return s
 }
 
@@ -149,6 +159,13 @@ func (s *Store) admit(ctx context.Context, invalid error) error {
 		return errClosed
 	}
 	return ctx.Err()
+}
+
+func (s *Store) checkWritable() error {
+	if s.readOnly {
+		return errors.New("postgres: the store was opened WithReadOnly")
+	}
+	return nil
 }
 
 // signal wakes whoever waits on c, which has room for one value.

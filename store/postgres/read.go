@@ -33,10 +33,13 @@ func (s *Store) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store
 		for len(r.ranges) > 0 {
 			var p page
 			err := s.call(ctx, func(ctx context.Context, l link) (err error) {
-				if err := f.check(); err != nil {
+				if err := f.check(); err != nil { // safeguard: pg-past-read-stays-in-its-history
 					return err
 				}
 				p, err = r.request(ctx, l)
+				if err == nil {
+					s.remember(l.server, p.at) // safeguard: pg-reads-are-remembered
+				}
 				return err
 			})
 			if err != nil {

@@ -1,16 +1,19 @@
 package postgres_test
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"os"
+	"os/exec"
+	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/internal/testutil/pgserver"
@@ -47,7 +50,7 @@ func TestTheFormatIsAsRecorded(t *testing.T) {
 		SELECT format('column %s %s %s %s %s', relname, attnum, attname, atttypid::regtype, attnotnull)
 		FROM pg_attribute JOIN pg_class c ON c.oid = attrelid WHERE relnamespace = 'NAME'::regnamespace AND relkind = 'r' AND attnum > 0
 		UNION ALL SELECT replace(indexdef, 'NAME.', '') FROM pg_indexes WHERE schemaname = 'NAME'
-		UNION ALL SELECT format('routine %s(%s) %s', proname, oidvectortypes(proargtypes), md5(prosrc))
+		UNION ALL SELECT format('routine %s(%s) %s', proname, replace(oidvectortypes(proargtypes), 'NAME.', ''), md5(prosrc))
 		FROM pg_proc WHERE pronamespace = 'NAME'::regnamespace) lines (line)`, "NAME", schema))
 	if *update {
 		require.NoError(t, os.WriteFile("testdata/format1.txt", []byte(got), 0o644))
@@ -99,29 +102,54 @@ func TestARenamedSchemaIsRefused(t *testing.T) {
 	requireRefused(t, open(t, srv.URL(), schema+"2"), "rename it back")
 }
 
-func TestManyClientsMakeTheTablesAtOnce(t *testing.T) {
+// firstUseVariable makes the test binary a client. It holds a URL and a schema.
+const firstUseVariable = "METACACHE_TEST_FIRST_USE"
+
+// firstUse connects, says so, and puts a key once its input ends.
+func firstUse(url, schema string) error {
+	ctx := context.Background()
+	pool, err := pgxpool.New(ctx, url)
+	if err != nil {
+		return err
+	}
+	if err := pool.Ping(ctx); err != nil {
+		return err
+	}
+	fmt.Println()
+	_, _ = io.ReadAll(os.Stdin) // an error ends it too
+	_, err = postgres.New(pool, postgres.WithSchema(schema), patient).Commit(ctx, putting(fmt.Sprint(os.Getpid()), ""))
+	return err
+}
+
+func TestManyProcessesMakeTheTablesAtOnce(t *testing.T) {
 	srv, _ := shared(t)
+	urls := []string{srv.URL(), srv.URL() + "&default_transaction_isolation=serializable", pgserver.NewBouncer(t, srv.Addr).URL()}
+	self, err := os.Executable()
+	require.NoError(t, err)
 	for _, schemaExists := range []bool{false, true} {
 		schema := pgserver.NewName()
 		if schemaExists {
 			require.NoError(t, srv.Exec("CREATE SCHEMA "+schema))
 		}
-		var wg sync.WaitGroup
-		start := make(chan struct{})
+		gate, start, err := os.Pipe()
+		require.NoError(t, err)
+		var clients []*exec.Cmd
 		for i := range 12 {
-			pool := pgserver.Pool(t, srv.URL())
-			require.NoError(t, pool.Ping(t.Context()))
-			wg.Go(func() {
-				st := postgres.New(pool, postgres.WithSchema(schema), patient)
-				defer st.Close()
-				<-start
-				_, err := st.Commit(t.Context(), putting(fmt.Sprint(i), ""))
-				assert.NoError(t, err)
-			})
+			cmd := exec.CommandContext(t.Context(), self)
+			cmd.Env = append(cmd.Environ(), firstUseVariable+"="+urls[i%len(urls)]+" "+schema, "GORACE=atexit_sleep_ms=0")
+			cmd.Stdin, cmd.Stderr = gate, os.Stderr
+			connected, err := cmd.StdoutPipe()
+			require.NoError(t, err)
+			require.NoError(t, cmd.Start())
+			_, err = connected.Read(make([]byte, 1))
+			require.NoError(t, err)
+			clients = append(clients, cmd)
 		}
-		close(start)
-		wg.Wait()
-		require.Len(t, contents(t, open(t, srv.URL(), schema)), 12)
+		require.NoError(t, errors.Join(gate.Close(), start.Close()))
+		for _, cmd := range clients {
+			require.NoError(t, cmd.Wait())
+		}
+		require.Len(t, contents(t, open(t, srv.URL(), schema)), len(clients))
 	}
 }
 
@@ -131,6 +159,10 @@ func TestARoleThatLacksARightIsToldWhatToRun(t *testing.T) {
 		"no schema":      func(string) {},
 		"another's":      func(schema string) { require.NoError(t, srv.Exec("CREATE SCHEMA "+schema)) },
 		"another's used": func(schema string) { contents(t, open(t, srv.URL(), schema)) },
+		"hardened": func(schema string) {
+			contents(t, open(t, srv.URL(), schema))
+			require.NoError(t, srv.Exec("REVOKE ALL ON ALL ROUTINES IN SCHEMA "+schema+" FROM PUBLIC"))
+		},
 	} {
 		role, schema := pgserver.NewName(), pgserver.NewName()
 		require.NoError(t, srv.Exec("CREATE ROLE "+role+" LOGIN"))
@@ -157,6 +189,60 @@ func TestARoleThatOnlyReadsCanWatch(t *testing.T) {
 	require.Equal(t, map[string]string{"a": "1", "b": "2"}, contents(t, reader))
 	_, err := reader.Commit(t.Context(), putting("c", ""))
 	require.ErrorContains(t, err, "permission denied")
+}
+
+// With a lease to expire and history to compact, none of these may try to.
+func TestReadersChangeNothingAndCauseNoError(t *testing.T) {
+	t.Parallel()
+	srv := pgserver.New(t, "log_statement=all", "log_line_prefix=%a ")
+	_, err := readAt(open(t, srv.URL(), "m", postgres.WithReadOnly()), 0)
+	require.ErrorIs(t, err, postgres.ErrNoStore)
+	require.Equal(t, "false", value(t, srv, "EXISTS (SELECT FROM pg_namespace WHERE nspname = 'm')"))
+
+	writer := open(t, srv.URL(), "m")
+	put(t, writer, "k", "v")
+	_, err = writer.Lease(t.Context(), store.LeaseRequest{Op: store.Grant, TTL: time.Hour})
+	require.NoError(t, err)
+	writer.Close()
+	require.NoError(t, srv.Exec("CREATE ROLE reader LOGIN; GRANT USAGE ON SCHEMA m TO reader; GRANT SELECT ON ALL TABLES IN SCHEMA m TO reader"))
+	srv.Stop()
+	require.NoError(t, srv.Start()) // with an empty log
+
+	brief := postgres.WithHistory(time.Microsecond)
+	looking := open(t, srv.URL()+"&application_name=looking", "m", brief, postgres.WithReadOnly())
+	_, committed := looking.Commit(t.Context(), putting("k", ""))
+	_, granted := looking.Lease(t.Context(), store.LeaseRequest{Op: store.Grant, TTL: time.Hour})
+	for _, err := range []error{committed, granted, looking.RaiseRevision(t.Context(), 1)} {
+		require.ErrorContains(t, err, "WithReadOnly")
+	}
+	for _, st := range []store.Store{
+		looking,
+		open(t, srv.URL()+"&application_name=role&user=reader", "m", brief),
+		open(t, srv.URL()+"&application_name=session&default_transaction_read_only=on", "m", brief),
+	} {
+		require.Equal(t, map[string]string{"k": "v"}, contents(t, st))
+	}
+	for _, name := range []string{"role", "session"} {
+		ticks := regexp.MustCompile(`(?m)^` + name + ` .*\.tick\(`)
+		require.Eventually(t, func() bool { return len(ticks.FindAllString(srv.Log(), -1)) >= 2 }, time.Minute, 20*time.Millisecond)
+	}
+	require.NotContains(t, srv.Log(), "ERROR")
+	require.NotRegexp(t, `(?m)^looking .*CALL`, srv.Log())
+}
+
+func TestAWrongPasswordIsRefusedAndNotShown(t *testing.T) {
+	srv, schema := shared(t)
+	const password = "opensesame"
+	credentials := "&user=" + pgserver.GuardedRole + "&password=" + password
+	for _, url := range []string{srv.URL(), pgserver.NewBouncer(t, srv.Addr).URL()} {
+		st := open(t, url+credentials, schema, postgres.WithTimeout(10*time.Second))
+		requireRefused(t, st, "authentication failed")
+		require.NotContains(t, fmt.Sprintf("%+v", allCalls(t, st)), password)
+	}
+	p := newProxy(t, srv.Addr)
+	p.Cut()
+	unreachable := open(t, pgserver.URL(p.Addr())+credentials, schema, postgres.WithTimeout(100*time.Millisecond))
+	require.NotContains(t, fmt.Sprintf("%+v", allCalls(t, unreachable)), password)
 }
 
 func TestAWrongAddressIsRefused(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 const leadingTick, idleTick = 200 * time.Millisecond, time.Second
 
 // An upkeep advances the clock by which leases expire, ends those that have, and compacts the
-// history. Every Store runs one, from its first request on. See tick, in sql/5-upkeep.sql.
+// history. Every Store that may write runs one, from its first request on. See tick, in sql/5-upkeep.sql.
 type upkeep struct {
 	s *Store
 	// The clock of this server was seen to show this reading, at this time.
@@ -51,7 +51,7 @@ func (u *upkeep) step() time.Duration {
 		// A long gap may be an outage, in which no owner could renew its lease.
 		var elapsed time.Duration
 		if u.server != nil && *u.server == *l.server {
-			elapsed = min(time.Since(u.since), 2*idleTick)
+			elapsed = min(time.Since(u.since), 2*idleTick) // safeguard: pg-outage-is-not-counted
 		}
 		u.server = nil
 		answer, err = l.write(ctx, "tick", 1, 6, number(u.reading), number(elapsed.Microseconds()), number(s.history.Microseconds()))

@@ -28,6 +28,7 @@ var errWatcherClosed = fmt.Errorf("postgres: watcher is %w", store.ErrClosed)
 type watcher struct {
 	s       *Store
 	req     store.WatchRequest
+	origin  *server // on which it was opened
 	life    context.Context
 	stop    context.CancelFunc
 	wake    chan struct{}   // says that there may be more to fetch
@@ -65,11 +66,13 @@ func (s *Store) Watch(ctx context.Context, req store.WatchRequest) (store.Watche
 	}
 	w.mu.ready = []store.Batch{{Revision: w.mu.at.revision, Cluster: w.mu.server.cluster()}}
 	w.life, w.stop = context.WithCancel(s.life)
+	w.origin = w.mu.server
 	signal(w.wake) // for what was announced before it could hear
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.mu.watchers[w] = struct{}{}
+	s.rememberLocked(w.origin, w.mu.at)
 	if len(s.mu.watchers) == 1 {
 		s.restartListenerLocked()
 	}
@@ -83,7 +86,13 @@ func (s *Store) watchers() []*watcher {
 }
 
 func (s *Store) wakeWatchers() {
-	for _, w := range s.watchers() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.wakeWatchersLocked()
+}
+
+func (s *Store) wakeWatchersLocked() {
+	for w := range s.mu.watchers {
 		signal(w.wake)
 	}
 }
@@ -150,12 +159,15 @@ func (w *watcher) fetch() {
 	tries := 0
 	err := w.s.call(w.life, func(ctx context.Context, l link) (err error) {
 		tries++
-		if err := l.server.checkIdentity(known); err != nil {
+		if err := l.server.checkIdentity(known); err != nil { // safeguard: pg-watch-keeps-to-its-tables
 			return err
 		}
 		srv = l.server
 		p, err = l.read(ctx, "read_changes", number(from.revision), number(from.tag), []byte(lastKey),
 			[]byte(w.req.Prefix), []byte(rangeEnd(store.Range{Key: w.req.Prefix, Prefix: true})), number(pageBytes))
+		if err == nil {
+			w.s.remember(srv, p.at)
+		}
 		return err
 	})
 
@@ -176,7 +188,7 @@ func (w *watcher) fetch() {
 			w.poll.Reset()
 		}
 		w.addLocked(p)
-		if p.full {
+		if p.more {
 			signal(w.wake)
 		}
 	}
@@ -212,34 +224,12 @@ func (w *watcher) hear(g *group, out outcome, srv *server) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	next := *srv == *w.mu.server && out.before == w.mu.at && len(w.mu.partial) == 0
-	if !next || out.deletes || w.mu.fetching || w.mu.bytes > pageBytes {
+	if !next || out.deletes || w.mu.fetching || w.mu.bytes > pageBytes { // safeguard: pg-own-commits-must-be-next
 		signal(w.wake)
 		return
 	}
 	w.addLocked(page{kvs: g.puts(out, w.req.Prefix), at: out.after})
 	signal(w.changed)
-}
-
-// prove ends the watch unless l's server has its history. It fails if it cannot tell.
-func (w *watcher) prove(ctx context.Context, l link) error {
-	w.mu.Lock()
-	r, known := reading{at: w.mu.at}, w.mu.server
-	w.mu.Unlock()
-	if *known == *l.server {
-		return nil
-	}
-	err := l.server.checkIdentity(known)
-	if err == nil {
-		_, err = r.request(ctx, l)
-	}
-	if errors.Is(err, store.ErrRestored) || inClass(sqlState(err), codeRestored, codeCompacted) {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.failLocked(w.s.refusal(err))
-		return nil
-	}
-	signal(w.wake)
-	return err
 }
 
 func (w *watcher) failLocked(err error) {

@@ -134,7 +134,8 @@ type mark struct {
 type page struct {
 	kvs  []store.KeyValue
 	at   mark
-	full bool // so there may be more
+	full bool // so there may be more of the revision at
+	more bool // whether there may be more of that revision or of later ones
 }
 
 // read calls a function of sql/3-read.sql.
@@ -164,7 +165,7 @@ func (l link) read(ctx context.Context, function string, args ...[]byte) (p page
 	if err != nil || len(last) != 3 || last[2] == 1 && len(p.kvs) == 0 {
 		return page{}, errMalformed
 	}
-	p.at, p.full = mark{store.Revision(last[0]), last[1]}, last[2] == 1
+	p.at, p.full, p.more = mark{store.Revision(last[0]), last[1]}, last[2] == 1, last[2] != 0
 	return p, nil
 }
 

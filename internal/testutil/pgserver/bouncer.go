@@ -47,7 +47,9 @@ postgres = host=%s port=%s user=postgres
 listen_addr = 127.0.0.1
 listen_port = %s
 unix_socket_dir =
-auth_type = any
+auth_type = hba
+auth_hba_file = hba
+auth_file = users
 pool_mode = transaction
 server_round_robin = 1
 default_pool_size = %d
@@ -56,9 +58,15 @@ server_login_retry = 1
 log_connections = 0
 log_disconnections = 0
 `, host, port, listen, connections)
-	path := filepath.Join(dir, "pgbouncer.ini")
-	if err = os.WriteFile(path, []byte(config), 0o644); err == nil {
-		b.process, err = startProcess(dir, b.URL(), program, path)
+	for name, text := range map[string]string{
+		"pgbouncer.ini": config,
+		"hba":           "host all " + GuardedRole + " 127.0.0.1/32 scram-sha-256\nhost all all 127.0.0.1/32 trust\n",
+		"users":         fmt.Sprintf("%q %q\n%q %q\n", "postgres", "", GuardedRole, NewName()),
+	} {
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+	}
+	if err == nil {
+		b.process, err = startProcess(dir, b.URL(), program, "pgbouncer.ini")
 	}
 	if err != nil {
 		b.Close()

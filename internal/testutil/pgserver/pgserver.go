@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/pprof"
 	"strings"
 	"sync"
 	"testing"
@@ -63,7 +64,10 @@ func need(t testing.TB, missing error) {
 	}
 }
 
-// A Server is one PostgreSQL server, which trusts every client. Its superuser, and its first
+// GuardedRole is the one role that is asked for a password. No server has it at first.
+const GuardedRole = "guarded"
+
+// A Server is one PostgreSQL server, which trusts every other role. Its superuser, and its first
 // database, are named postgres.
 type Server struct {
 	Addr string
@@ -82,6 +86,10 @@ func Start(settings ...string) (*Server, error) {
 		return nil, err
 	}
 	_, err = s.Run(nil, "initdb", "--auth=trust", "--username=postgres", "--no-sync", "--no-locale", "--encoding=UTF8", "--wal-segsize=1", s.data())
+	if err == nil {
+		rules := "host all " + GuardedRole + " 127.0.0.1/32 scram-sha-256\nhost all,replication all 127.0.0.1/32 trust\n"
+		err = os.WriteFile(filepath.Join(s.data(), "pg_hba.conf"), []byte(rules), 0o600)
+	}
 	return s.startUnless(err)
 }
 
@@ -150,7 +158,7 @@ func URL(addr string) string { return "postgres://postgres@" + addr + "/postgres
 func (s *Server) Exec(sql string) error {
 	err := connect(s.URL(), func(ctx context.Context, conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, sql).Close() })
 	if err != nil {
-		log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
+		log := s.Log()
 		return fmt.Errorf("%w. The server's log ends:\n%s", err, log[max(0, len(log)-3000):])
 	}
 	return nil
@@ -190,6 +198,12 @@ func (s *Server) KillConnections() error {
 	return s.Exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()")
 }
 
+// Log returns what the server has logged since it started.
+func (s *Server) Log() string {
+	log, _ := os.ReadFile(filepath.Join(s.dir, "log")) // if there is none, it has logged nothing
+	return string(log)
+}
+
 // Compact discards the history before a revision, of the store in a schema.
 func (s *Server) Compact(schema string, revision int64) error {
 	return s.Exec(fmt.Sprintf("SELECT %s.discard(%d)", pgx.Identifier{schema}.Sanitize(), revision))
@@ -227,6 +241,20 @@ func Shared(t testing.TB) *Server {
 		t.Fatal(shared.err)
 	}
 	return shared.server
+}
+
+func init() { testmain.AtExit(awaitPools) }
+
+// awaitPools waits for a goroutine that a pool starts when it drops a connection. That sleeps for
+// half a second, even if the pool is closed meanwhile, and would be taken for a leak.
+func awaitPools() {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		var stacks strings.Builder
+		_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1) // a Builder cannot fail
+		if !strings.Contains(stacks.String(), "triggerHealthCheck") {
+			return
+		}
+	}
 }
 
 // NewName returns a name for a schema or a role that nobody else uses.

@@ -49,8 +49,13 @@ CREATE TABLE commits (
 	made timestamptz NOT NULL
 );
 
--- One row: the oldest revision that can be read.
-CREATE TABLE compaction (revision int8 NOT NULL);
+-- A row for each time that the revision jumped: this history has no revision between "low"
+-- and "high". Whoever knows one has seen a history that is lost. The rows are kept for good.
+-- "lead" is how far the revision then was ahead of the time of day: see head.
+CREATE TABLE gaps (low int8 NOT NULL, high int8 PRIMARY KEY, lead int8 NOT NULL);
+
+-- One row: the oldest revision that can be read, and how far its changes have been deleted.
+CREATE TABLE compaction (revision int8 NOT NULL, swept int8 NOT NULL);
 
 -- One row: the time by which leases expire, in microseconds. Clients advance it: see tick.
 CREATE TABLE clock (elapsed_micros int8 NOT NULL);

@@ -15,7 +15,8 @@ CREATE TYPE state AS (identity int8, incarnation int8, revision int8, tag int8, 
 --
 -- Revisions count up by one, but each incarnation begins at the time of day, in microseconds,
 -- which rises faster. So the revisions that a restore has lost are not given out again, and
--- neither are the fencing tokens that were made of them.
+-- neither are the fencing tokens that were made of them. A revision that was once raised past
+-- the time of day keeps that lead.
 CREATE FUNCTION head(known int8) RETURNS state LANGUAGE plpgsql STABLE AS $$
 DECLARE
 	h state;
@@ -28,14 +29,17 @@ BEGIN
 	FROM store s, (SELECT n.revision, n.tag, n.incarnation FROM commits n ORDER BY n.revision DESC LIMIT 1) c
 	-- pg_restore makes a table's indexes once it has loaded the rows. Until it has made
 	-- these, the statement fails, and nobody takes half of a backup for the whole.
-	WHERE ARRAY['keys_pkey', 'changes_pkey', 'commits_pkey', 'leases_pkey']::regclass[] IS NOT NULL;
+	WHERE ARRAY['keys_pkey', 'changes_pkey', 'commits_pkey', 'gaps_pkey', 'leases_pkey']::regclass[] IS NOT NULL;
 
 	IF version IS DISTINCT FROM 1 OR h.compacted IS NULL OR h.incarnation <> known OR pg_is_in_recovery() THEN
 		RAISE 'this is not the store that the client knows' USING ERRCODE = 'MC001';
 	END IF;
 	h.next := h.revision + 1;
 	IF h.incarnation <> last_incarnation THEN
-		h.next := greatest(h.next, micros(clock_timestamp()));
+		h.next := micros(clock_timestamp()) + greatest(0, (SELECT max(lead) FROM gaps));
+		IF h.next <= h.revision THEN -- the clock was set back, and cannot say how much is lost
+			h.next := h.revision + 1000000000;
+		END IF;
 	END IF;
 	RETURN h;
 END $$;
@@ -50,7 +54,9 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
 	actual int8;
 BEGIN
-	IF wanted < compacted THEN
+	IF expected <> 0 AND wanted > (SELECT low FROM gaps WHERE high > wanted ORDER BY high LIMIT 1) THEN
+		RAISE 'it has lost revision %', wanted USING ERRCODE = 'MC003';
+	ELSIF wanted < compacted THEN
 		RAISE 'revision % is older than %', wanted, compacted USING ERRCODE = 'MC002';
 	END IF;
 	SELECT tag INTO actual FROM commits WHERE revision >= wanted ORDER BY revision LIMIT 1;
@@ -64,6 +70,6 @@ END $$;
 
 INSERT INTO store VALUES (1, random_id(), current_schema());
 INSERT INTO commits VALUES (micros(clock_timestamp()), random_id(), 0, clock_timestamp());
-INSERT INTO compaction SELECT revision FROM commits;
+INSERT INTO compaction SELECT revision, revision FROM commits;
 INSERT INTO clock VALUES (0);
 UPDATE commits SET incarnation = (head(NULL)).incarnation;

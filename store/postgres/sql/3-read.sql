@@ -1,6 +1,7 @@
 -- The functions here are STABLE, so each call sees one snapshot. Each returns versions of
 -- keys until they fill "room" bytes, and then a row with no key. That row's value is an
--- array: the revision reached, its tag, and 1 if the call stopped for lack of room.
+-- array: the revision reached, its tag, and why the call stopped: 0 at the end, 1 for lack of
+-- room, and 2 because it has searched enough.
 --
 -- A session keeps its plans, even those that it made while the tables were empty. The
 -- settings leave the planner only the plans that suit large tables.
@@ -72,14 +73,20 @@ AS $$
 DECLARE
 	h state := head(known);
 	within int := (last_key <> '')::int;
+	newest int8 := h.revision;
 	v keys;
 BEGIN
 	IF within = 1 OR reached <> h.revision OR tag <> h.tag THEN
 		-- The revision of a compaction can still be read, but its own changes are gone.
 		tag := tag_at(reached, tag, h.compacted + within);
+		-- Changes to other keys take no room, but a search through all of them could time out.
+		IF h.revision > reached + 2000 THEN
+			SELECT c.revision, c.tag INTO h.revision, h.tag FROM commits c WHERE c.revision >= reached + 2000 ORDER BY c.revision LIMIT 1;
+		END IF;
 		FOR v IN
 			SELECT c.key, c.value, c.created, c.revision, c.lease FROM changes c
-			WHERE (c.revision, c.key) > (reached + 1 - within, last_key) AND c.key >= low AND c.key < high
+			WHERE (c.revision, c.key) > (reached + 1 - within, last_key) AND c.revision <= h.revision
+				AND c.key >= low AND c.key < high
 			ORDER BY c.revision, c.key
 		LOOP
 			RETURN NEXT v;
@@ -90,7 +97,7 @@ BEGIN
 			END IF;
 		END LOOP;
 	END IF;
-	RETURN NEXT (NULL, array_send(ARRAY[h.revision, h.tag, 0]), 0, 0, 0)::keys;
+	RETURN NEXT (NULL, array_send(ARRAY[h.revision, h.tag, 2 * (h.revision < newest)::int]), 0, 0, 0)::keys;
 END $$;
 
 -- subscribe has the session listen for commits, unless a pooler stands in between: the client
@@ -100,6 +107,8 @@ BEGIN
 	IF pid <> pg_backend_pid() THEN
 		RETURN ARRAY[0];
 	END IF;
+	-- A listener that stops reading holds back a queue that the whole server shares.
+	SET tcp_user_timeout = '1min';
 	EXECUTE format('LISTEN %I', 'metacache_' || md5(current_schema()));
 	RETURN ARRAY[1];
 END $$;

@@ -24,11 +24,14 @@ BEGIN
 END $$;
 
 -- publish makes a revision the newest, wakes the watchers, and returns its tag.
-CREATE FUNCTION publish(known int8, newest int8, sender text) RETURNS int8 LANGUAGE plpgsql AS $$
+CREATE FUNCTION publish(h state, newest int8, sender text) RETURNS int8 LANGUAGE plpgsql AS $$
 DECLARE
 	fresh int8 := random_id();
 BEGIN
-	INSERT INTO commits VALUES (newest, fresh, known, clock_timestamp());
+	IF h.next > h.revision + 1 THEN -- the revision just before a commit can always be read
+		INSERT INTO gaps VALUES (h.revision, h.next - 1, h.next - micros(clock_timestamp()));
+	END IF;
+	INSERT INTO commits VALUES (newest, fresh, h.incarnation, clock_timestamp());
 	PERFORM pg_notify('metacache_' || md5(current_schema()), sender);
 	RETURN fresh;
 END $$;
@@ -118,7 +121,28 @@ BEGIN
 	IF last_txn IS NULL THEN
 		revisions := ARRAY[h.revision, h.tag, base, h.revision, h.tag];
 	ELSE
-		revisions := ARRAY[h.revision, h.tag, base, base + last_txn, publish(known, base + last_txn, sender)];
+		revisions := ARRAY[h.revision, h.tag, base, base + last_txn, publish(h, base + last_txn, sender)];
+	END IF;
+	COMMIT;
+END $$;
+
+-- raise_revision makes the store's revision at least "wanted", and answers with it.
+CREATE PROCEDURE raise_revision(path text, known int8, wanted int8, INOUT answer int8[])
+LANGUAGE plpgsql AS $$
+DECLARE
+	h record;
+BEGIN
+	IF current_setting('transaction_isolation') <> 'read committed' THEN
+		COMMIT;
+		SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+	END IF;
+	path := set_config('search_path', path, true);
+	h := begin_write(known, true);
+	answer := ARRAY[h.revision];
+	IF h.revision < wanted THEN
+		h.next := greatest(h.next, wanted);
+		PERFORM publish(h, h.next, '');
+		answer := ARRAY[h.next];
 	END IF;
 	COMMIT;
 END $$;

@@ -45,7 +45,7 @@ BEGIN
 	)
 	SELECT max(revision) INTO newest FROM logged;
 	IF newest IS NOT NULL THEN
-		PERFORM publish(known, newest, '');
+		PERFORM publish(h, newest, '');
 	END IF;
 	answer := ARRAY[cardinality(ended), coalesce(newest, h.revision)];
 	COMMIT;
@@ -69,10 +69,16 @@ DECLARE
 BEGIN
 	path := set_config('search_path', path, true);
 	h := begin_write(known, false);
-	SELECT elapsed_micros, EXISTS (SELECT FROM leases), (
+	SELECT elapsed_micros, EXISTS (SELECT FROM leases), (SELECT swept < revision FROM compaction) OR (
 		SELECT abs(micros(clock_timestamp()) - micros(made)) > history * 1.1
 		FROM commits WHERE revision > h.compacted ORDER BY revision LIMIT 1)
 	INTO reading, leased, overdue FROM clock;
+	IF leased OR overdue THEN
+		IF current_setting('transaction_read_only')::bool OR NOT has_table_privilege('clock', 'UPDATE') THEN
+			leased := false; -- to try would only fill the server's log
+			overdue := false;
+		END IF;
+	END IF;
 	IF leased AND reading = seen AND elapsed > 0 THEN
 		UPDATE clock SET elapsed_micros = seen + elapsed WHERE elapsed_micros = seen;
 		advanced := FOUND;
@@ -87,7 +93,7 @@ BEGIN
 	COMMIT;
 END $$;
 
--- discard drops the history before a revision.
+-- discard ends the history before a revision. It leaves the changes for compact to delete.
 CREATE FUNCTION discard(oldest int8) RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
 	previous int8;
@@ -95,7 +101,6 @@ BEGIN
 	SELECT revision INTO previous FROM compaction FOR UPDATE;
 	IF oldest > previous AND oldest <= (SELECT max(revision) FROM commits) THEN
 		UPDATE compaction SET revision = oldest;
-		DELETE FROM changes WHERE revision > previous AND revision <= oldest;
 		DELETE FROM commits WHERE revision >= previous AND revision < oldest;
 	END IF;
 END $$;
@@ -103,20 +108,33 @@ END $$;
 -- compact discards one step of the history that is older than "history" microseconds, unless
 -- another client is at it. It answers with 1 if it did. A commit that is dated that far in the
 -- future counts as old too, or a clock that was set back would stop compaction.
+--
+-- A step deletes at most 10,000 changes and about 8 MiB, even if that is part of a revision.
+-- One that could outlast a timeout would be rolled back each time, and the table would grow.
 CREATE PROCEDURE compact(path text, known int8, history int8, INOUT answer int8[])
 LANGUAGE plpgsql AS $$
 DECLARE
-	previous int8;
 	oldest int8;
+	done int8;
 BEGIN
 	path := set_config('search_path', path, true);
 	PERFORM begin_write(known, false);
-	SELECT revision INTO previous FROM compaction FOR UPDATE SKIP LOCKED;
-	SELECT max(c.revision) INTO oldest
-	FROM (SELECT * FROM commits WHERE revision > previous ORDER BY revision LIMIT 10000) c
-	WHERE abs(micros(clock_timestamp()) - micros(c.made)) > history;
+	SELECT revision, swept INTO oldest, done FROM compaction FOR UPDATE SKIP LOCKED;
+	IF done = oldest THEN
+		SELECT max(c.revision) INTO oldest
+		FROM (SELECT * FROM commits WHERE revision > done ORDER BY revision LIMIT 10000) c
+		WHERE abs(micros(clock_timestamp()) - micros(c.made)) > history;
+		PERFORM discard(oldest);
+	END IF;
 	IF oldest IS NOT NULL THEN
-		PERFORM discard(least(oldest, (SELECT revision FROM changes WHERE revision > previous ORDER BY revision OFFSET 10000 LIMIT 1)));
+		DELETE FROM changes WHERE ctid = ANY (ARRAY(
+			SELECT place FROM (
+				SELECT place, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS earlier FROM (
+					SELECT ctid AS place, length(value) + coalesce(length(old_value), 0) AS bytes
+					FROM changes WHERE revision > done AND revision <= oldest ORDER BY revision LIMIT 10000
+				) c
+			) c WHERE earlier < 8 << 20));
+		UPDATE compaction SET swept = least(oldest, (SELECT min(c.revision) - 1 FROM changes c WHERE c.revision > done));
 	END IF;
 	answer := ARRAY[(oldest IS NOT NULL)::int];
 	COMMIT;
