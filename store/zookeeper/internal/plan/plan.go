@@ -309,8 +309,8 @@ func (p *Plan) put(put store.Put) error {
 
 // create makes n at path, and any parents that are missing.
 func (p *Plan) create(path string, n *tree.Node) error {
-	if depth := strings.Count(path, "/"); depth > maxDepth {
-		return fmt.Errorf("%w: %.100q has %d segments, and the limit is %d", store.ErrTooLarge, path, depth, maxDepth)
+	if err := checkDepth(path); err != nil {
+		return err
 	}
 	missing := []string{path}
 	for size := 0; parent(path) != p.layout.Root && p.get(parent(path)) == nil && size <= p.layout.MaxRequest; size += len(path) {
