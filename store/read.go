@@ -15,6 +15,12 @@ type ReadRequest struct {
 	Revision Revision
 	// KeysOnly leaves out Value, and may leave out Lease.
 	KeysOnly bool
+	// From and To narrow each range that is a prefix, to the keys from From on and, unless
+	// To is empty, before To.
+	From, To string
+	// FirstPage, if positive, says that the caller may stop after so many keys, so that
+	// more in the first page would be wasted. It does not change the answer.
+	FirstPage int
 }
 
 // Validate returns the error with which a store must refuse r, or nil.

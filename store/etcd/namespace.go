@@ -36,7 +36,10 @@ func rangeKey(r *store.Range) *string { return &r.Key }
 
 func (ns namespace) read(req store.ReadRequest) store.ReadRequest {
 	if ns != "" {
-		req.Ranges = prefixed(ns, req.Ranges, rangeKey)
+		req.Ranges, req.From = prefixed(ns, req.Ranges, rangeKey), string(ns)+req.From
+		if req.To != "" {
+			req.To = string(ns) + req.To
+		}
 	}
 	return req
 }

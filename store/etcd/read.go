@@ -49,18 +49,18 @@ func (s *Store) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store
 
 // A reader is one read under way.
 type reader struct {
-	store    *Store
-	keysOnly bool
-	rev      store.Revision // zero until the request or the first reply fixes it
-	history  *rpc.History   // the one that rev belongs to
-	yield    func(store.Page) bool
-	yielded  bool
+	store   *Store
+	req     store.ReadRequest
+	rev     store.Revision // zero until the request or the first reply fixes it
+	history *rpc.History   // the one that rev belongs to
+	yield   func(store.Page) bool
+	yielded bool
 }
 
 // read starts again if it meets another history before its first page.
 func (s *Store) read(ctx context.Context, req store.ReadRequest, yield func(store.Page) bool) error {
 	for {
-		r := reader{store: s, keysOnly: req.KeysOnly, rev: req.Revision, history: s.rpc.History(), yield: yield}
+		r := reader{store: s, req: req, rev: req.Revision, history: s.rpc.History(), yield: yield}
 		// The caller may have its revision from a watch of an earlier history.
 		if req.Revision != 0 && s.rpc.Stranded() { // safeguard: past-read-waits-for-old-watchers
 			return rpc.ErrStranded
@@ -116,7 +116,7 @@ func leadingKeys(ranges []store.Range, maxOps, maxBytes int) int {
 }
 
 func (r *reader) request(key, end []byte) *pb.RangeRequest {
-	return &pb.RangeRequest{Key: key, RangeEnd: end, Revision: int64(r.rev), KeysOnly: r.keysOnly}
+	return &pb.RangeRequest{Key: key, RangeEnd: end, Revision: int64(r.rev), KeysOnly: r.req.KeysOnly}
 }
 
 // pin fixes the read's revision. A header has the store's current revision,

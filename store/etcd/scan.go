@@ -27,8 +27,12 @@ const firstLimit = 16
 // streams the rest. Pages are the last resort, and are made large, since etcd
 // counts all the remaining keys for each.
 func (r *reader) scan(ctx context.Context, prefix store.Range) error {
-	key, end := rpc.Bounds(prefix)
-	for limit := int64(firstLimit); ; {
+	key, end := r.bounds(prefix)
+	limit := int64(firstLimit)
+	if r.req.FirstPage > 0 {
+		limit = int64(r.req.FirstPage)
+	}
+	for {
 		req := r.request(key, end)
 		req.Limit = limit
 		var opts []grpc.CallOption
@@ -64,6 +68,20 @@ func (r *reader) scan(ctx context.Context, prefix store.Range) error {
 			return err
 		}
 	}
+}
+
+// bounds returns those of a prefix, narrowed as the request asks. etcd finds no key if they cross.
+func (r *reader) bounds(prefix store.Range) (key, end []byte) {
+	const endless = "\x00" // as the end of a range
+	key, end = rpc.Bounds(prefix)
+	key = []byte(max(string(key), r.req.From))
+	switch to := r.req.To; {
+	case to == endless: // which no key is before
+		return []byte{1}, []byte{1}
+	case to != "" && (string(end) == endless || to < string(end)):
+		return key, []byte(to)
+	}
+	return key, end
 }
 
 // after returns the first key that follows kvs.

@@ -59,7 +59,14 @@ func (r *reader) next() (store.Page, error) {
 	page := store.Page{Revision: r.rest.Revision}
 	size, full := 0, false
 	for len(r.rest.Ranges) > 0 {
-		h.scan(r.rest.Ranges[0], r.from, page.Revision, func(v *version) bool {
+		rg := r.rest.Ranges[0]
+		if rg.Prefix {
+			r.from = max(r.from, r.rest.From)
+		}
+		h.scan(rg, r.from, page.Revision, func(v *version) bool {
+			if rg.Prefix && r.rest.To != "" && v.Key >= r.rest.To {
+				return false
+			}
 			full = len(page.KVs) >= pageKeys || size >= pageBytes
 			if full {
 				r.from = v.Key

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -29,7 +30,7 @@ func (s *Store) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store
 			yield(store.Page{}, err)
 			return
 		}
-		r := reading{ranges: req.Ranges, at: mark{revision: req.Revision}, keysOnly: req.KeysOnly}
+		r := reading{ranges: req.Ranges, at: mark{revision: req.Revision}, keysOnly: req.KeysOnly, from: req.From, to: req.To}
 		for len(r.ranges) > 0 {
 			var p page
 			err := s.call(ctx, func(ctx context.Context, l link) (err error) {
@@ -60,6 +61,7 @@ type reading struct {
 	after    string // the last key that was read of the first range, if that is a prefix
 	at       mark
 	keysOnly bool
+	from, to string // as in store.ReadRequest
 }
 
 // points returns the run of single keys that r starts with.
@@ -79,7 +81,8 @@ func (r *reading) request(ctx context.Context, l link) (page, error) {
 	}
 	var low, high string
 	if len(r.ranges) > 0 && r.ranges[0].Prefix {
-		low, high = r.ranges[0].Key, rangeEnd(r.ranges[0])
+		end := rangeEnd(r.ranges[0])
+		low, high = max(r.ranges[0].Key, r.from), min(end, cmp.Or(r.to, end))
 	}
 	if r.after != "" {
 		low = r.after + "\x00"

@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
@@ -14,6 +15,7 @@ var readChecks = []check{
 	{"Read/RangeByRange", readRangeByRange},
 	{"Read/ManyRanges", readManyRanges},
 	{"Read/KeysOnly", readKeysOnly},
+	{"Read/FromAndTo", readFromAndTo},
 	{"Read/BeginsWithIteration", readBeginsWithIteration},
 	{"Read/PastAndFuture", readPastAndFuture},
 	{"Read/WriteBetweenPages", readWriteBetweenPages},
@@ -90,6 +92,31 @@ func readKeysOnly(s *suite) {
 	got, err := s.tryRead(s.ctx, store.ReadRequest{Ranges: []store.Range{s.key("a"), s.prefix("")}, KeysOnly: true}, nil)
 	s.ok("Read", err)
 	s.same("keys", got.KVs, s.kv("a", "", r1, r2), s.kv("a", "", r1, r2))
+}
+
+func readFromAndTo(s *suite) {
+	s.commit(store.Txn{Puts: s.puts("v", "a", "z")})
+	all := s.fill(manyKeys, 1)
+	single := s.read(s.key("a"))
+	for _, tc := range []struct {
+		from, to string
+		want     []store.KeyValue
+	}{
+		{all[1].Key, all[3].Key, all[1:3]},
+		{all[1].Key + "\x00", all[3].Key + "\x00", all[2:4]},
+		{all[7].Key, "", all[7:]},
+		{"", all[manyKeys-1].Key, all[:manyKeys-1]},
+		{s.root, s.root + "zz", all},
+		{all[3].Key, all[3].Key, nil},
+		{all[3].Key, all[1].Key, nil},
+		{s.root + "y", "", nil},
+		{"", "\x00", nil},
+	} {
+		req := store.ReadRequest{Ranges: []store.Range{s.prefix("fill/"), s.key("a")}, From: tc.from, To: tc.to, FirstPage: 1}
+		got, err := s.tryRead(s.ctx, req, nil)
+		s.ok("Read", err)
+		s.same(fmt.Sprintf("a prefix from %q to %q, and a single key", tc.from, tc.to), got.KVs, slices.Concat(tc.want, single)...)
+	}
 }
 
 func readBeginsWithIteration(s *suite) {

@@ -46,7 +46,7 @@ func (s *Store) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store
 		}
 		bytes := 0
 		for _, r := range ranges {
-			for key, n := range t.In(r) {
+			for key, n := range t.Between(r, req.From, req.To) {
 				if !n.IsKey() {
 					continue
 				}

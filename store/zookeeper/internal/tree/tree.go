@@ -92,10 +92,15 @@ func (t *Tree) Set(path string, n *Node) (old *Node) {
 }
 
 // In yields the nodes in r, directories included, in bytewise order.
-func (t *Tree) In(r store.Range) iter.Seq2[string, *Node] {
+func (t *Tree) In(r store.Range) iter.Seq2[string, *Node] { return t.Between(r, "", "") }
+
+// Between is In, with a prefix narrowed as by [store.ReadRequest.From] and To.
+func (t *Tree) Between(r store.Range, from, to string) iter.Seq2[string, *Node] {
 	return func(yield func(string, *Node) bool) {
 		if r.Prefix {
-			t.nodes.Ascend(r.Key, func(path string, n *Node) bool { return strings.HasPrefix(path, r.Key) && yield(path, n) })
+			t.nodes.Ascend(max(r.Key, from), func(path string, n *Node) bool {
+				return strings.HasPrefix(path, r.Key) && (to == "" || path < to) && yield(path, n)
+			})
 		} else if n := t.Get(r.Key); n != nil {
 			yield(r.Key, n)
 		}
