@@ -2,10 +2,10 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
@@ -25,49 +25,39 @@ type AuditDifference struct {
 	Problem string // for people to read; it quotes no value
 }
 
-const (
-	maxDifferences = 100
-	auditTries     = 3
-)
-
 // Audit compares all that the cache holds with the store at the cache's revision:
 // each key of a mirror's prefix, as Get, a scan and each index would give it, and
 // each entry or known absence of a map. It decodes every value afresh, so it also
 // finds one whose exported fields a reader has changed, and it calls each index's
-// function again. An error means that it could not compare, never that they differ.
+// function again. It costs about as much as loading all of that again. The cache stays
+// in use meanwhile.
 //
-// It costs about as much as loading all of that again. The cache stays in use
-// meanwhile, and Audit repairs nothing.
+// If anything differs, Audit logs and counts that, has the cache reload, and returns once
+// reads are right again. An error means that it could not compare or, if it comes with a
+// report, that the reload has not ended yet.
+//
+// A cache also audits itself, one small read in each staleness bound, and repairs what it
+// finds in the same way. That audit compares versions and bytes, and no decoded values.
 func (c *Cache) Audit(ctx context.Context) (AuditReport, error) {
-	for try := 1; ; try++ {
-		report, err := c.audit(ctx)
-		if err == nil {
-			return report, nil
-		}
-		// The store no longer has the cache's revision, or has another by its number.
-		if try < auditTries && (errors.Is(err, ErrCompacted) || errors.Is(err, ErrRestored) || errors.Is(err, store.ErrFutureRevision)) {
-			err = c.follower.Sync(ctx)
-			if err == nil {
-				continue
-			}
-		}
-		if c.life.Err() != nil {
-			err = ErrClosed
-		}
-		return AuditReport{}, fmt.Errorf("cache: audit: %w", err)
+	found, err := c.follower.Audit(ctx, state.Everything)
+	if err != nil {
+		err = fmt.Errorf("cache: audit: %w", err)
 	}
+	if found == nil {
+		return AuditReport{}, err
+	}
+	report := AuditReport{Revision: found.Head.Revision, Checked: found.Checked, Mismatched: found.Mismatched}
+	for _, d := range found.Differences {
+		report.Differences = append(report.Differences, AuditDifference{strings.TrimPrefix(d.Prefix, c.prefix), d.Key, d.Problem})
+	}
+	return report, err
 }
 
-func (c *Cache) audit(ctx context.Context) (AuditReport, error) {
-	ctx, cancel := c.follower.Bind(ctx)
-	defer cancel()
-	var report AuditReport
-	var err error
-	report.Revision, report.Checked, err = c.state.Audit(c.follower.Reader(ctx), func(prefix, key, problem string) {
-		report.Mismatched++
-		if report.Mismatched <= maxDifferences {
-			report.Differences = append(report.Differences, AuditDifference{strings.TrimPrefix(prefix, c.prefix), key, problem})
-		}
-	})
-	return report, err
+// WithoutBackgroundAudit keeps the cache from auditing itself; see [Cache.Audit]. It is for
+// tests that count or hold the cache's reads of the store.
+func WithoutBackgroundAudit() Option {
+	return Option{func(cfg *config) error {
+		cfg.noBackgroundAudit = true
+		return nil
+	}}
 }

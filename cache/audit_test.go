@@ -45,7 +45,7 @@ func (w lyingWatcher) Next() (store.Batch, error) {
 	return b, err
 }
 
-func TestAuditFindsEveryKindOfDifference(t *testing.T) {
+func TestAuditFindsAndRepairsEveryKindOfDifference(t *testing.T) {
 	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		ctx := t.Context()
@@ -58,7 +58,7 @@ func TestAuditFindsEveryKindOfDifference(t *testing.T) {
 		c := open(t, lyingStore{b.Store, func(ev *store.Event) bool {
 			ev.Value = []byte(`{"partitions":3}`)
 			return strings.HasSuffix(ev.Key, "altered")
-		}})
+		}}, cache.WithoutBackgroundAudit())
 		filter := cache.WithKeyFilter(func(key string) bool { return !strings.Contains(key, "/") })
 		must(cache.NewMirror(ctx, c, "t/", cache.JSON[topic](), filter))
 		_, _ = newMap(t, c, "t/", cache.JSON[topic]()).GetMany(ctx, "a-deleted", "absent", "altered", "broken", "created", "same", "updated", "z-deleted")
@@ -79,6 +79,7 @@ func TestAuditFindsEveryKindOfDifference(t *testing.T) {
 		require.Equal(t, 10, report.Mismatched)
 		require.Equal(t, fmt.Sprintf("the cache has the version of revision %d, and the store has no such key", first), report.Differences[0].Problem)
 		require.Contains(t, report.Differences[1].Problem, "not with the same content")
+		require.Equal(t, cache.AuditReport{Revision: c.Revision(), Checked: 5}, must(c.Audit(ctx)), "the map is emptied")
 	})
 }
 
@@ -121,13 +122,16 @@ func TestAuditFindsAValueThatAReaderChanged(t *testing.T) {
 	b, ctx := testbed.Memory(t), t.Context()
 	b.Put("/b/k", `{"partitions":1,"config":{"a":"b"}}`)
 	c := open(t, b.Store)
-	config := must(must(cache.NewMirror(ctx, c, "", cache.JSON[topic]())).Get(ctx, "k")).Value().Config
-	config["a"] = "changed"
-	defer func() { config["a"] = "b" }()
+	mirror, lazy := must(cache.NewMirror(ctx, c, "", cache.JSON[topic]())), newMap(t, c, "", cache.JSON[topic]())
+	must(mirror.Get(ctx, "k")).Value().Config["a"] = "changed"
+	must(lazy.Get(ctx, "k")).Value().Config["a"] = "changed"
 	report := must(c.Audit(ctx))
-	require.Len(t, report.Differences, 1)
+	require.Len(t, report.Differences, 2)
 	require.Equal(t, "k", report.Differences[0].Key)
 	require.Contains(t, report.Differences[0].Problem, "a reader has changed it")
+	require.Equal(t, "b", must(mirror.Get(ctx, "k")).Value().Config["a"])
+	require.Equal(t, "b", must(lazy.Get(ctx, "k")).Value().Config["a"])
+	require.Zero(t, c.Stats().Restores)
 }
 
 func TestAuditFindsAKeyUnderTheWrongTerms(t *testing.T) {
@@ -147,4 +151,5 @@ func TestAuditFindsAKeyUnderTheWrongTerms(t *testing.T) {
 		got = append(got, d.Key)
 	}
 	require.Equal(t, []string{"extra", "missing", "moved"}, got)
+	require.Zero(t, must(c.Audit(ctx)).Mismatched, "they are filed again")
 }

@@ -72,7 +72,7 @@ func open(ctx context.Context, st store.Store, prefix string, opts []Option) (*C
 	c.state = state.New(state.Config{Prefix: prefix, MaxBytes: cfg.maxBytes, SubscriberBuffer: cfg.subscriberBuffer, Checkpoints: cfg.checkpointDir != ""})
 	c.follower = driver.New(c.state, driver.Config{
 		Store: c.st, Prefix: prefix, MaxStaleness: cfg.maxStaleness, SubscriberBuffer: cfg.subscriberBuffer,
-		Log: c.log.Logger, Sessions: &c.sessions, OfflineAfter: cfg.offlineAfter,
+		Log: c.log.Logger, Sessions: &c.sessions, OfflineAfter: cfg.offlineAfter, NoBackgroundAudit: cfg.noBackgroundAudit,
 	})
 	c.loader, c.life = load.NewLoader(c.state, c.follower, &c.recorder), c.follower.Life()
 	c.writer = write.New(write.Config{

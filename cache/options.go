@@ -16,12 +16,13 @@ const (
 )
 
 type config struct {
-	maxBytes         int64
-	maxStaleness     time.Duration
-	subscriberBuffer int64
-	logger           *slog.Logger // nil for none
-	checkpointDir    string
-	offlineAfter     *time.Duration // nil to wait for the store
+	maxBytes          int64
+	maxStaleness      time.Duration
+	subscriberBuffer  int64
+	logger            *slog.Logger // nil for none
+	checkpointDir     string
+	offlineAfter      *time.Duration // nil to wait for the store
+	noBackgroundAudit bool
 }
 
 // An Option configures [Open].
@@ -71,7 +72,7 @@ func WithSubscriberBuffer(n int64) Option {
 	}}
 }
 
-// WithLogger logs each [Transition], each lost session and each failure of a checkpoint
+// WithLogger logs each [Transition], lost session, failed audit and failure of a checkpoint
 // once, with its cause. By default nothing is logged. The logger has a goroutine of its
 // own, which Close waits for; its handler may call anything else.
 func WithLogger(log *slog.Logger) Option {

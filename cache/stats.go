@@ -38,6 +38,8 @@ type Stats struct {
 	Conflicts    uint64 // commits that lost to a guard, retried or not
 	Reloads      uint64 // times that the history broke and all state was replaced
 	Restores     uint64 // restores of the store that the cache could prove
+	Audited      uint64 // keys that audits have compared with the store; see [Cache.Audit]
+	Mismatched   uint64 // those that differed, and were then read again
 
 	// Each transaction given to the store counts in Conflicts or in one of these.
 	Commits        uint64 // those that succeeded, also if they only checked guards
@@ -84,6 +86,7 @@ func (c *Cache) Stats() Stats {
 		Evictions: s.Evictions, DecodeErrors: s.DecodeErrors, Conflicts: c.writer.Conflicts.Load(),
 		Reloads: s.Head.Reloads - 1, Restores: uint64(s.Head.Epoch),
 		Commits: c.writer.Succeeded.Load(), CommitErrors: c.writer.Failed.Load(), UnknownCommits: c.writer.Unknown.Load(),
+		Audited: c.follower.Audited.Load(), Mismatched: c.follower.Mismatched.Load(),
 		Subscribers: s.Subscribers, SubscriberLag: int64(s.Lag),
 	}
 	stats.Sessions, stats.SessionsLost = c.sessions.Counts()

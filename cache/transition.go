@@ -16,7 +16,8 @@ const (
 	// TransitionStale means that Get now fails with [ErrStale].
 	TransitionStale TransitionKind = "stale"
 	// TransitionReloading means that the watch cannot continue the history that
-	// the cache has followed, so all state is about to be replaced.
+	// the cache has followed, or that an audit has found wrong entries. All state is
+	// about to be replaced.
 	TransitionReloading TransitionKind = "reloading"
 	// TransitionRestore means that the store has lost history that the cache had
 	// seen. A reload follows, unless the cache refuses the store.

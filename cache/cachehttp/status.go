@@ -30,6 +30,8 @@ type status struct {
 	Reloads         uint64         `json:"reloads"`
 	Restores        uint64         `json:"restores"`
 	Conflicts       uint64         `json:"conflicts"`
+	Audited         uint64         `json:"audited"`
+	Mismatched      uint64         `json:"mismatched"`
 	Subscribers     int            `json:"subscribers"`
 	SubscriberLag   int64          `json:"subscriberLag"`
 	Collections     []collection   `json:"collections"`
@@ -76,6 +78,7 @@ func newStatus(s cache.Stats) status {
 		ConfirmationAge: time.Since(s.Confirmed).Seconds(), MaxStaleness: s.MaxStaleness.Seconds(),
 		Revision: s.Revision, Bytes: s.Bytes, MaxBytes: s.MaxBytes,
 		Reloads: s.Reloads, Restores: s.Restores, Conflicts: s.Conflicts, Subscribers: s.Subscribers, SubscriberLag: s.SubscriberLag,
+		Audited: s.Audited, Mismatched: s.Mismatched,
 		Collections: []collection{}, Transitions: []transition{},
 	}
 	if s.Confirmed.IsZero() { // offline, with no checkpoint

@@ -94,6 +94,7 @@ func TestMetricsFollowTheirOwnCache(t *testing.T) {
 		require.Equal(t, map[string]float64{
 			"hits_total": 5, "misses_total": 5, "loads_total": 4, "load_errors_total": 1, "evictions_total": 0,
 			"reloads_total": 0, "restores_total": 0, "conflicts_total": 3, "decode_errors_total": 1,
+			"audited_keys_total": 0, "audit_mismatches_total": 0,
 			"map_bytes": float64(busy.Stats().Bytes), "map_max_bytes": 1 << 20, "map_entries": 3,
 			"mirror_bytes": 12, "mirror_entries": 2, "broken_entries": 1, "unreadable_collections": 1,
 			"revision": 5, "confirmation_age_seconds": 60, "stale": 1, "reloading": 0, "refused": 0,
@@ -123,6 +124,17 @@ func TestMetricsCountEvictionsReloadsAndRestores(t *testing.T) {
 		synctest.Wait()
 		require.Subset(t, gather(t, registry, "c"), map[string]float64{"reloading": 0, "reloads_total": 1})
 	})
+}
+
+func TestMetricsCountWhatAuditsFind(t *testing.T) {
+	b, registry := testbed.Memory(t), prometheus.NewRegistry()
+	b.Put("/b/changed", "[1]")
+	b.Put("/b/same", "[1]")
+	c := open(t, b.Store)
+	registry.MustRegister(cacheprom.NewCollector("c", c))
+	must(must(cache.NewMirror(t.Context(), c, "", cache.JSON[[]int]())).Peek("changed")).Value()[0] = 2
+	must(c.Audit(t.Context()))
+	require.Subset(t, gather(t, registry, "c"), map[string]float64{"audited_keys_total": 2, "audit_mismatches_total": 1})
 }
 
 func TestMetricsReportAnOfflineCacheAndItsCheckpoint(t *testing.T) {

@@ -31,5 +31,5 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println(families[0].GetName())
-	// Output: metacache_broken_entries
+	// Output: metacache_audit_mismatches_total
 }

@@ -29,6 +29,8 @@ type Config struct {
 	Sessions         Sessions
 	// OfflineAfter, if not nil, is how long Start waits for the store before it goes offline.
 	OfflineAfter *time.Duration
+	// NoBackgroundAudit leaves audits to the program.
+	NoBackgroundAudit bool
 }
 
 // Sessions is told what a cache's sessions need to know, before readers can see it.
@@ -63,6 +65,9 @@ type Driver struct {
 	pauses   backoff.Backoff       // for the goroutine that does the tasks
 	waiters  waiters
 	confirms *load.Batcher[struct{}]
+
+	// Audited counts the keys that audits have compared, and Mismatched those that differed.
+	Audited, Mismatched atomic.Uint64
 
 	// mu guards the fields below it. It is taken before the state's lock.
 	mu      sync.Mutex
@@ -114,6 +119,9 @@ func (d *Driver) Start(ctx context.Context, checkpoint Checkpoint) error {
 	status := d.Status()
 	d.goroutines.Go(func() { d.run(task) })
 	d.goroutines.Go(d.keepConfirmed)
+	if !d.config.NoBackgroundAudit {
+		d.goroutines.Go(d.keepAudited)
+	}
 	if status.Phase != follow.Offline && time.Since(status.Confirmed) > d.config.MaxStaleness/2 { // the opening was slow
 		return d.Sync(ctx)
 	}
@@ -133,9 +141,13 @@ func (d *Driver) run(task follow.Task) {
 
 // step gives the machine an input, and does at once all that it calls for, except that it
 // returns the next task, if there is one. A driver that is stopped does nothing.
-func (d *Driver) step(input follow.Input) (next follow.Task) {
+func (d *Driver) step(input follow.Input) follow.Task {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	return d.stepLocked(input)
+}
+
+func (d *Driver) stepLocked(input follow.Input) (next follow.Task) {
 	if d.stopped {
 		return nil
 	}

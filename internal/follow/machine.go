@@ -31,8 +31,7 @@ const (
 	// Verifying compares the cache with the store, since the watch has reconnected
 	// without proof that the history continues.
 	Verifying Phase = "verifying"
-	// Reloading follows the end of a watch. What the cache holds was true, and is served
-	// until it is stale.
+	// Reloading follows the end of a watch. What the cache holds is served until it is stale.
 	Reloading Phase = "reloading"
 	// Restored follows proof that the store has another history. What the cache holds is
 	// not served, and is replaced if the store turns out to be the cache's own.
@@ -61,8 +60,8 @@ type Saved struct {
 // A Machine is the follower's whole state. It is not safe for concurrent use.
 //
 // From [Started] on it has exactly one [Task] under way, and each result of a task
-// is answered with the next. [Lost], [Confirmed], [Unconfirmed] and [TimerFired] may
-// come at any time, and start none.
+// is answered with the next. [Lost], [Mismatched], [Confirmed], [Unconfirmed] and
+// [TimerFired] may come at any time, and start none.
 type Machine struct {
 	config Config
 	phase  Phase
@@ -71,8 +70,8 @@ type Machine struct {
 	// cluster is the identity of the store that the cache's entries came from.
 	cluster string
 	watch   watch
-	// breached says that the last watch broke the store's contract, so that the cache's
-	// entries may be wrong and a difference from them proves nothing.
+	// breached says that the last watch broke the store's contract, or failed an audit, so
+	// that the cache's entries may be wrong and a difference from them proves nothing.
 	breached bool
 	freshness
 
@@ -82,9 +81,10 @@ type Machine struct {
 
 // A watch is what is known of the newest one.
 type watch struct {
-	began   time.Time   // when it was asked for
-	start   state.Point // where it starts; it is useless once that epoch has ended
-	cluster string
+	began       time.Time   // when it was asked for
+	start       state.Point // where it starts; it is useless once that epoch has ended
+	cluster     string
+	failedAudit bool
 }
 
 // steadyWatch is how long a watch must last for its end to count as a first failure.
@@ -116,6 +116,8 @@ func (m *Machine) Step(now time.Time, input Input) []Action {
 		m.failed(in.Err)
 	case Lost:
 		m.lose(in.Epoch, in.Cause)
+	case Mismatched:
+		m.mismatched(in.Cause)
 	case Confirmed:
 		if in.Epoch == m.epoch { // safeguard: lost-history-confirms-nothing
 			m.confirm(in.AsOf)
@@ -140,6 +142,9 @@ func (m *Machine) begin(task Task) {
 // lost reports whether the cache's entries are from a history that the store does not have.
 func (m *Machine) lost() bool { return m.phase == Restored || m.phase == Refused }
 
+// Following reports whether the cache's watch is open, and is not known to have failed it.
+func (p Phase) Following() bool { return p == Live || p == Verifying }
+
 // outdated reports whether a restore has been proved since the watch was opened.
 func (m *Machine) outdated() bool { return m.watch.start.Epoch != m.epoch }
 
@@ -156,7 +161,7 @@ func (m *Machine) retry(pause Pause) {
 
 // watching decides what to do with a new watch.
 func (m *Machine) watching(in Watching) {
-	m.watch.start, m.watch.cluster = in.Start, in.Cluster
+	m.watch = watch{began: m.watch.began, start: in.Start, cluster: in.Cluster}
 	if m.outdated() { // safeguard: outdated-watch-is-dropped
 		m.retry(Pause{})
 		return
@@ -210,7 +215,7 @@ func (m *Machine) refuse(why string) {
 }
 
 func (m *Machine) unproven() {
-	if m.lost() { // safeguard: outdated-watch-is-not-verified
+	if m.phase != Live { // safeguard: outdated-watch-is-not-verified
 		m.retry(Pause{Fresh: true, Staggered: true})
 		return
 	}
@@ -226,7 +231,9 @@ func (m *Machine) done() {
 	case Reload:
 		m.reloaded()
 	case Verify:
-		m.phase = m.phaseAfterReads() // safeguard: verified-watch-goes-on
+		if m.phase == Verifying { // or else the watch was given up meanwhile
+			m.phase = Live // safeguard: verified-watch-goes-on
+		}
 		m.reportRecovery()
 		m.follow()
 	}
@@ -234,17 +241,12 @@ func (m *Machine) done() {
 
 func (m *Machine) reloaded() {
 	m.cluster = m.watch.cluster // safeguard: reload-adopts-the-cluster
-	m.phase, m.breached, m.refusal = m.phaseAfterReads(), false, nil
+	m.phase, m.breached, m.refusal = Live, false, nil
+	if m.outdated() { // safeguard: restore-outlasts-a-reload
+		m.phase = Restored // which was proved while the cache read the store
+	}
 	m.confirm(m.watch.began) // safeguard: reload-confirms
 	m.follow()
-}
-
-// phaseAfterReads is Live, unless a restore was proved while the cache read the store.
-func (m *Machine) phaseAfterReads() Phase {
-	if m.outdated() { // safeguard: restore-outlasts-a-reload
-		return Restored
-	}
-	return Live
 }
 
 func (m *Machine) follow() {
@@ -265,12 +267,13 @@ func (m *Machine) failed(err error) {
 		m.failedToConnect(err)
 		return
 	}
-	if !m.outdated() || hadNoWatch { // or else the task was cut short, and err says only that
+	cutShort := m.watch.failedAudit || m.outdated() // so that err says only that
+	if !cutShort || hadNoWatch {
 		m.lastFailure = err
 	}
 	switch m.task.(type) {
 	case Follow, Verify, Await:
-		if !m.lost() {
+		if m.phase.Following() {
 			m.phase = Reloading                             // safeguard: ended-watch-is-not-live
 			m.breached = errors.Is(err, contract.ErrBreach) // safeguard: breach-proves-no-restore
 			m.report(WatchEnded, err)
@@ -309,6 +312,18 @@ func (m *Machine) failedToConnect(err error) {
 	m.retry(Pause{Fresh: true})
 }
 
+// mismatched gives up a watch that has left the cache with wrong entries. In any other
+// phase a reload is under way, and the audit must be repeated after it.
+func (m *Machine) mismatched(cause error) {
+	if !m.phase.Following() {
+		return
+	}
+	m.phase, m.lastFailure, m.watch.failedAudit = Reloading, cause, true
+	m.breached = true // safeguard: lost-event-is-no-restore
+	m.report(WatchEnded, cause)
+	m.do(CloseWatch{}) // safeguard: mismatch-is-repaired
+}
+
 // lose acts on proof that the store does not have the history of an epoch.
 func (m *Machine) lose(epoch state.Epoch, cause error) {
 	if epoch != m.epoch { // safeguard: one-epoch-for-each-restore
@@ -326,7 +341,7 @@ func (m *Machine) beginEpoch(cause error) {
 	}
 	m.lastFailure = cause
 	m.report(StoreRestored, cause)
-	if m.phase == Live || m.phase == Verifying {
+	if m.phase.Following() {
 		m.report(WatchEnded, store.ErrRestored)
 	}
 	if m.phase != Connecting { // which holds nothing yet

@@ -37,6 +37,8 @@ type (
 		Epoch state.Epoch
 		Cause error
 	}
+	// Mismatched says that an audit has found wrong entries, and no proof of a restore.
+	Mismatched struct{ Cause error }
 	// Confirmed says that the cache has every write of an epoch from before a time.
 	Confirmed struct {
 		Epoch state.Epoch
@@ -126,6 +128,7 @@ func (Unproven) isInput()    {}
 func (Done) isInput()        {}
 func (Failed) isInput()      {}
 func (Lost) isInput()        {}
+func (Mismatched) isInput()  {}
 func (Confirmed) isInput()   {}
 func (Unconfirmed) isInput() {}
 func (TimerFired) isInput()  {}

@@ -120,6 +120,8 @@ func (s *script) parse(line string) follow.Input {
 		return follow.Failed{Err: causes[word]}
 	case is("lost epoch %d", &at.Epoch):
 		return follow.Lost{Epoch: at.Epoch, Cause: store.ErrRestored}
+	case is("mismatched"):
+		return follow.Mismatched{Cause: errors.New("a key differs")}
 	case is("confirmed epoch %d, as of %ds", &at.Epoch, &seconds):
 		return follow.Confirmed{Epoch: at.Epoch, AsOf: second()}
 	case is("unconfirmed: %s", &word) && causes[word] != nil:

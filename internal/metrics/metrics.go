@@ -91,6 +91,8 @@ var All = []Metric{
 	metric(Counter, "evictions_total", "evictions", "{eviction}", "Entries dropped to stay within the budget.", func(s *Summary) uint64 { return s.Evictions }),
 	metric(Counter, "reloads_total", "reloads", "{reload}", "Times that the history broke and all state was replaced.", func(s *Summary) uint64 { return s.Reloads }),
 	metric(Counter, "restores_total", "restores", "{restore}", "Restores of the store that the cache could prove.", func(s *Summary) uint64 { return s.Restores }),
+	metric(Counter, "audited_keys_total", "audit.keys", "{key}", "Keys that audits have compared with the store.", func(s *Summary) uint64 { return s.Audited }),
+	metric(Counter, "audit_mismatches_total", "audit.mismatches", "{key}", "Keys that audits found to differ from the store.", func(s *Summary) uint64 { return s.Mismatched }),
 	metric(Counter, "conflicts_total", "conflicts", "{conflict}", "Commits that lost to a guard, retried or not.", func(s *Summary) uint64 { return s.Conflicts }),
 	metric(Counter, "decode_errors_total", "decode.errors", "{error}", "Values that were broken when they arrived.", func(s *Summary) uint64 { return s.DecodeErrors }),
 

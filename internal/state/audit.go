@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -10,97 +11,172 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
-// auditChunk is how many keys of a map go in one read.
-const auditChunk = 1024
+const (
+	// auditChunk is how many keys of a map go in one read.
+	auditChunk = 1024
+	// maxDifferences is how many an audit describes.
+	maxDifferences = 100
+)
 
-// Audit compares what each collection holds with the store at the head's revision, in every
-// structure that a read can use. It calls differs for each key on which they disagree, in
-// the order of the collections' prefixes, and returns how many keys it compared.
-func (s *State) Audit(read Reader, differs func(prefix, key, problem string)) (rev store.Revision, checked int, _ error) {
+// A Depth says how much an audit compares.
+type Depth int
+
+const (
+	// StoredBytes compares each key's version and bytes. It looks at no decoded value, which
+	// a faulty reader might be changing, and runs no codec or index function.
+	StoredBytes Depth = iota
+	// Everything also decodes each value again, and checks every structure that a read can use.
+	Everything
+)
+
+// Findings are what an audit found.
+type Findings struct {
+	Head                *Head // whose entries it compared
+	Checked, Mismatched int
+	Differences         []Difference // the first of them
+	// Restored says that lost events cannot explain them: the store has another history.
+	Restored bool
+	// flawed has the entries that have the store's bytes, and are wrong all the same.
+	flawed map[*Header]bool
+}
+
+// A Difference is a key on which a collection and the store disagree.
+type Difference struct{ Prefix, Key, Problem string }
+
+// Audit compares what each collection holds with the store at the head's revision, in the
+// order of the collections' prefixes.
+func (s *State) Audit(read Reader, depth Depth) (*Findings, error) {
 	s.mu.Lock()
-	h := s.Head()
+	found := &Findings{Head: s.Head(), flawed: map[*Header]bool{}}
 	var auditors []auditor
 	for _, c := range s.routes.all() {
-		if a := c.auditorLocked(); a != nil {
+		if a := c.auditorLocked(depth); a != nil {
 			auditors = append(auditors, a)
 		}
 	}
 	s.mu.Unlock()
 	slices.SortStableFunc(auditors, func(a, b auditor) int { return cmp.Compare(a.Prefix(), b.Prefix()) })
 	for _, a := range auditors {
-		n, err := a.run(read, h.Revision, func(key, problem string) { differs(a.Prefix(), key, problem) })
-		if err != nil {
-			return 0, 0, err
+		if err := a.run(read, found); err != nil {
+			return nil, err
 		}
-		checked += n
 	}
 	switch now := s.Head(); {
 	case now.Closed:
-		return 0, 0, store.ErrClosed
-	case h.Restored || now.Epoch != h.Epoch:
-		return 0, 0, store.ErrRestored
+		return nil, store.ErrClosed
+	case found.Head.Restored || now.Epoch != found.Head.Epoch:
+		return nil, store.ErrRestored
 	}
-	return h.Revision, checked, nil
+	return found, nil
+}
+
+// Distrust has the next reload replace the entries that an audit found to be wrong, even
+// though they have the store's bytes.
+func (s *State) Distrust(found *Findings) { s.flawed.Store(&found.flawed) }
+
+// isFlawed reports whether e is waiting for that reload.
+func (e *Entry[T]) isFlawed() bool {
+	flawed := e.State.flawed.Load()
+	return flawed != nil && (*flawed)[&e.Header]
 }
 
 // An auditor is an audit of any type.
 type auditor interface {
 	Prefix() string
-	run(read Reader, rev store.Revision, differs func(key, problem string)) (checked int, err error)
+	run(read Reader, found *Findings) error
 }
 
+// An audit compares one collection's entries with the store.
 type audit[T any] struct {
 	holdings[T]
-	index *table.Table // a copy of the hash table, which Get reads
+	index *table.Table // a copy of the hash table, which Get reads; nil unless Everything is compared
 	// flaws has the keys on which the collection's structures disagree with each other.
-	flaws   map[string]string
-	differs func(key, problem string)
-	checked int
+	flaws map[string]string
+	found *Findings
+	// outdated is the newest entry whose key the store has changed or deleted, unknown to the cache.
+	outdated *Entry[T]
 }
 
-func (m *Map[T]) auditorLocked() auditor {
-	a := &audit[T]{holdings: m.holding(m.heldLocked()), index: m.index.Clone(), flaws: map[string]string{}}
+func newAudit[T any](held holdings[T], index *table.Table, depth Depth) *audit[T] {
+	if depth == StoredBytes {
+		return &audit[T]{holdings: held}
+	}
+	return &audit[T]{holdings: held, index: index.Clone(), flaws: map[string]string{}}
+}
+
+func (m *Map[T]) auditorLocked(depth Depth) auditor {
+	a := newAudit(m.holding(m.heldLocked()), &m.index.Table, depth)
 	for key, slot := range m.slots {
-		if it := m.Lookup(key); it != nil && slot.entry != &it.Entry {
+		if it := m.Lookup(key); depth == Everything && it != nil && slot.entry != &it.Entry {
 			a.flaws[key] = "Get and GetMany would give different entries"
 		}
 	}
 	return a
 }
 
-func (m *Mirror[T]) auditorLocked() auditor {
+func (m *Mirror[T]) auditorLocked(depth Depth) auditor {
 	if v := m.view(); v != nil {
-		return &audit[T]{holdings: m.holdingView(v), index: m.index.Clone(), flaws: map[string]string{}}
+		return newAudit(m.holdingView(v), &m.index.Table, depth)
 	}
 	return nil
 }
 
-func (a *audit[T]) run(read Reader, rev store.Revision, differs func(key, problem string)) (int, error) {
-	a.differs = differs
-	if a.view != nil {
+func (a *audit[T]) run(read Reader, found *Findings) error {
+	a.found = found
+	switch {
+	case a.index == nil:
+	case a.view != nil:
 		a.checkMirror()
-	} else {
+	default:
 		a.checkMap()
 	}
+	if err := a.compareAll(read); err != nil {
+		return err
+	}
+	for key := range a.flaws { // in neither the tree nor the store
+		a.missing(a.Absence(0, key))
+	}
+	return a.checkHistory(read)
+}
+
+func (a *audit[T]) compareAll(read Reader) error {
 	held := a.merge()
 	add := func(page store.Page) error {
 		for _, kv := range page.KVs {
-			if key, ok := a.Relative(kv.Key); ok {
-				a.compare(cmp.Or(held.seek(key, a.missing), a.Absence(0, key)), kv)
-			}
+			a.take(&held, kv)
 		}
 		return nil
 	}
 	for ranges := range slices.Chunk(a.ranges(), auditChunk) {
-		if err := read(store.ReadRequest{Ranges: ranges, Revision: rev}, add); err != nil {
-			return 0, err
+		if err := read(store.ReadRequest{Ranges: ranges, Revision: a.found.Head.Revision}, add); err != nil {
+			return err
 		}
 	}
 	held.finish(a.missing)
-	for key := range a.flaws { // in neither the tree nor the store
-		a.missing(a.Absence(0, key))
+	return nil
+}
+
+// take compares the store's next key, and the held entries before it.
+func (a *audit[T]) take(held *merge[T], kv store.KeyValue) {
+	if key, ok := a.Relative(kv.Key); ok {
+		a.compare(cmp.Or(held.seek(key, a.missing), a.Absence(0, key)), kv)
 	}
-	return a.checked, nil
+}
+
+// checkHistory asks whether the store ever had the newest outdated entry, since a restore
+// loses the newest. If that part of its history is compacted, a lost event is assumed.
+func (a *audit[T]) checkHistory(read Reader) error {
+	e := a.outdated
+	if e == nil || a.found.Restored {
+		return nil
+	}
+	req := store.ReadRequest{Ranges: []store.Range{{Key: e.Prefix + e.Key}}, Revision: e.Modified}
+	had, err := find(read, req, func(kv *store.KeyValue) (bool, error) { return e.Is(*kv), nil })
+	if errors.Is(err, store.ErrCompacted) {
+		return nil
+	}
+	a.found.Restored = !had // safeguard: audit-checks-the-past
+	return err
 }
 
 func (a *audit[T]) checkMap() {
@@ -151,31 +227,59 @@ func (a *audit[T]) checkIndex(p *postings[T]) {
 
 func (a *audit[T]) missing(e *Entry[T]) { a.compare(e, store.KeyValue{}) }
 
+// compare takes the collection's entry of a key, and the store's version. Either may be an absence.
 func (a *audit[T]) compare(e *Entry[T], kv store.KeyValue) {
-	a.checked++
-	if problem := cmp.Or(a.difference(e, kv), a.flaws[e.Key]); problem != "" {
-		delete(a.flaws, e.Key)
-		a.differs(e.Key, problem)
+	a.found.Checked++
+	var problem string
+	switch {
+	case e.Modified != kv.Modified:
+		problem = fmt.Sprintf("the cache has %s, and the store has %s", version(e.Modified), version(kv.Modified))
+		a.explain(e, kv)
+	case !e.Absent() && !e.Is(kv):
+		problem = fmt.Sprintf("both have %s, but not with the same content", version(kv.Modified))
+		a.explain(e, kv)
+	case a.index == nil:
+		return
+	default:
+		problem = cmp.Or(a.checkValue(e, kv.Value), a.flaws[e.Key])
+		if problem == "" {
+			return
+		}
+		a.found.flawed[&e.Header] = true
+	}
+	delete(a.flaws, e.Key)
+	a.found.Mismatched++
+	if len(a.found.Differences) < maxDifferences {
+		a.found.Differences = append(a.found.Differences, Difference{a.Prefix(), e.Key, problem})
 	}
 }
 
-func (a *audit[T]) difference(e *Entry[T], kv store.KeyValue) string {
+// explain notes what an entry that is not the store's version says of the store's history.
+// A lost event can only leave the cache behind.
+func (a *audit[T]) explain(e *Entry[T], kv store.KeyValue) {
+	switch {
+	case e.Absent():
+	case kv.Modified != 0 && kv.Modified <= e.Modified: // safeguard: contradiction-proves-a-restore
+		a.found.Restored = true
+	case a.outdated == nil || e.Modified > a.outdated.Modified:
+		a.outdated = e
+	}
+}
+
+// checkValue decodes e's bytes again, and returns the problem if that gives another result.
+func (a *audit[T]) checkValue(e *Entry[T], stored []byte) string {
 	const changed = "the value is not what its bytes decode to: a reader has changed it, or the codec is erratic"
 	switch {
-	case e.Modified != kv.Modified:
-		return fmt.Sprintf("the cache has %s, and the store has %s", version(e.Modified), version(kv.Modified))
 	case e.Absent():
-	case !e.Is(kv):
-		return fmt.Sprintf("both have %s, but not with the same content", version(kv.Modified))
 	case e.Err == nil:
-		if fresh, err := a.Decode(e.Key, kv.Value); err != nil || fingerprint.Of(&fresh).Sum != fingerprint.Of(&e.Value).Sum {
+		if fresh, err := a.Decode(e.Key, stored); err != nil || fingerprint.Of(&fresh).Sum != fingerprint.Of(&e.Value).Sum {
 			return changed
 		}
 	case e.Undecodable:
 		if _, err := a.Contains(e.Key); err != nil {
 			break
 		}
-		if _, err := a.Decode(e.Key, kv.Value); err == nil {
+		if _, err := a.Decode(e.Key, stored); err == nil {
 			return changed
 		}
 	}

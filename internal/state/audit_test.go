@@ -34,8 +34,11 @@ func TestW10_AuditComparesEveryStructureThatAReadUses(t *testing.T) {
 		_, err = m.AddIndex(func(e *Entry[string]) []string { return []string{e.Value} })
 		require.NoError(t, err)
 		differing := func() (keys []string) {
-			_, _, err := s.Audit(read, func(_, key, _ string) { keys = append(keys, key) })
+			found, err := s.Audit(read, Everything)
 			require.NoError(t, err)
+			for _, d := range found.Differences {
+				keys = append(keys, d.Key)
+			}
 			return keys
 		}
 		require.Empty(t, differing())

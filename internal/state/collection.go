@@ -19,9 +19,10 @@ type collection interface {
 	closeLocked(next *Head)
 	// published returns a mirror's view in h, or nil if it has none.
 	published(h *Head) feed.View
-	// These three return nil if the collection has nothing for them.
+	// These four return nil if the collection has nothing for them.
 	comparerLocked(since Point) comparer
-	auditorLocked() auditor
+	auditorLocked(Depth) auditor
+	sliceLocked(at *place, maxKeys int) slice
 	witnessesLocked(reachedOnly bool) witnesses
 
 	statsLocked() CollectionStats

@@ -162,7 +162,7 @@ func (c *comparison[T]) add(page store.Page) error {
 	for i := 0; i < len(page.KVs) && c.err == nil; i++ {
 		kv := &page.KVs[i]
 		held := c.seek(kv)
-		if held != nil && held.Epoch == c.since.Epoch && held.Is(*kv) {
+		if held != nil && held.Epoch == c.since.Epoch && held.Is(*kv) && !held.isFlawed() {
 			c.bytes += held.weight()
 			continue
 		}

@@ -27,9 +27,10 @@ func (e *Entry[T]) CheckRead() {
 	}
 }
 
-// checkMutation panics if a reader has changed e's value. e may be nil.
+// checkMutation panics if a reader has changed e's value, unless an audit has reported that.
+// e may be nil.
 func (e *Entry[T]) checkMutation() {
-	if mutationChecks == 0 || e == nil || e.Err != nil {
+	if mutationChecks == 0 || e == nil || e.Err != nil || e.isFlawed() {
 		return
 	}
 	if was := e.print[:][0]; was.Shared && was.Sum != 0 && fingerprint.Of(&e.Value).Sum != was.Sum {

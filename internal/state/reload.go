@@ -121,6 +121,7 @@ func (s *State) finishReload(to Target, compared map[collection]comparer) (done 
 	next.Restored, next.Offline, next.Refusal = false, false, nil
 	next.Reloads++
 	s.advanceLocked(next, updates)
+	s.flawed.Store(nil)
 	return true, nil
 }
 

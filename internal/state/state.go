@@ -54,6 +54,8 @@ type State struct {
 	witnesses []witnesses
 
 	known knownPoint
+	// flawed has the entries that the next reload must replace; see Distrust.
+	flawed atomic.Pointer[map[*Header]bool]
 }
 
 // New returns a state with no collections. It must be reloaded once before it is read.
@@ -85,5 +87,6 @@ func (s *State) Release() {
 		s.detachLocked(c)
 	}
 	s.witnesses = nil
+	s.flawed.Store(nil)
 	s.budget.Close()
 }

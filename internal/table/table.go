@@ -236,6 +236,27 @@ func (t *Table) Clear() {
 	t.len = 0
 }
 
+// A Cursor is a place in a table. The zero value is the start.
+type Cursor struct{ slot, buckets int }
+
+// Resume yields the entries from c on, and moves c past each for which yield returns true.
+// Entries are nearly in the order of their hashes, whatever the table's size. So if that has
+// changed since the last call, only the few around c are missed or repeated.
+func (t *Table) Resume(c *Cursor) iter.Seq[*Node] {
+	return func(yield func(*Node) bool) {
+		buckets := *t.buckets.Load()
+		if c.buckets != len(buckets) {
+			bucket := int64(c.slot/bucketSlots) * int64(len(buckets)) / int64(max(c.buckets, 1))
+			*c = Cursor{int(bucket) * bucketSlots, len(buckets)}
+		}
+		for ; c.slot < len(buckets)*bucketSlots; c.slot++ {
+			if e := buckets[c.slot/bucketSlots].slots[c.slot%bucketSlots].Load(); e != nil && !yield(e) {
+				return
+			}
+		}
+	}
+}
+
 // All yields the entries, in no order. It may miss, or repeat, those that change meanwhile.
 func (t *Table) All(yield func(*Node) bool) {
 	buckets := *t.buckets.Load()

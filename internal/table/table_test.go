@@ -158,3 +158,31 @@ func TestSimilarKeysSpreadOverTheTable(t *testing.T) {
 		assert.Len(t, tags, 128, format)
 	}
 }
+
+func TestResumeGoesOnWhereItStoppedInATableThatHasGrown(t *testing.T) {
+	const n = 2000
+	tb, seen := newTable(), map[string]int{}
+	for i := range n {
+		tb.Put(&Node{Key: fmt.Sprint("old", i)})
+	}
+	var c Cursor
+	take := func(most int) {
+		for e := range tb.Resume(&c) {
+			if most--; most < 0 {
+				return
+			}
+			if strings.HasPrefix(e.Key, "old") {
+				seen[e.Key]++
+			}
+		}
+	}
+	take(n / 4)
+	take(n / 4)
+	require.Len(t, seen, n/2)
+	for i := range 3 * n {
+		tb.Put(&Node{Key: fmt.Sprint("new", i)})
+	}
+	take(4 * n)
+	once := slices.DeleteFunc(slices.Collect(maps.Values(seen)), func(times int) bool { return times > 1 })
+	require.Greater(t, len(once), n*9/10)
+}
