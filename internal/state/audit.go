@@ -259,8 +259,8 @@ func (a *audit[T]) compare(e *Entry[T], kv store.KeyValue) {
 func (a *audit[T]) explain(e *Entry[T], kv store.KeyValue) {
 	switch {
 	case e.Absent():
-	case kv.Modified != 0 && kv.Modified <= e.Modified: // safeguard: contradiction-proves-a-restore
-		a.found.Restored = true
+	case kv.Modified != 0 && kv.Modified <= e.Modified:
+		a.found.Restored = true // safeguard: contradiction-proves-a-restore
 	case a.outdated == nil || e.Modified > a.outdated.Modified:
 		a.outdated = e
 	}

@@ -35,7 +35,7 @@ var readBugs = []bug{
 	{"audit", "lost-event-is-no-restore", drop, unit, "TestTheAuditFindsALostEvent"},
 	{"audit", "round-ends-despite-new-keys", never, unit, "TestGrowthDoesNot"},
 	{"audit", "round-ends-despite-new-collections", never, unit, "TestGrowthDoesNot"},
-	{"audit", "contradiction-proves-a-restore", instead("case false:"), unit, "TestE7_TheAudit"},
+	{"audit", "contradiction-proves-a-restore", drop, unit, "TestE7_TheAudit"},
 	{"audit", "audit-checks-the-past", instead("_ = had"), unit, "TestE7_TheAudit"},
 	{"audit", "audit-lets-the-watch-speak", drop, unit, "TestW11_AnAudit"},
 	{"audit", "one-repair-for-each-fault", never, unit, "TestAuditsThatFind"},
