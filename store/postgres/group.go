@@ -111,7 +111,9 @@ func (g *group) send(ctx context.Context, l link, sender string) (outcome, error
 			addNumber(&puts.lease, x.Lease)
 		}
 		for _, key := range c.txn.Describe {
-			addBytes(&describe, key)
+			if putOf(c.txn, key) < 0 { // or else the put's own result describes it
+				addBytes(&describe, key)
+			}
 		}
 	}
 	answer, err := l.write(ctx, "commit_group", 6, 5, []byte(sender),
@@ -126,6 +128,11 @@ func (g *group) send(ctx context.Context, l link, sender string) (outcome, error
 		return outcome{}, errMalformed
 	}
 	return g.outcome(answer), nil
+}
+
+// putOf returns the index of txn's put of a key, or -1.
+func putOf(txn store.Txn, key string) int {
+	return slices.IndexFunc(txn.Puts, func(p store.Put) bool { return p.Key == key })
 }
 
 // outcome shares out the results of commit_group among the commits.
@@ -146,13 +153,6 @@ func (g *group) outcome(answer [][]int64) outcome {
 		if res.Deleted > 0 || len(c.txn.Puts) > 0 {
 			res.Revision = store.Revision(revisions[2] + int64(i))
 		}
-		for _, key := range c.txn.Describe {
-			var kv store.KeyValue
-			if described[0] != 0 {
-				kv = store.KeyValue{Key: key, Created: store.Revision(described[0]), Modified: store.Revision(described[1])}
-			}
-			res.Described, described = append(res.Described, kv), described[2:]
-		}
 		for _, p := range c.txn.Puts {
 			putsSeen++
 			if slices.Contains(failedPuts, putsSeen) {
@@ -169,7 +169,21 @@ func (g *group) outcome(answer [][]int64) outcome {
 		if failed != nil {
 			out.errs[i] = &store.ConflictError{Failed: failed, Revision: out.before.revision}
 		}
-		if out.errs[i] != nil {
+		for _, key := range c.txn.Describe {
+			var kv store.KeyValue
+			if put := putOf(c.txn, key); put < 0 {
+				kv.Created, kv.Modified, described = store.Revision(described[0]), store.Revision(described[1]), described[2:]
+			} else if out.errs[i] == nil {
+				kv.Created, kv.Modified = store.Revision(creations[put]), res.Revision
+			}
+			if kv.Created != 0 {
+				kv.Key = key
+			}
+			res.Described = append(res.Described, kv)
+		}
+		if out.errs[i] == nil {
+			creations = creations[len(c.txn.Puts):]
+		} else {
 			*res = store.Result{}
 		}
 	}

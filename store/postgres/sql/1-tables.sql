@@ -55,7 +55,7 @@ CREATE TABLE commits (
 CREATE TABLE gaps (low int8 NOT NULL, high int8 PRIMARY KEY, lead int8 NOT NULL);
 
 -- One row: the oldest revision that can be read, and how far its changes have been deleted.
-CREATE TABLE compaction (revision int8 NOT NULL, swept int8 NOT NULL);
+CREATE TABLE compaction (revision int8 PRIMARY KEY, swept int8 NOT NULL);
 
 -- One row: the time by which leases expire, in microseconds. Clients advance it: see tick.
 CREATE TABLE clock (elapsed_micros int8 NOT NULL);

@@ -5,7 +5,7 @@ CREATE FUNCTION micros(t timestamptz) RETURNS int8 LANGUAGE sql
 	RETURN (date_part('epoch', t) * 1000000)::int8;
 
 -- next is the revision that the next commit gets.
-CREATE TYPE state AS (identity int8, incarnation int8, revision int8, tag int8, compacted int8, next int8);
+CREATE TYPE state AS (identity int8, incarnation int8, revision int8, tag int8, next int8);
 
 -- head describes the store, and begins every request.
 --
@@ -24,14 +24,14 @@ DECLARE
 	last_incarnation int8;
 BEGIN
 	SELECT s.format, s.identity, s.identity # hashtextextended(s.xmin::text, micros(pg_postmaster_start_time())),
-		c.revision, c.tag, c.incarnation, (SELECT k.revision FROM compaction k)
-	INTO version, h.identity, h.incarnation, h.revision, h.tag, last_incarnation, h.compacted
+		c.revision, c.tag, c.incarnation
+	INTO version, h.identity, h.incarnation, h.revision, h.tag, last_incarnation
 	FROM store s, (SELECT n.revision, n.tag, n.incarnation FROM commits n ORDER BY n.revision DESC LIMIT 1) c
 	-- pg_restore makes a table's indexes once it has loaded the rows. Until it has made
 	-- these, the statement fails, and nobody takes half of a backup for the whole.
-	WHERE ARRAY['keys_pkey', 'changes_pkey', 'commits_pkey', 'gaps_pkey', 'leases_pkey']::regclass[] IS NOT NULL;
+	WHERE ARRAY['keys_pkey', 'changes_pkey', 'commits_pkey', 'gaps_pkey', 'compaction_pkey', 'leases_pkey']::regclass[] IS NOT NULL;
 
-	IF version IS DISTINCT FROM 1 OR h.compacted IS NULL OR h.incarnation <> known OR pg_is_in_recovery() THEN
+	IF version IS DISTINCT FROM 1 OR h.incarnation <> known OR pg_is_in_recovery() THEN
 		RAISE 'this is not the store that the client knows' USING ERRCODE = 'MC001';
 	END IF;
 	h.next := h.revision + 1;
@@ -49,18 +49,22 @@ CREATE FUNCTION identify() RETURNS int8[] LANGUAGE sql STABLE SET search_path FR
 
 -- tag_at returns the tag of the transaction that a revision belongs to. It fails unless the
 -- store can be read at that revision, and has the expected tag there. Zero expects any.
-CREATE FUNCTION tag_at(wanted int8, expected int8, compacted int8) RETURNS int8
+-- "margin" is 1 if the revision's own changes are needed too: those of a compaction's are gone.
+CREATE FUNCTION tag_at(wanted int8, expected int8, margin int) RETURNS int8
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
 	actual int8;
+	oldest int8;
 BEGIN
-	IF expected <> 0 AND wanted > (SELECT low FROM gaps WHERE high > wanted ORDER BY high LIMIT 1) THEN
+	SELECT k.revision + margin, (SELECT c.tag FROM commits c WHERE c.revision >= wanted ORDER BY c.revision LIMIT 1)
+	INTO oldest, actual FROM compaction k;
+	IF actual = expected AND wanted >= oldest THEN
+		RETURN actual;
+	ELSIF expected <> 0 AND wanted > (SELECT low FROM gaps WHERE high > wanted ORDER BY high LIMIT 1) THEN
 		RAISE 'it has lost revision %', wanted USING ERRCODE = 'MC003';
-	ELSIF wanted < compacted THEN
-		RAISE 'revision % is older than %', wanted, compacted USING ERRCODE = 'MC002';
-	END IF;
-	SELECT tag INTO actual FROM commits WHERE revision >= wanted ORDER BY revision LIMIT 1;
-	IF expected <> 0 AND actual IS DISTINCT FROM expected THEN
+	ELSIF wanted < oldest THEN
+		RAISE 'revision % is older than %', wanted, oldest USING ERRCODE = 'MC002';
+	ELSIF expected <> 0 THEN
 		RAISE 'it has lost revision %', wanted USING ERRCODE = 'MC003';
 	ELSIF actual IS NULL THEN
 		RAISE 'revision %', wanted USING ERRCODE = 'MC004';

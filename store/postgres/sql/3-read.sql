@@ -20,7 +20,7 @@ DECLARE
 	v keys;
 BEGIN
 	IF past OR tag NOT IN (0, h.tag) THEN
-		tag := tag_at(wanted, tag, h.compacted);
+		tag := tag_at(wanted, tag, 0);
 	ELSE
 		wanted := h.revision;
 		tag := h.tag;
@@ -77,8 +77,7 @@ DECLARE
 	v keys;
 BEGIN
 	IF within = 1 OR reached <> h.revision OR tag <> h.tag THEN
-		-- The revision of a compaction can still be read, but its own changes are gone.
-		tag := tag_at(reached, tag, h.compacted + within);
+		tag := tag_at(reached, tag, within);
 		-- Changes to other keys take no room, but a search through all of them could time out.
 		IF h.revision > reached + 2000 THEN
 			SELECT c.revision, c.tag INTO h.revision, h.tag FROM commits c WHERE c.revision >= reached + 2000 ORDER BY c.revision LIMIT 1;
@@ -109,6 +108,6 @@ BEGIN
 	END IF;
 	-- A listener that stops reading holds back a queue that the whole server shares.
 	SET tcp_user_timeout = '1min';
-	EXECUTE format('LISTEN %I', 'metacache_' || md5(current_schema()));
+	EXECUTE format('LISTEN %I', 'metacache_' || (SELECT identity FROM store));
 	RETURN ARRAY[1];
 END $$;

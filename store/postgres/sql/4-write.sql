@@ -32,7 +32,7 @@ BEGIN
 		INSERT INTO gaps VALUES (h.revision, h.next - 1, h.next - micros(clock_timestamp()));
 	END IF;
 	INSERT INTO commits VALUES (newest, fresh, h.incarnation, clock_timestamp());
-	PERFORM pg_notify('metacache_' || md5(current_schema()), sender);
+	sender := pg_notify('metacache_' || h.identity, sender);
 	RETURN fresh;
 END $$;
 
@@ -55,6 +55,7 @@ DECLARE
 	base int8;
 	last_txn int8; -- that changed something
 	refused int8[] := '{}';
+	old record;
 BEGIN
 	IF current_setting('transaction_isolation') <> 'read committed' THEN
 		COMMIT;
@@ -97,19 +98,34 @@ BEGIN
 		FROM (SELECT g.txn, count(*) AS n FROM gone g GROUP BY g.txn) t;
 	END IF;
 
-	IF cardinality(put_txn) > 0 THEN
-		WITH logged AS (
-			INSERT INTO changes
-			SELECT base + p.txn, coalesce(k.created, base + p.txn), p.lease, k.created, k.modified, k.lease, p.key, p.value, k.value
+	-- The statement for many puts takes longer to start than one put takes.
+	IF cardinality(put_txn) = 1 AND put_txn[1] <> ALL (refused) THEN
+		SELECT * INTO old FROM keys WHERE key = put_key[1];
+		IF FOUND THEN
+			UPDATE keys SET value = put_value[1], modified = base + put_txn[1], lease = put_lease[1] WHERE key = put_key[1];
+		ELSE
+			INSERT INTO keys VALUES (put_key[1], put_value[1], base + put_txn[1], base + put_txn[1], put_lease[1]);
+		END IF;
+		creations := ARRAY[coalesce(old.created, base + put_txn[1])];
+		INSERT INTO changes
+		VALUES (base + put_txn[1], creations[1], put_lease[1], old.created, old.modified, old.lease, put_key[1], put_value[1], old.value);
+		last_txn := greatest(last_txn, put_txn[1]);
+	ELSIF cardinality(put_txn) > 1 THEN
+		-- Each key is looked up once. Under the lock, its row stays where that found it.
+		WITH puts AS (
+			SELECT base + p.txn AS revision, coalesce(k.created, base + p.txn) AS created, p.lease,
+				k.created AS old_created, k.modified AS old_modified, k.lease AS old_lease, p.key, p.value, k.value AS old_value, k.place
 			FROM unnest(put_txn, put_key, put_value, put_lease) p (txn, key, value, lease)
-			LEFT JOIN LATERAL (SELECT * FROM keys k WHERE k.key = p.key LIMIT 1) k ON true
+			LEFT JOIN LATERAL (SELECT k.*, k.ctid AS place FROM keys k WHERE k.key = p.key LIMIT 1) k ON true
 			WHERE p.txn <> ALL (refused)
-			RETURNING key, value, created, revision, lease
-		), written AS (
-			INSERT INTO keys SELECT * FROM logged
-			ON CONFLICT (key) DO UPDATE SET value = excluded.value, modified = excluded.modified, lease = excluded.lease
+		), logged AS (
+			INSERT INTO changes SELECT revision, created, lease, old_created, old_modified, old_lease, key, value, old_value FROM puts
+		), updated AS (
+			UPDATE keys k SET value = p.value, modified = p.revision, lease = p.lease FROM puts p WHERE k.ctid = p.place
+		), inserted AS (
+			INSERT INTO keys SELECT key, value, created, revision, lease FROM puts WHERE place IS NULL
 		)
-		SELECT array_agg(l.created), greatest(last_txn, max(l.revision) - base) INTO creations, last_txn FROM logged l;
+		SELECT array_agg(p.created), greatest(last_txn, max(p.revision) - base) INTO creations, last_txn FROM puts p;
 	END IF;
 
 	IF cardinality(describe_key) > 0 THEN

@@ -69,10 +69,10 @@ DECLARE
 BEGIN
 	path := set_config('search_path', path, true);
 	h := begin_write(known, false);
-	SELECT elapsed_micros, EXISTS (SELECT FROM leases), (SELECT swept < revision FROM compaction) OR (
-		SELECT abs(micros(clock_timestamp()) - micros(made)) > history * 1.1
-		FROM commits WHERE revision > h.compacted ORDER BY revision LIMIT 1)
-	INTO reading, leased, overdue FROM clock;
+	SELECT t.elapsed_micros, EXISTS (SELECT FROM leases), k.swept < k.revision OR (
+		SELECT abs(micros(clock_timestamp()) - micros(c.made)) > history * 1.1
+		FROM commits c WHERE c.revision > k.revision ORDER BY c.revision LIMIT 1)
+	INTO reading, leased, overdue FROM clock t, compaction k;
 	IF leased OR overdue THEN
 		IF current_setting('transaction_read_only')::bool OR NOT has_table_privilege('clock', 'UPDATE') THEN
 			leased := false; -- to try would only fill the server's log
