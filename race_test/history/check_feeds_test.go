@@ -37,8 +37,8 @@ func (c *checker) checkFeed(f feed) {
 func (c *checker) foldMirror(f feed, sum *fold, d delivery) {
 	if d.kind != cache.Synced {
 		held := sum.state[d.key]
-		// After a restore, an update may repeat the version, or go back to one from before the round.
-		earlier := d.new.created == held.created && d.new.modified < min(held.modified, c.base)
+		// After a restore, an update may repeat the version, or go back to the one in the backup.
+		earlier := c.base == c.rewoundAt && d.new.created == held.created && d.new == c.truth.at(d.key, c.base).version
 		repeated := d.rev <= c.restoredBy && d.kind == cache.Updated && (d.new == held || earlier)
 		if d.old != held || d.kind != kindOf(held, d.new) && !repeated {
 			c.report("P10", "%s: does not follow from %+v: %+v", f.name, held, d)

@@ -29,6 +29,8 @@ type checker struct {
 	// restoredBy is where the last round with a restore ended. A mirror that recovers from
 	// one reports every key, changed or not.
 	restoredBy revision
+	// rewoundAt is the base of the last round that began with a restore which lost history.
+	rewoundAt revision
 
 	tenures map[cache.SessionID]*knownTenure
 	// tally counts the kinds of write that changed a key, and what they did to it.

@@ -64,6 +64,13 @@ func (f *figures) count(ft fault, rec *record, workers []*worker) {
 	}
 }
 
+func (f *figures) writes() (total int) {
+	for _, n := range f.outcomes {
+		total += n
+	}
+	return total
+}
+
 func (f *figures) sampleHeap() {
 	runtime.GC()
 	runtime.GC() // the first only ages what pools hold
@@ -84,12 +91,8 @@ func percentile[T time.Duration | uint64](samples []T, p int) T {
 
 func (r *run) logFigures(title, syncTitle string) {
 	f, t := r.figures, r.t
-	writes := 0
-	for _, n := range f.outcomes {
-		writes += n
-	}
-	t.Log(figure.New(title, "%v checked operations and %v faults, with no violation. %v were writes, and %v went through porcupine.",
-		f.checked, r.checker.round, writes, r.checker.linearized))
+	t.Log(figure.New(title, "%v checked operations and %v faults, with no violation. %v were writes, of which %v were applied, and %v went through porcupine.",
+		f.checked, r.checker.round, f.writes(), f.outcomes["applied"], r.checker.linearized))
 	t.Logf("operations: %v", f.operations)
 	t.Logf("faults: %v", f.faults)
 	t.Logf("writes: %v", f.outcomes)

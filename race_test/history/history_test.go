@@ -27,7 +27,10 @@ import (
 
 const (
 	longFaults     = 1000
-	longOperations = 10_000_000
+	longOperations = 1_000_000
+	longWrites     = 200_000
+	// These are how long the workers run before each fault and after it, when writes are quickest.
+	quickCalm, longCalm = 20 * time.Millisecond, 200 * time.Millisecond
 	// outlast is long enough for a cache that fails to turn stale to be caught.
 	outlast = staleness + 600*time.Millisecond
 	// outage is long enough for keepalives, timeouts and back-offs to run out.
@@ -61,7 +64,7 @@ func chooseSeed(t *testing.T, long bool) uint64 {
 }
 
 func runQuick(t *testing.T, seed uint64) {
-	r := startRun(t, seed, 5, etcd.WithTimeout(patience)) // so that a busy machine fails no opening
+	r := startRun(t, seed, quickCalm, etcd.WithTimeout(patience)) // so that a busy machine fails no opening
 	for _, i := range rand.New(rand.NewPCG(seed, seed)).Perm(len(faults)) {
 		hold := 200 * time.Millisecond
 		if faults[i].outlasts {
@@ -76,7 +79,7 @@ func runQuick(t *testing.T, seed uint64) {
 }
 
 func runLong(t *testing.T, seed uint64) {
-	r := startRun(t, seed, 60)
+	r := startRun(t, seed, longCalm)
 	choose := rand.New(rand.NewPCG(seed, seed))
 	f, outlasted := r.figures, 0
 	for _, ft := range faults {
@@ -86,7 +89,9 @@ func runLong(t *testing.T, seed uint64) {
 		r.round(ft, outage)
 		t.Logf("Sync took %v after %v of %s", f.syncs[len(f.syncs)-1], outage, ft.name)
 	}
-	enough := func() bool { return r.checker.round >= longFaults && f.checked >= longOperations }
+	enough := func() bool {
+		return r.checker.round >= longFaults && f.checked >= longOperations && f.writes() >= longWrites
+	}
 	for logged := 0; !enough(); {
 		for _, i := range choose.Perm(len(faults)) {
 			if enough() {

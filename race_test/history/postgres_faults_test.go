@@ -18,12 +18,12 @@ import (
 
 func TestHistoriesOnPostgres(t *testing.T) {
 	seed := chooseSeed(t, testbed.Full())
-	r, b := startPostgresRun(t, seed, testbed.Size(5, 60))
+	r, b := startPostgresRun(t, seed, time.Duration(testbed.Size(int(quickCalm), int(longCalm))))
 	choose, all, backups := rand.New(rand.NewPCG(seed, seed)), b.faults(), b.backups()
 	if testbed.Full() {
 		all = append(all, faultsOfAnyStore()...)
 	}
-	for r.checker.round < testbed.Size(1, 200) || r.figures.checked < testbed.Size(0, 1_000_000) {
+	for r.checker.round < testbed.Size(1, 200) || r.figures.checked < testbed.Size(0, longOperations) || r.figures.writes() < testbed.Size(0, longWrites) {
 		for i, next := range choose.Perm(len(all)) {
 			hold := 100 * time.Millisecond
 			if all[next].outlasts {
@@ -37,7 +37,7 @@ func TestHistoriesOnPostgres(t *testing.T) {
 			r.round(all[next], hold)
 			r.round(b.loseHistory(r, backups[i-1].name, restore), hold)
 		}
-		t.Logf("%v: %d faults, %d operations", r.now().Round(time.Second), r.checker.round, r.figures.checked)
+		t.Logf("%v: %d faults, %d operations, %d writes", r.now().Round(time.Second), r.checker.round, r.figures.checked, r.figures.writes())
 	}
 	r.logFigures("Histories on PostgreSQL", "… `Sync` on the slowest cache after a fault heals")
 	r.requireAnswers("Map.Get", "Mirror.Get", "Mirror.Peek", "snapshot", "Refresh", "Index.Find", "Scan")
@@ -186,7 +186,7 @@ func (b *postgresBackend) loseHistory(r *run, name string, restore func()) fault
 	for key := range c.truth.changes {
 		c.truth.add(key, change{head, current[key]})
 	}
-	c.truth.head, c.base = head, head
+	c.truth.head, c.base, c.rewoundAt = head, head, head
 	for _, t := range c.tenures {
 		t.closed = 0 // its lease may be back, until that expires
 	}

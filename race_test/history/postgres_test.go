@@ -29,12 +29,12 @@ type postgresBackend struct {
 	outside store.Store
 }
 
-func startPostgresRun(t *testing.T, seed uint64, burst int) (*run, *postgresBackend) {
+func startPostgresRun(t *testing.T, seed uint64, calm time.Duration) (*run, *postgresBackend) {
 	b := &postgresBackend{t: t, primary: pgserver.New(t)}
 	b.address = newLink(t, b.primary.Addr)
 	b.bouncer = pgserver.NewBouncer(t, b.address.Addr())
 	b.outside = b.open(b.address.Addr())
-	r := newRun(t, seed, burst)
+	r := newRun(t, seed, calm)
 	r.backend = b
 	b.persist(store.Txn{Puts: []store.Put{{Key: prefix + anchor, Value: []byte("anchor")}, {Key: claimsPrefix + anchor, Value: []byte("anchor")}}})
 	b.record(&r.checker.truth)

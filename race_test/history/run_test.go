@@ -23,7 +23,7 @@ const patience = 2 * time.Minute
 type run struct {
 	t        *testing.T
 	seed     uint64
-	burst    int // how many reads from memory a worker makes between rests
+	calm     time.Duration // how long the workers run before each fault, and after it
 	began    time.Time
 	backend  backend
 	servers  servers // these two are for etcd only
@@ -39,12 +39,12 @@ type run struct {
 	swapped atomic.Bool
 }
 
-func newRun(t *testing.T, seed uint64, burst int) *run {
-	return &run{t: t, seed: seed, burst: burst, began: time.Now(), checker: newChecker(), figures: newFigures()}
+func newRun(t *testing.T, seed uint64, calm time.Duration) *run {
+	return &run{t: t, seed: seed, calm: calm, began: time.Now(), checker: newChecker(), figures: newFigures()}
 }
 
-func startRun(t *testing.T, seed uint64, burst int, opts ...etcd.Option) *run {
-	r := newRun(t, seed, burst)
+func startRun(t *testing.T, seed uint64, calm time.Duration, opts ...etcd.Option) *run {
+	r := newRun(t, seed, calm)
 	r.servers = startServers(t)
 	r.outside = dialOutside(t, r.servers)
 	r.backend = etcdBackend{r.outside, r.servers, opts}
@@ -81,12 +81,12 @@ func (r *run) round(f fault, hold time.Duration) {
 	func() {
 		r.stopWork = r.startWork()
 		defer func() { r.stopWork() }()
-		time.Sleep(20 * time.Millisecond)
+		time.Sleep(r.calm)
 		heal := f.inject(r, director)
 		time.Sleep(hold)
 		heal()
 		r.timeSyncs()
-		time.Sleep(20 * time.Millisecond)
+		time.Sleep(r.calm)
 	}()
 	settled := director.touch()
 	if r.swapped.Load() {
@@ -134,19 +134,19 @@ func (r *run) startWork() (finish func()) {
 		wg.Go(func() { w.work(ctx, stop, rest, job) })
 	}
 	for _, n := range r.nodes {
-		start(n, time.Millisecond, (*worker).readMemory)
+		start(n, 2*time.Millisecond, (*worker).readMemory)
 		start(n, 3*time.Millisecond, (*worker).readFresh)
 		start(n, 15*time.Millisecond, (*worker).useSession)
 		start(n, 8*time.Millisecond, (*worker).useClaims)
-		start(n, 20*time.Millisecond, r.hireCrowd(n))
+		start(n, 5*time.Millisecond, r.hireCrowd(n))
 		start(n, 12*time.Millisecond, (*worker).useRanges)
 		for range 2 {
 			start(n, 4*time.Millisecond, (*worker).readMap)
-			start(n, 8*time.Millisecond, (*worker).writeCache)
+			start(n, time.Millisecond, (*worker).writeCache)
 		}
 	}
 	for range 2 {
-		start(nil, 5*time.Millisecond, (*worker).writeOutside)
+		start(nil, 2*time.Millisecond, (*worker).writeOutside)
 	}
 	return func() {
 		close(stop)

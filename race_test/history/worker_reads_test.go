@@ -83,7 +83,7 @@ func (rd *read) noteFind(keys []string, term string, find func(string) iter.Seq2
 // readMemory makes a burst of reads that need no I/O.
 func (w *worker) readMemory(ctx context.Context) {
 	n := w.node
-	for range min(w.run.burst, maxReads-len(w.reads)) {
+	for range min(4, maxReads-len(w.reads)) {
 		key, half, term := w.key(), w.rand.IntN(2), indexTerms[w.rand.IntN(len(indexTerms))]
 		switch p := w.rand.IntN(20); {
 		case p == 0:
