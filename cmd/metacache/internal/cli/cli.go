@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"runtime/debug"
 	"strconv"
 	"strings"
@@ -53,9 +54,11 @@ func Run(ctx context.Context, args []string, env Env) int {
 	a := &app{Console: console.New(env.Stdout, env.Stderr), env: env}
 	root := a.rootCommand()
 	root.SetArgs(append([]string{}, args...)) // for nil, cobra would take the process's
-	root.SetOut(a.Out)
+	var help strings.Builder
+	root.SetOut(&help)
 	root.SetErr(io.Discard)
 	cmd, err := root.ExecuteContextC(ctx)
+	fmt.Fprint(a.Out, redactUsage(help.String(), args))
 	for _, closer := range a.closers {
 		closer()
 	}
@@ -79,7 +82,9 @@ func Run(ctx context.Context, args []string, env Env) int {
 	return ExitTrouble
 }
 
-// redactUsage takes passwords out of an error of cobra's, which may quote any argument.
+var invalidValue = regexp.MustCompile(`^invalid argument ".*" for "(?:-\w, )?(--[\w-]+)" flag`)
+
+// redactUsage takes passwords out of what cobra says, which may quote any argument.
 func redactUsage(text string, args []string) string {
 	if strings.HasPrefix(text, "unknown shorthand flag") { // as in -pSECRET
 		text, _, _ = strings.Cut(text, " in -")
@@ -87,17 +92,16 @@ func redactUsage(text string, args []string) string {
 	if strings.HasPrefix(text, "bad flag syntax") {
 		return "bad flag syntax"
 	}
-	for _, arg := range args {
-		_, value, _ := strings.Cut(arg, "=")
-		for _, part := range []string{arg, value} {
-			if safe := address.Redact(part); safe != part {
-				text = strings.NewReplacer(strconv.Quote(part), strconv.Quote(safe), part, safe).Replace(text)
-			}
-		}
+	if m := invalidValue.FindStringSubmatch(text); m != nil {
+		return "the value of " + m[1] + " is not valid"
 	}
-	// A flag's name ends at the first = or blank, which may be within a URL or after a password.
-	if name, ok := strings.CutPrefix(text, "unknown flag: --"); ok {
+	if name, ok := strings.CutPrefix(text, "unknown flag: --"); ok { // which may be most of a URL
 		return "unknown flag: --" + name[:strings.IndexAny(name+" ", " :")]
+	}
+	for _, arg := range args {
+		if safe := address.Redact(arg); safe != arg {
+			text = strings.NewReplacer(strconv.Quote(arg), strconv.Quote(safe), arg, safe).Replace(text)
+		}
 	}
 	return text
 }

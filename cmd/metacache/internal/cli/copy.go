@@ -13,6 +13,9 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
+// maxRevision is beyond any store's, and leaves room to add to it.
+const maxRevision = 1 << 62
+
 // A copying is one run of copy.
 type copying struct {
 	*app
@@ -75,8 +78,8 @@ func (c *copying) run(ctx context.Context, places []string, prefix string) error
 }
 
 func (c *copying) openBoth(ctx context.Context, places []string, prefix string) (err error) {
-	if c.minRevision < 0 {
-		return errors.New("--min-revision is negative")
+	if c.minRevision < 0 || c.minRevision > maxRevision {
+		return errors.New("--min-revision is out of range")
 	}
 	c.target, err = c.openStore(ctx, places[1], !c.dryRun)
 	if err != nil {
@@ -122,6 +125,10 @@ func (c *copying) makePlan(ctx context.Context) (err error) {
 		return err
 	}
 	c.describePlan()
+	if n := c.plan.Counts; c.snapshot.Origin == snapshot.FromEtcdctl && n[transfer.Delete] > 0 &&
+		n[transfer.Same]+n[transfer.Create]+n[transfer.Overwrite]+n[transfer.Differs]+n[transfer.Refuse] == 0 {
+		return errors.New("nothing was written. The source has no durable key under PREFIX, so etcdctl may not have read that prefix at all")
+	}
 	if err := errors.Join(c.refusals.err(), c.planRaise(ctx)); err != nil {
 		return fmt.Errorf("nothing was written.\n%w", err)
 	}
@@ -183,7 +190,7 @@ const checkpointMargin = 10_000
 
 // floor returns the revision that the target must pass, and says where it is only an estimate.
 func (c *copying) floor() store.Revision {
-	rev := c.snapshot.Revision
+	rev := min(c.snapshot.Revision, maxRevision)
 	switch {
 	case c.minRevision > 0:
 		return max(rev, store.Revision(c.minRevision))
@@ -217,7 +224,7 @@ func (c *copying) planRaise(ctx context.Context) (err error) {
 }
 
 func (c *copying) errTooFar(r transfer.Raise) error {
-	return fmt.Errorf("the target is at revision %d, and must be above %d, or fencing tokens would fall. That is too far for copy to raise it. To do so:\n%s\n"+
+	return fmt.Errorf("the target's revision must be above %d, or fencing tokens would fall. That is too far for copy to raise it. To do so:\n%s\n"+
 		"Then run this command again. Or, if nothing uses a revision as a token, add --allow-lower-revisions",
-		r.From, r.Above, c.target.store.RaiseSteps(r.From, r.Above))
+		r.Above, c.target.store.RaiseSteps(r.From, r.Above))
 }

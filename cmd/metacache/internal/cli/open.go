@@ -79,7 +79,10 @@ func (a *app) openFile(ctx context.Context, arg string, want snapshot.Cover) (p 
 		a.Notef("%s: %s", p.name, note)
 	}
 	p.cover, p.guessed = p.file.Cover, p.file.Guessed
-	if p.guessed && !slices.Equal(want, snapshot.Prefix("")) {
+	if shared := p.cover.Intersect(want); p.guessed && len(shared) > 0 && !slices.Equal(want, snapshot.Prefix("")) {
+		if !slices.Equal(shared, want) {
+			a.Notef("%s: it is taken to cover %v, though all its keys have %v", p.name, want, p.cover)
+		}
 		p.cover, p.guessed = want, false
 	}
 	return p, nil

@@ -76,6 +76,24 @@ func TestCopyLeapsOverAPostgresThatIsAhead(t *testing.T) {
 	assert.Greater(t, to.revision(), far)
 }
 
+func TestCopyThroughPgBouncer(t *testing.T) {
+	t.Parallel()
+	url := strings.Replace(postgresURL(t), pgserver.Shared(t).Addr, pgserver.NewBouncer(t, pgserver.Shared(t).Addr).Addr, 1)
+	sh := shell{t: t, stdin: exportOf(`{"prefix":""}`, "a")}
+	sh.run(0, "copy", fmt.Sprint("--min-revision=", time.Now().Add(patience).UnixMicro()), "-", url)
+	sh.run(0, "diff", "-", url)
+}
+
+func TestCopyRaisesAZooKeeper(t *testing.T) {
+	t.Parallel()
+	root := zkserver.NewRoot()
+	to := openSite(t, zooKeeperURL(t, root))
+	floor := to.revision() + 500
+	shell{t: t, stdin: exportOf(`{"prefix":""}`, root+"/a")}.run(0, "copy", fmt.Sprint("--min-revision=", floor), "-", to.url)
+	assert.Equal(t, map[string]string{root + "/a": "v"}, to.dump())
+	assert.Greater(t, to.revision(), floor)
+}
+
 func TestReadingMakesNothing(t *testing.T) {
 	t.Parallel()
 	sh, root := shell{t: t}, zkserver.NewRoot()

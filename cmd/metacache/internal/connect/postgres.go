@@ -24,7 +24,7 @@ const forever = 100 * 365 * 24 * time.Hour
 
 // maxLead is how far ahead of the server's clock a leap may go. The store counts on that clock
 // to be ahead of its revisions, so that it gives none out twice after a restore.
-const maxLead = time.Second
+const maxLead = time.Minute
 
 func openPostgres(ctx context.Context, a address.Address, s settings, params map[string]string, o Options) (*Store, error) {
 	cfg, err := postgresConfig(a, s, params)
@@ -42,7 +42,11 @@ func openPostgres(ctx context.Context, a address.Address, s settings, params map
 		pool.Close()
 		return nil, err
 	}
-	st := postgres.New(pool, postgres.WithSchema(schema), postgres.WithTimeout(o.Timeout), postgres.WithHistory(forever))
+	opts := []postgres.Option{postgres.WithSchema(schema), postgres.WithTimeout(o.Timeout), postgres.WithHistory(forever)}
+	if !o.Writes {
+		opts = append(opts, postgres.WithReadOnly())
+	}
+	st := postgres.New(pool, opts...)
 	opened := &Store{
 		Store: st, Location: fmt.Sprintln(a.Kind, cfg.ConnConfig.Host, cfg.ConnConfig.Port, found.database, schema),
 		LeapLimit: store.Revision(found.clock + maxLead.Microseconds()),
@@ -116,7 +120,7 @@ type finding struct {
 	clock    int64  // in microseconds
 }
 
-// survey looks for the store's tables, since the store itself would make them.
+// survey looks for the store's tables, which a store that may write would make at its first read.
 func survey(ctx context.Context, pool *pgxpool.Pool, schema string, timeout time.Duration) (f finding, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -1,0 +1,117 @@
+package cli_test
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/metacache/metacache/internal/testutil/zkserver"
+	"github.com/metacache/metacache/store/etcd"
+)
+
+// deadAddress returns a port of the test's own, which hangs up on every connection.
+func deadAddress(t *testing.T) string {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { l.Close() })
+	go func() {
+		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+			conn.Close()
+		}
+	}()
+	return l.Addr().String()
+}
+
+func TestNoMistakeShowsAPassword(t *testing.T) {
+	t.Parallel()
+	sh, dead := shell{t: t}, deadAddress(t)
+	file := writeFile(t, exportOf(`{"prefix":""}`))
+	for _, scheme := range []string{"etcd://", "zookeeper://", "postgres://", "postgress://", "etcd:/", ""} {
+		for _, rest := range []string{
+			"u:hunter2@HOST", "u:hunter2", "u:hunter2@HOST:x", "u:1/hunter2@HOST", "u:1?hunter2@HOST", "u:hunter2%zz@HOST", "u:x@hunter2@HOST",
+			"u:hunter2@HOST?sslmode=no", "HOST?password=hunter2&sslmode=no", "HOST?password=x&hunter2", "u:hunter2\n\"@[HOST",
+		} {
+			if rest == "u:hunter2" && !strings.HasSuffix(scheme, "//") { // which could only be a file's name
+				continue
+			}
+			url := scheme + strings.Replace(rest, "HOST", dead, 1)
+			for _, args := range [][]string{{"ls", url}, {"copy", file, url}, {url}, {"ls", file, "--timeout", url}, {"ls", file, "--long=" + url}, {"ls", "--" + url}, {"completion", "bash", url}} {
+				r := sh.run(2, append([]string{"--timeout=5ms"}, args...)...)
+				assert.NotContains(t, r.stdout+r.stderr, "hunter2", args)
+			}
+		}
+	}
+	assert.NotContains(t, sh.run(0, "help", "etcd://u:hunter2@"+dead).stdout, "hunter2")
+	for _, args := range [][]string{
+		{"ls", "-phunter2", file}, {"ls", "-password=hunter2", file}, {"ls", "--pasword=hunter2", file}, {"ls", "---password=hunter2", file},
+		{"ls", "host=h password=hunter2"}, {"export", file, "etcd://u:hunter2@" + dead},
+	} {
+		r := sh.run(2, args...)
+		assert.NotContains(t, r.stdout+r.stderr, "hunter2", args)
+	}
+}
+
+func TestTwoEtcdsWithOtherCredentials(t *testing.T) {
+	t.Parallel()
+	from, to := openSite(t, etcdURL(t)), etcdURL(t)
+	from.put("k", "v")
+	for url, password := range map[string]string{from.url: "first", to: "second"} {
+		client, err := etcd.Dial(clientv3.Config{Endpoints: []string{strings.TrimPrefix(url, "etcd://")}})
+		require.NoError(t, err)
+		defer client.Close()
+		_, err = client.UserAdd(t.Context(), "root", password)
+		require.NoError(t, err)
+		_, err = client.UserGrantRole(t.Context(), "root", "root")
+		require.NoError(t, err)
+		_, err = client.AuthEnable(t.Context())
+		require.NoError(t, err)
+	}
+	sh := shell{t: t, env: map[string]string{"ETCDCTL_USER": "root:first", "ETCDCTL_ENDPOINTS": strings.Replace(from.url, "etcd", "http", 1)}}
+	sh.run(2, "ls", to).says("authentication failed")
+	assert.Contains(t, sh.run(0, "copy", "etcd://", to+"?password-file="+writeFile(t, "second\n")).stdout, `"created":1`)
+}
+
+func TestZooKeeperWithTLS(t *testing.T) {
+	t.Parallel()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	require.NoError(t, err)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "test"}, IPAddresses: []net.IP{{127, 0, 0, 1}}, IsCA: true, BasicConstraintsValid: true,
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
+	}
+	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	require.NoError(t, err)
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	require.NoError(t, err)
+	file := filepath.Join(t.TempDir(), "both.pem")
+	both := append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})...)
+	require.NoError(t, os.WriteFile(file, both, 0o600))
+	server := zkserver.New(t, zkserver.Options{Secure: true, Settings: []string{"ssl.keyStore.location=" + file, "ssl.trustStore.location=" + file}}).Members[0]
+
+	url := "zookeeper://" + server.SecureAddr + "/app"
+	sh := shell{t: t, stdin: exportOf(`{"prefix":"/app/"}`, "/app/k"), env: map[string]string{"ZOOKEEPER_CERT": file, "ZOOKEEPER_KEY": file}}
+	sh.run(2, "ls", url).says("unknown authority")
+	assert.Contains(t, sh.run(0, "copy", "--zookeeper-cacert", file, "-", url).stdout, `"created":1`)
+}
+
+func TestZooKeeperWithADigest(t *testing.T) {
+	t.Parallel()
+	root := zkserver.NewRoot()
+	sh, url := shell{t: t, stdin: exportOf(`{"prefix":""}`, root+"/k")}, zooKeeperURL(t, root)
+	sh.run(0, "copy", "--zookeeper-user", "ops:secret", "-", url)
+	sh.run(2, "ls", url+"?user=ops&password=wrong").says("permission denied")
+	assert.Equal(t, "v", sh.run(0, "get", strings.Replace(url, "//", "//ops:secret@", 1), root+"/k").stdout)
+}
