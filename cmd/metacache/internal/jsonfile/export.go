@@ -1,6 +1,7 @@
 package jsonfile
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -70,7 +71,10 @@ func readHeader(fields map[string]json.RawMessage) (snapshot.Info, error) {
 	if err := json.Unmarshal(fields["metacache_export"], &version); err != nil {
 		return snapshot.Info{}, err
 	}
-	if version != format {
+	if version < 1 {
+		return snapshot.Info{}, errors.New(`"metacache_export" is not the number of a format`)
+	}
+	if version > format {
 		return snapshot.Info{}, fmt.Errorf("the export has format %d, and this release reads format %d: use a newer metacache", version, format)
 	}
 	h, err := decodeFields[header](fields)
@@ -79,6 +83,10 @@ func readHeader(fields map[string]json.RawMessage) (snapshot.Info, error) {
 	}
 	if h.Revision <= 0 || h.Cover == nil {
 		return snapshot.Info{}, errors.New(`the header lacks its "revision" or its "cover"`)
+	}
+	h.Origin = cmp.Or(h.Origin, snapshot.FromStore)
+	if h.Origin != snapshot.FromStore && h.Origin != snapshot.FromCheckpoint && h.Origin != snapshot.FromEtcdctl {
+		return snapshot.Info{}, fmt.Errorf(`the "origin" is %q, and not store, checkpoint or etcdctl`, h.Origin)
 	}
 	info := snapshot.Info{Origin: h.Origin, Revision: store.Revision(h.Revision), Oldest: store.Revision(h.Oldest), Guessed: h.Guessed}
 	var coverErr, newestErr error

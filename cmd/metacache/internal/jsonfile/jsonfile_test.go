@@ -134,6 +134,7 @@ func TestAnEditIsRefusedByItsLineUntilItIsConfirmed(t *testing.T) {
 		`line 4: "value" may not be a JSON number`:   strings.Replace(text, `"value":""`, `"value":1`, 1),
 		`line 7: 6 keys were exported, and 5 are`:    strings.Replace(text, lines[2], "", 1),
 		`line 3: "/other" is outside`:                strings.Replace(text, lines[2], `{"key":"/other","value":""}`, 1),
+		`line 1: the "origin" is`:                    strings.Replace(text, "checkpoint", "Checkpoint", 1),
 		"line 9: there is more after the end":        text + text,
 		"it is not a checkpoint, an export":          strings.Replace(text, lines[0], "", 1),
 	} {
