@@ -70,9 +70,7 @@ func TestCopyLeapsOverAPostgresThatIsAhead(t *testing.T) {
 	assert.Greater(t, batch.Revision, from.revision())
 
 	far := from.revision() + 1e12
-	steps := shell{t: t}.run(2, "copy", fmt.Sprint("--min-revision=", far), from.url, to.url).stderr
-	sql := steps[strings.Index(steps, "BEGIN") : strings.Index(steps, "COMMIT;")+len("COMMIT;")]
-	require.NoError(t, pgserver.Shared(t).Exec(sql))
+	shell{t: t}.run(0, "copy", fmt.Sprint("--min-revision=", far), from.url, to.url)
 	assert.Greater(t, to.revision(), far)
 }
 

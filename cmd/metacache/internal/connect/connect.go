@@ -30,10 +30,9 @@ type Store struct {
 	Unmade error
 	// CheckKey, if not nil, says why the store cannot hold a key that is within its Limits.
 	CheckKey func(key string) error
-	// Leap, if not nil, raises the store's revision above any other up to LeapLimit, in one step.
-	Leap      func(ctx context.Context, above store.Revision) error
-	LeapLimit store.Revision
-	// RaiseSteps tells an operator how to raise the store's revision above another.
+	// Leap, if not nil, makes the store's revision at least rev, in one step.
+	Leap func(ctx context.Context, rev store.Revision) error
+	// RaiseSteps tells an operator how to raise the revision of a store that has no Leap.
 	RaiseSteps func(current, above store.Revision) string
 
 	Close func()

@@ -15,16 +15,11 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/metacache/metacache/cmd/metacache/internal/address"
-	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/postgres"
 )
 
 // forever keeps the command from compacting history that the store's programs want kept.
 const forever = 100 * 365 * 24 * time.Hour
-
-// maxLead is how far ahead of the server's clock a leap may go. The store counts on that clock
-// to be ahead of its revisions, so that it gives none out twice after a restore.
-const maxLead = time.Minute
 
 func openPostgres(ctx context.Context, a address.Address, s settings, params map[string]string, o Options) (*Store, error) {
 	cfg, err := postgresConfig(a, s, params)
@@ -49,17 +44,7 @@ func openPostgres(ctx context.Context, a address.Address, s settings, params map
 	st := postgres.New(pool, opts...)
 	opened := &Store{
 		Store: st, Location: fmt.Sprintln(a.Kind, cfg.ConnConfig.Host, cfg.ConnConfig.Port, found.database, schema),
-		LeapLimit: store.Revision(found.clock + maxLead.Microseconds()),
-		Leap: func(ctx context.Context, above store.Revision) error {
-			ctx, cancel := context.WithTimeout(ctx, o.Timeout)
-			defer cancel()
-			_, err := pool.Exec(ctx, leapSQL(schema, above))
-			return err
-		},
-		RaiseSteps: func(_, above store.Revision) string {
-			return "  Check the server's clock, which the store's revisions follow, in microseconds. If it is right, make the\n" +
-				"  tables if there are none, by starting your program once, and run in psql:\n       " + leapSQL(schema, above+raiseSlack)
-		},
+		Leap: st.RaiseRevision,
 		Close: func() {
 			st.Close()
 			pool.Close()
@@ -117,7 +102,6 @@ type finding struct {
 	database string
 	hasStore bool
 	others   string // the schemas that have a store
-	clock    int64  // in microseconds
 }
 
 // survey looks for the store's tables, which a store that may write would make at its first read.
@@ -126,18 +110,11 @@ func survey(ctx context.Context, pool *pgxpool.Pool, schema string, timeout time
 	defer cancel()
 	err := pool.QueryRow(ctx, `
 		SELECT current_database()::text, coalesce(bool_or(nspname = $1::text), false),
-			coalesce(string_agg(nspname, ', ' ORDER BY nspname), ''), (date_part('epoch', clock_timestamp()) * 1000000)::int8
+			coalesce(string_agg(nspname, ', ' ORDER BY nspname), '')
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = c.oid
-		WHERE relname = 'store' AND attname = 'schema_name'`, schema).Scan(&f.database, &f.hasStore, &f.others, &f.clock)
+		WHERE relname = 'store' AND attname = 'schema_name'`, schema).Scan(&f.database, &f.hasStore, &f.others)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("the server has not answered in %v: %w", timeout, err)
 	}
 	return f, err
-}
-
-// leapSQL records a commit that changes no key. It is one transaction, and takes the writers' lock.
-func leapSQL(schema string, above store.Revision) string {
-	return fmt.Sprintf("BEGIN ISOLATION LEVEL READ COMMITTED; LOCK TABLE %[1]s.store IN EXCLUSIVE MODE; "+
-		"INSERT INTO %[1]s.commits SELECT greatest(revision, %[2]d) + 1, %[1]s.random_id(), incarnation, clock_timestamp() "+
-		"FROM %[1]s.commits ORDER BY revision DESC LIMIT 1; COMMIT;", pgx.Identifier{schema}.Sanitize(), above)
 }

@@ -33,8 +33,8 @@ func (r Raise) Feasible() bool { return r.Leaps || r.Above-r.From < MaxGap }
 
 // PlanRaise says what it would take to bring the target above floor. It writes nothing.
 func (p *Plan) PlanRaise(ctx context.Context, floor store.Revision) (r Raise, err error) {
-	r = Raise{Above: floor, Leaps: p.target.Leap != nil && floor <= p.target.LeapLimit}
-	if p.target.Unmade != nil && p.target.Leap != nil { // to ask it would make its tables
+	r = Raise{Above: floor, Leaps: p.target.Leap != nil}
+	if p.target.Unmade != nil && r.Leaps { // to ask it would make its tables
 		return r, nil
 	}
 	r.From, err = snapshot.Revision(ctx, p.target, p.cover)
@@ -48,7 +48,7 @@ func (p *Plan) Raise(ctx context.Context, r Raise) error {
 	case err != nil || from > r.Above:
 		return err
 	case r.Leaps:
-		err = p.target.Leap(ctx, r.Above)
+		err = p.target.Leap(ctx, r.Above+1)
 	default:
 		p.progress.Phase("raising the target's revision", int64(r.Above-from+1))
 		err = p.churn(ctx, r.Above, int(min(r.Above-from+1, raisers)))
