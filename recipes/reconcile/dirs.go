@@ -31,7 +31,10 @@ const (
 // by mistake take turns, and the token then stops one that has another store.
 type Dirs struct{ root string }
 
-var _ Resources = (*Dirs)(nil)
+var (
+	_ Resources = (*Dirs)(nil)
+	_ Mover     = (*Dirs)(nil)
+)
 
 // OpenDirs returns the directories under root, which it creates if need be. It
 // removes nothing, and the result needs no closing.
@@ -110,7 +113,10 @@ func (d *Dirs) Create(_ context.Context, id ID) error {
 	if err := os.Mkdir(draft, 0o777); err != nil {
 		return err
 	}
-	if err := writeLabel(draft, id); err != nil {
+	if err := writeLabel(filepath.Join(draft, labelFile), id, 0); err != nil {
+		return err
+	}
+	if err := syncDir(draft); err != nil {
 		return err
 	}
 	return move(draft, path)
@@ -149,6 +155,30 @@ func (d *Dirs) SetAside(_ context.Context, name string) error {
 	}
 	return err
 }
+
+// Rename implements [Mover]. During the rename the label agrees with both names, so
+// a crash leaves the directory identified.
+func (d *Dirs) Rename(_ context.Context, id ID, created cache.Revision) error {
+	from, to := d.Path(id.Key, id.Created), d.Path(id.Key, created)
+	if err := d.relabel(from, id, created); err != nil {
+		return err
+	}
+	if err := move(from, to); err != nil {
+		return err
+	}
+	return d.relabel(to, ID{id.Key, created}, 0)
+}
+
+func (d *Dirs) relabel(dir string, id ID, next cache.Revision) error {
+	draft := d.scratch()
+	if err := writeLabel(draft, id, next); err != nil {
+		return err
+	}
+	return move(draft, filepath.Join(dir, labelFile))
+}
+
+// Shelve implements [Mover], as [Dirs.SetAside] does.
+func (d *Dirs) Shelve(ctx context.Context, id ID) error { return d.SetAside(ctx, dirName(id)) }
 
 // Tidy implements [Resources].
 func (d *Dirs) Tidy(ctx context.Context) error {

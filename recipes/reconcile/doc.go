@@ -6,7 +6,8 @@
 // [Reconciler] writes a new token to the store and keeps a copy beside the
 // resources. An empty store, a wrong prefix or an older backup lacks that token:
 // then every pass fails with [ErrUnverified] and changes nothing, until the
-// right store is back or an operator calls [Reconciler.Accept].
+// right store is back or an operator calls [Reconciler.Accept]. So does a
+// copy of the store, whose keys have new revisions; Accept then renames the resources.
 //
 // The file docs/recipes/reconcile.md is the manual.
 package reconcile

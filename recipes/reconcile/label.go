@@ -22,6 +22,7 @@ type label struct {
 	record.Header
 	Key     string         `json:"key"` // escaped, since a key need not be UTF-8
 	Created cache.Revision `json:"created"`
+	Next    cache.Revision `json:"next,omitempty"` // the incarnation that it is being renamed for
 }
 
 var labelCodec = record.Codec[label]()
@@ -43,15 +44,12 @@ func dirName(id ID) string {
 	return fmt.Sprintf("%s-%x-%d", hint, sum[:16], id.Created)
 }
 
-func writeLabel(dir string, id ID) error {
-	data, err := labelCodec.Encode(labelFile, label{Key: cache.Escape(id.Key), Created: id.Created}, nil)
+func writeLabel(path string, id ID, next cache.Revision) error {
+	data, err := labelCodec.Encode(labelFile, label{Key: cache.Escape(id.Key), Created: id.Created, Next: next}, nil)
 	if err != nil {
 		return err
 	}
-	if err := writeSynced(filepath.Join(dir, labelFile), data); err != nil {
-		return err
-	}
-	return syncDir(dir)
+	return writeSynced(path, data)
 }
 
 // identify returns whose directory path is. ok is false unless it is a real
@@ -72,6 +70,9 @@ func identify(path string) (id ID, ok bool, err error) {
 	l, badLabel := labelCodec.Decode(labelFile, data)
 	key, badKey := cache.Unescape(l.Key)
 	id = ID{key, l.Created}
+	if next := (ID{key, l.Next}); dirName(next) == filepath.Base(path) {
+		id = next
+	}
 	return id, badLabel == nil && badKey == nil && id.Created > 0 && dirName(id) == filepath.Base(path), nil
 }
 

@@ -1,6 +1,7 @@
 package reconcile_test
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -54,7 +55,7 @@ func start(t *testing.T, st store.Store, root string, s setup) *server {
 	if s.mirrorPrefix == "" {
 		s.mirrorPrefix = "parts/"
 	}
-	s.Prefix, s.Server = "reconcile/", "s1"
+	s.Prefix, s.Server = "reconcile/", cmp.Or(s.Server, "s1")
 	c := must(cache.Open(t.Context(), st, s.cachePrefix))
 	t.Cleanup(func() { c.Close() })
 	m := must(cache.NewMirror(t.Context(), c, s.mirrorPrefix, cache.JSON[int](), s.options...))
@@ -126,7 +127,7 @@ func write(t *testing.T, data string, path ...string) {
 type hook func(step string) error
 
 type hooked struct {
-	reconcile.Resources
+	*reconcile.Dirs
 	hook hook
 }
 
@@ -141,21 +142,29 @@ func (h hooked) around(step string, do func() error) error {
 }
 
 func (h hooked) Create(ctx context.Context, id reconcile.ID) error {
-	return h.around("create "+id.Key, func() error { return h.Resources.Create(ctx, id) })
+	return h.around("create "+id.Key, func() error { return h.Dirs.Create(ctx, id) })
 }
 
 func (h hooked) Remove(ctx context.Context, id reconcile.ID) error {
-	return h.around("remove "+id.Key, func() error { return h.Resources.Remove(ctx, id) })
+	return h.around("remove "+id.Key, func() error { return h.Dirs.Remove(ctx, id) })
 }
 
 func (h hooked) SetAside(ctx context.Context, name string) error {
-	return h.around("aside", func() error { return h.Resources.SetAside(ctx, name) })
+	return h.around("aside", func() error { return h.Dirs.SetAside(ctx, name) })
+}
+
+func (h hooked) Rename(ctx context.Context, id reconcile.ID, created cache.Revision) error {
+	return h.around("rename "+id.Key, func() error { return h.Dirs.Rename(ctx, id, created) })
+}
+
+func (h hooked) Shelve(ctx context.Context, id reconcile.ID) error {
+	return h.around("shelve "+id.Key, func() error { return h.Dirs.Shelve(ctx, id) })
 }
 
 func (h hooked) Tidy(ctx context.Context) error {
-	return h.around("tidy", func() error { return h.Resources.Tidy(ctx) })
+	return h.around("tidy", func() error { return h.Dirs.Tidy(ctx) })
 }
 
 func (h hooked) SaveToken(ctx context.Context, token []byte) error {
-	return h.around("save", func() error { return h.Resources.SaveToken(ctx, token) })
+	return h.around("save", func() error { return h.Dirs.SaveToken(ctx, token) })
 }

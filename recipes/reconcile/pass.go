@@ -49,13 +49,13 @@ func (r *Reconciler) pass(ctx context.Context, keys []string) (out outcome) {
 	if err != nil {
 		return outcome{halt: err}
 	}
-	if r.config.DryRun {
-		out.report = plan
-	}
 	// With nothing to lose, and no token to say otherwise, any store will do.
 	blank := len(r.held)+len(plan.SetAside) == 0
-	verify := func(s standing) error { return r.tokens.verify(s, blank) }
+	verify := func(s standing) error { return r.tokens.verify(s, blank, r.moved(s, plan)) }
 	now, err := r.tokens.read(ctx)
+	if err == nil && r.config.DryRun {
+		out.report, err = r.preview(ctx, now, plan)
+	}
 	if err == nil {
 		err = verify(now)
 	}
@@ -73,16 +73,25 @@ func (r *Reconciler) pass(ctx context.Context, keys []string) (out outcome) {
 	if full {
 		out.succeeded("tidy", r.resources.Tidy(ctx))
 	}
-	if plan.empty() {
+	if plan.empty() && !now.outdated() {
 		return out
 	}
 	// The plan is older than the token, so any backup that has the token also has
 	// every write that the plan follows from.
-	out.halt = r.tokens.advance(ctx, verify)
+	out.halt = r.tokens.advance(ctx, verify, r.keepUp(ctx))
 	if out.halt == nil {
 		out.halt = r.apply(ctx, plan, &out)
 	}
 	return out
+}
+
+// preview returns a dry run's report.
+func (r *Reconciler) preview(ctx context.Context, s standing, plan Report) (Report, error) {
+	if !r.moved(s, plan) {
+		return plan, nil
+	}
+	a, err := r.planAdoption(ctx, s)
+	return a.preview(plan), err
 }
 
 // plan compares the resources with the mirror, as fresh as the call.
@@ -95,6 +104,9 @@ func (r *Reconciler) plan(ctx context.Context, keys []string) (plan Report, err 
 		}
 	}
 	if err := r.cache.Sync(ctx); err != nil { // safeguard: sync-before-removing
+		return plan, err
+	}
+	if err := r.removals.open(ctx); err != nil {
 		return plan, err
 	}
 	v := r.source.view()
@@ -153,6 +165,12 @@ func (r *Reconciler) apply(ctx context.Context, plan Report, out *outcome) error
 	}
 	for _, id := range plan.Removed {
 		says, err := r.recheck(ctx, id)
+		if err == nil && says.condemns(id) {
+			err = r.removals.add(ctx, id, r.tokens.moves)
+		}
+		if err == nil { // again, since that write takes time
+			says, err = r.recheck(ctx, id)
+		}
 		if err != nil {
 			return err
 		}

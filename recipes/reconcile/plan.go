@@ -12,6 +12,13 @@ type inventory map[string][]cache.Revision
 
 func (in inventory) keys() []string { return slices.Collect(maps.Keys(in)) }
 
+func (in inventory) count() (n int) {
+	for _, incarnations := range in {
+		n += len(incarnations)
+	}
+	return n
+}
+
 func (in inventory) has(id ID) bool { return slices.Contains(in[id.Key], id.Created) }
 
 func (in inventory) add(id ID) {

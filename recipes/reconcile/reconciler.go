@@ -24,7 +24,7 @@ var (
 
 // Config configures a [Reconciler]. Only Server is required.
 type Config struct {
-	// Prefix is where servers keep their tokens. It is relative to the cache's,
+	// Prefix is where servers keep their records. It is relative to the cache's,
 	// is empty or ends in a slash, and is outside the mirror.
 	Prefix string
 	// Server names this set of resources. It stays the same across restarts, and
@@ -51,18 +51,23 @@ type Report struct {
 	Created  []ID
 	Removed  []ID
 	SetAside []string // as [Resources.List] named them
+	// Renamed is filled only by a dry run on a copy of the store. It lists the resources that
+	// [Reconciler.Accept] would rename, and SetAside then includes those that it would set aside.
+	Renamed []ID
 }
 
 // A Reconciler keeps resources in step with a mirror. It is safe for concurrent
 // use, and needs no closing.
 type Reconciler struct {
-	cache     *cache.Cache
-	source    source
-	resources Resources
-	config    Config
+	cache        *cache.Cache
+	source       source
+	resources    Resources
+	config       Config
+	mirrorPrefix string // relative to the cache's
 
 	turn     chan struct{} // held throughout a pass; guards what follows
 	tokens   tokens
+	removals removals
 	held     inventory // as of the last List, and the changes since
 	refusing bool      // a mass removal is outstanding
 }
@@ -89,14 +94,17 @@ func New[T any](c *cache.Cache, mirror *cache.Mirror[T], resources Resources, co
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	r := &Reconciler{
 		cache: c, source: mirrorSource[T]{c, mirror}, resources: resources, config: config,
-		turn:   make(chan struct{}, 1),
-		tokens: tokens{stored: stored, key: cache.Escape(config.Server), local: resources, mirror: cache.Escape(mirror.StorePrefix())},
+		mirrorPrefix: mirror.StorePrefix()[len(stored.StorePrefix())-len(config.Prefix):],
+		removals:     removals{cache: c, prefix: config.Prefix + removalsPrefix, mirror: mirror.StorePrefix()},
+		turn:         make(chan struct{}, 1),
+		tokens:       tokens{stored: stored, key: cache.Escape(config.Server), local: resources, mirror: cache.Escape(mirror.StorePrefix())},
 	}
-	whole := r.tokens.wholeKey()
-	for i := range len(whole) {
-		if r.source.wholeKey(whole[i:]) == whole {
-			_ = stored.Close()
-			return nil, fmt.Errorf("reconcile: Config.Prefix puts the token %q inside the mirror", whole)
+	for _, whole := range []string{r.tokens.wholeKey(), stored.StorePrefix() + removalsPrefix + movesKey} {
+		for i := range len(whole) {
+			if r.source.wholeKey(whole[i:]) == whole {
+				_ = stored.Close()
+				return nil, fmt.Errorf("reconcile: Config.Prefix puts the key %q inside the mirror", whole)
+			}
 		}
 	}
 	return r, nil
@@ -116,6 +124,10 @@ func (r *Reconciler) Reconcile(ctx context.Context) (Report, error) {
 // Accept declares that the store is right as it now is, and so ends
 // [ErrUnverified]. The next pass removes whatever that store does not have,
 // within [Config.MaxRemovals]; a dry run shows what that will be.
+//
+// If the store is a copy, or has no token, Accept instead hands each resource to
+// the key of its name. It sets aside those whose keys are absent, or are known to
+// have been created again. That needs resources that are a [Mover].
 //
 // Call it on an operator's order only, and never as a part of starting up. If
 // it fails, it may have taken effect, or may yet, and it is safe to repeat.
@@ -137,10 +149,18 @@ func (r *Reconciler) accept(ctx context.Context) error {
 	}
 	defer unlock()
 	// Planning brings the cache up to date, and finds the mirror's prefix.
-	if _, err := r.plan(ctx, nil); err != nil {
+	plan, err := r.plan(ctx, nil)
+	if err != nil {
 		return err
 	}
-	return r.tokens.advance(ctx, func(standing) error { return nil })
+	now, err := r.tokens.read(ctx)
+	if err != nil {
+		return err
+	}
+	if r.moved(now, plan) {
+		return r.adopt(ctx, now)
+	}
+	return r.tokens.advance(ctx, anyStore, r.keepUp(ctx))
 }
 
 // A lockable is a [Dirs], or a type that embeds one.

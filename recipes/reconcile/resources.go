@@ -46,3 +46,13 @@ type Resources interface {
 	// resources: put them on the same disk.
 	SaveToken(ctx context.Context, token []byte) error
 }
+
+// A Mover is [Resources] that can follow their keys to a copy of the store, where the keys
+// have other incarnations. Its changes, too, are durable, and happen wholly or not at all.
+type Mover interface {
+	// Rename makes a resource, with all that it holds, that of another incarnation of
+	// its key. No resource has that ID yet.
+	Rename(ctx context.Context, id ID, created cache.Revision) error
+	// Shelve keeps a resource where List no longer reports it.
+	Shelve(ctx context.Context, id ID) error
+}

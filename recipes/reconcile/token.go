@@ -24,6 +24,14 @@ type token struct {
 	Previous string `json:"previous,omitempty"` // the saved nonce when this was written
 	Serial   uint64 `json:"serial"`             // tells an older token from a newer, for messages
 	Mirror   string `json:"mirror,omitempty"`   // the mirror's whole prefix, escaped
+
+	Home   string `json:"home,omitempty"`   // random, and new whenever a copy of the store is accepted
+	Moves  uint64 `json:"moves,omitempty"`  // the store's count of moves when this was written
+	Moving bool   `json:"moving,omitempty"` // the resources are being renamed for a copy
+
+	// Only the saved token has these: the revisions that its key had in the store.
+	Created  cache.Revision `json:"created,omitempty"`
+	Modified cache.Revision `json:"modified,omitempty"`
 }
 
 var tokenCodec = record.Codec[token]()
@@ -41,8 +49,9 @@ type tokens struct {
 	stored  *cache.Map[[]byte] // undecoded, so that a broken one can be replaced under a guard
 	key     string
 	local   Resources
-	mirror  string // as in token
-	written []byte // by the last advance
+	mirror  string               // as in token
+	written *cache.Entry[[]byte] // by the last advance
+	moves   uint64               // as in that token
 }
 
 // A standing is the two copies of the token. Each is nil if it is absent.
@@ -50,6 +59,18 @@ type standing struct {
 	saved  []byte
 	stored *cache.Entry[[]byte]
 }
+
+// last returns the saved token or, failing that, the store's. It is zero if neither can be read.
+func (s standing) last() token {
+	t, err := decodeToken(s.saved)
+	if err != nil && s.stored != nil {
+		t, _ = decodeToken(s.stored.Value())
+	}
+	return t
+}
+
+// outdated reports whether the saved token lacks its revisions, as an earlier release's does.
+func (s standing) outdated() bool { return s.saved != nil && s.last().Created == 0 }
 
 func (t *tokens) wholeKey() string { return t.stored.StorePrefix() + t.key }
 
@@ -66,8 +87,8 @@ func (t *tokens) read(ctx context.Context) (s standing, err error) {
 }
 
 // verify returns nil if the store has all the history that the resources follow
-// from. blank says that there are no resources.
-func (t *tokens) verify(s standing, blank bool) error {
+// from. blank says that there are no resources, and moved that the store may be a copy.
+func (t *tokens) verify(s standing, blank, moved bool) error {
 	if s.saved == nil {
 		if blank { // safeguard: lost-token-stops-removals
 			return nil
@@ -82,12 +103,16 @@ func (t *tokens) verify(s standing, blank bool) error {
 		return unverified("wrong prefix: the resources are from %q, but the mirror is of %q", unescaped(saved.Mirror), unescaped(t.mirror))
 	}
 	if s.stored == nil {
-		return unverified("it has no token at %q: the store is empty or an older backup, or the prefix or server name is wrong", t.wholeKey())
+		return unverified("it has no token at %q: the store is empty or an older backup, or the prefix or server name is wrong; "+
+			"or it is a copy that is unfinished or was made from a checkpoint (see docs/moving.md)", t.wholeKey())
 	}
 	stored, err := decodeToken(s.stored.Value())
 	switch {
 	case err != nil:
 		return unverified("its token at %q is unreadable: %v", t.wholeKey(), err)
+	case moved: // safeguard: copy-stops-removals
+		return unverified("it seems to be a copy, in which keys have new revisions: once the copy is complete, " +
+			"accept the store, which hands each resource to the key of its name and removes none (see docs/moving.md)")
 	case stored.Nonce == saved.Nonce, stored.Previous == saved.Nonce:
 		return nil
 	case stored.Serial < saved.Serial:
@@ -97,8 +122,9 @@ func (t *tokens) verify(s standing, blank bool) error {
 	return unverified("its token at %q is not the one that this server last wrote: the store is another one or a backup, another server has this name, or the local resources are an older copy", t.wholeKey())
 }
 
-// advance writes and saves a new token, if allow accepts the one it replaces.
-func (t *tokens) advance(ctx context.Context, allow func(standing) error) error {
+// advance writes and saves a new token, if allow accepts the one it replaces. edit
+// completes the new one.
+func (t *tokens) advance(ctx context.Context, allow func(standing) error, edit func(*token) error) error {
 	for attempt := 1; ; attempt++ {
 		s, err := t.read(ctx)
 		if err != nil {
@@ -107,21 +133,14 @@ func (t *tokens) advance(ctx context.Context, allow func(standing) error) error 
 		if err := allow(s); err != nil {
 			return err
 		}
-		next, err := t.successor(s.saved)
-		if err != nil {
+		next := t.successor(s.saved)
+		if err := edit(&next); err != nil {
 			return err
 		}
-		guard := t.stored.IfAbsent(t.key)
-		if s.stored != nil {
-			guard = cache.IfUnchanged(s.stored)
-		}
-		_, err = t.stored.Put(ctx, t.key, next, guard)
+		written, err := t.write(ctx, next, s.stored)
 		if err == nil {
-			t.written = next
-			if err := t.local.SaveToken(ctx, bytes.Clone(next)); err != nil {
-				return fmt.Errorf("save the token: %w", err)
-			}
-			return nil
+			t.written, t.moves = written, next.Moves
+			return t.save(ctx, next, written)
 		}
 		// A conflict may be an earlier write of this server's that landed late.
 		again := errors.Is(err, cache.ErrConflict) || errors.Is(err, cache.ErrUnknownOutcome)
@@ -131,17 +150,42 @@ func (t *tokens) advance(ctx context.Context, allow func(standing) error) error 
 	}
 }
 
+// write puts next in the store in place of old, which is nil if there is no token. It writes
+// a new key twice, so that only in a copy of the store are Created and Modified the same.
+func (t *tokens) write(ctx context.Context, next token, old *cache.Entry[[]byte]) (*cache.Entry[[]byte], error) {
+	data, err := tokenCodec.Encode(t.key, next, nil)
+	if err == nil && old == nil {
+		old, err = t.stored.Put(ctx, t.key, data, t.stored.IfAbsent(t.key))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t.stored.Put(ctx, t.key, data, cache.IfUnchanged(old))
+}
+
+func (t *tokens) save(ctx context.Context, next token, written *cache.Entry[[]byte]) error {
+	next.Created, next.Modified = written.Created(), written.Modified()
+	data, err := tokenCodec.Encode(t.key, next, nil)
+	if err == nil {
+		err = t.local.SaveToken(ctx, data)
+	}
+	if err != nil {
+		return fmt.Errorf("save the token: %w", err)
+	}
+	return nil
+}
+
 // successor returns a new token to follow saved, which may be absent or broken.
-func (t *tokens) successor(saved []byte) ([]byte, error) {
+func (t *tokens) successor(saved []byte) token {
 	last, err := decodeToken(saved)
 	if err != nil {
 		last = token{}
 	}
-	next := token{Nonce: rand.Text(), Previous: last.Nonce, Serial: last.Serial + 1, Mirror: t.mirror}
+	next := token{Nonce: rand.Text(), Previous: last.Nonce, Serial: last.Serial + 1, Mirror: t.mirror, Home: last.Home, Moves: last.Moves}
 	if next.Mirror == "" {
 		next.Mirror = last.Mirror
 	}
-	return tokenCodec.Encode(t.key, next, nil)
+	return next
 }
 
 // stillHeld returns nil if the cache still shows the token of the last advance.
@@ -150,7 +194,7 @@ func (t *tokens) stillHeld(ctx context.Context) error {
 		return err
 	}
 	e, err := t.stored.Get(ctx, t.key)
-	if errors.Is(err, cache.ErrNotFound) || err == nil && !bytes.Equal(e.Value(), t.written) {
+	if errors.Is(err, cache.ErrNotFound) || err == nil && (e.Modified() != t.written.Modified() || !bytes.Equal(e.Value(), t.written.Value())) {
 		return unverified("its token at %q changed during the pass: the store was restored from a backup, or another server has this name", t.wholeKey())
 	}
 	return err

@@ -198,7 +198,7 @@ func TestF4_ACrashAtEveryStep(t *testing.T) {
 				s.holds(id)
 				s.cache.Close()
 			}
-			require.Equal(t, map[bool]int{true: 8, false: 12}[first], steps)
+			require.Equal(t, map[bool]int{true: 8, false: 14}[first], steps)
 		}
 	})
 }
