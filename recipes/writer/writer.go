@@ -45,8 +45,8 @@ func (b Batch) Next() Batch {
 // A state is the record of one writer.
 type state struct {
 	record.Header
-	// Epoch is the revision of the latest registration. That write cannot know
-	// its own revision, so it stores zero, which stands for the record's version.
+	// Epoch names the latest instance. Earlier releases stored zero until the instance's
+	// first batch, which stands for the record's version.
 	Epoch int64  `json:"epoch"`
 	Next  uint64 `json:"next"`
 	// Prior is the last earlier epoch that applied a batch, and First is where its batches end.
@@ -62,6 +62,9 @@ func stateOf(e *cache.Entry[state]) state {
 	s := e.Value()
 	if s.Epoch == 0 {
 		s.Epoch = int64(e.Modified())
+		if s.Epoch == s.Prior { // by chance, in a copy of the store; that instance stays fenced
+			s.Epoch++
+		}
 	}
 	return s
 }
@@ -70,20 +73,21 @@ func stateOf(e *cache.Entry[state]) state {
 type Registry struct {
 	c       *cache.Cache
 	writers *cache.Map[state]
+	kept    *kept
 }
 
 // New returns the registry under prefix, which is relative to the cache's, ends
-// in a slash, and holds nothing else.
+// in a slash, and holds nothing else. It mirrors them, so that checkpoints have them.
 func New(c *cache.Cache, prefix string) (*Registry, error) {
 	writers, err := cache.NewMap(c, prefix, stateCodec)
 	if err != nil {
 		return nil, fmt.Errorf("writer: %w", err)
 	}
-	return &Registry{c, writers}, nil
+	return &Registry{c, writers, keep(c, prefix)}, nil
 }
 
 // Close frees the registry's memory. The writers stay registered.
-func (r *Registry) Close() error { return r.writers.Close() }
+func (r *Registry) Close() error { return errors.Join(r.kept.close(), r.writers.Close()) }
 
 // Register starts a new instance of a writer, fences all earlier ones, and
 // returns the batch to send first. The sequence carries on from the last instance,
@@ -91,22 +95,26 @@ func (r *Registry) Close() error { return r.writers.Close() }
 // deleted the writer: then it starts from zero. After an error, register again.
 func (r *Registry) Register(ctx context.Context, writer string) (Batch, error) {
 	key := cache.Escape(writer)
-	var next uint64
-	rev, err := r.c.Txn(ctx, func(tx *cache.Tx) error {
+	r.kept.await(ctx)
+	first := Batch{Writer: writer}
+	_, err := r.c.Txn(ctx, func(tx *cache.Tx) error {
 		s, err := r.read(tx, key)
 		if err != nil {
 			return err
 		}
-		next = s.Next
+		// The epoch is above those in the record. The clock keeps it from repeating one that
+		// was deleted or lost, as a revision might after a move to another store.
+		first.Epoch = max(s.Epoch+1, s.Prior+1, time.Now().UnixMicro())
+		first.Sequence = s.Next
 		if s.Next > s.First { // an instance that applied nothing has nothing to ask about
 			s.Prior, s.First = s.Epoch, s.Next
 		}
-		return r.writers.In(tx).Put(key, state{Next: next, Prior: s.Prior, First: s.First, Active: now()})
+		return r.writers.In(tx).Put(key, state{Epoch: first.Epoch, Next: s.Next, Prior: s.Prior, First: s.First, Active: now()})
 	})
 	if err != nil {
 		return Batch{}, fmt.Errorf("writer: register %q: %w", writer, err)
 	}
-	return Batch{Writer: writer, Epoch: int64(rev), Sequence: next}, nil
+	return first, nil
 }
 
 // Apply commits what fn writes, if b is its writer's next batch, and returns the
@@ -115,6 +123,7 @@ func (r *Registry) Register(ctx context.Context, writer string) (Batch, error) {
 // one operation and one guard of the store's limits.
 func (r *Registry) Apply(ctx context.Context, b Batch, fn func(*cache.Tx) error, guards ...cache.Guard) (cache.Revision, error) {
 	key := cache.Escape(b.Writer)
+	r.kept.await(ctx)
 	opts := make([]cache.WriteOption, len(guards))
 	for i, g := range guards {
 		opts[i] = g
@@ -151,10 +160,12 @@ func (r *Registry) admit(tx *cache.Tx, key string, b Batch) (state, error) {
 	s, err := r.read(tx, key)
 	switch {
 	case err != nil:
-	case s.Epoch == 0 || b.Epoch <= 0 || b.Epoch > s.Epoch:
+	case s.Epoch == 0 || b.Epoch <= 0:
 		err = ErrExpired
 	case b.Epoch == s.Epoch && b.Sequence < s.Next, b.Epoch == s.Prior && b.Sequence < s.First:
 		err = ErrDuplicate
+	case b.Epoch > s.Epoch:
+		err = ErrExpired
 	case b.Epoch != s.Epoch: // safeguard: old-instance-is-fenced
 		err = ErrFenced
 	case s.Expired:
