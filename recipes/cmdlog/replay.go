@@ -55,7 +55,22 @@ func (l *Log[S, C, E]) advance(ctx context.Context, view cache.View[[]byte], r r
 	if err == nil && head.position != r.at {
 		err = unreadable(headKey, fmt.Errorf("it names command %v, but the last one is %v", head.ID, r.at.ID))
 	}
+	if err == nil {
+		err = checkNoStrayEffects(view, r.at)
+	}
 	return r, err
+}
+
+// checkNoStrayEffects fails if there are effects of a command after last. An unfinished copy of
+// the store has those: it may lack the record of which are done, and an append would fork the log.
+func checkNoStrayEffects(view cache.View[[]byte], last position) error {
+	for e, err := range view.Range(effectsKey(ID{seq: last.ID.seq + 1}), effectsPrefix+":") { // ':' follows the digits
+		if err != nil {
+			return err
+		}
+		return unreadable(e.Key(), errors.New("its command is missing: if the store is a copy, finish the copy"))
+	}
+	return nil
 }
 
 // commandsAfter returns the commands that follow at, up to any that is missing
