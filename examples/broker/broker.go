@@ -30,11 +30,12 @@ type broker struct {
 	cache   *cache.Cache
 	offline atomic.Bool // it started without etcd, and has not joined the cluster yet
 
-	databases  *cache.Mirror[struct{}] // databases/<db>
-	tables     *cache.Mirror[table]    // tables/<db>/<table>
-	partitions *cache.Mirror[struct{}] // partitions/<db>/<table>/<n>
-	ends       *cache.Map[int64]       // ends/<db>/<table>/<n>: the next offset
-	records    *cache.Map[string]      // records/<db>/<table>/<n>/<offset>
+	databases  *cache.Mirror[struct{}]    // databases/<db>
+	tables     *cache.Mirror[storedTable] // tables/<db>/<table>
+	partitions *cache.Mirror[struct{}]    // partitions/<db>/<table>/<n>
+	ends       *cache.Map[int64]          // ends/<db>/<table>/<n>: the next offset
+	records    *cache.Map[string]         // records/<db>/<table>/<n>/<offset>
+	kept       map[string]bool            // the prefixes that keepMaps has mirrored
 
 	members      *ownership.Registry[string] // brokers/<id>: its URL
 	owners       *ownership.Registry[string] // owners/<db>/<table>/<n>: a broker's id
@@ -48,7 +49,7 @@ type broker struct {
 }
 
 func openBroker(ctx context.Context, cfg config, url string, log *slog.Logger, opts ...cache.Option) (*broker, error) {
-	b := &broker{config: cfg, url: url, started: time.Now(), log: log}
+	b := &broker{config: cfg, url: url, started: time.Now(), log: log, kept: map[string]bool{}}
 	st, hangUp, err := dialStore(ctx, cfg, log)
 	if err != nil {
 		return nil, err
@@ -76,7 +77,7 @@ func (b *broker) openCollections(ctx context.Context) error {
 	var errs [10]error
 	b.members, errs[0] = b.openRegistry(ctx, "brokers/", "sessions")
 	b.databases, errs[1] = cache.NewMirror(ctx, c, "databases/", cache.JSON[struct{}]())
-	b.tables, errs[2] = cache.NewMirror(ctx, c, "tables/", cache.JSON[table]())
+	b.tables, errs[2] = cache.NewMirror(ctx, c, "tables/", cache.JSON[storedTable]())
 	b.partitions, errs[3] = cache.NewMirror(ctx, c, "partitions/", cache.JSON[struct{}]())
 	b.ends, errs[4] = cache.NewMap(c, "ends/", cache.JSON[int64]())
 	b.records, errs[5] = cache.NewMap(c, "records/", cache.String())
@@ -85,7 +86,25 @@ func (b *broker) openCollections(ctx context.Context) error {
 	b.commands, errs[8] = cmdlog.Open(ctx, c, "commands/", streamMachine,
 		cmdlog.WithErrorHandler(func(err error) { b.log.Warn("the command log will try again", "cause", err) }))
 	b.owners, errs[9] = b.openRegistry(ctx, "owners/", "owner-sessions")
-	return errors.Join(errs[:]...)
+	if err := errors.Join(errs[:]...); err != nil {
+		return err
+	}
+	_ = b.keepMaps(ctx) // a checkpoint that lacks them must not stop an offline start; join tries again
+	return nil
+}
+
+// keepMaps mirrors the maps' keys too, for the checkpoint's sake. It holds only mirrors, and
+// a lost store can be rebuilt from it only if it has every key.
+func (b *broker) keepMaps(ctx context.Context) error {
+	for _, prefix := range []string{"ends/", "records/"} {
+		if !b.kept[prefix] {
+			if _, err := cache.NewMirror(ctx, b.cache, prefix, cache.Bytes()); err != nil {
+				return err
+			}
+			b.kept[prefix] = true
+		}
+	}
+	return nil
 }
 
 func (b *broker) openRegistry(ctx context.Context, prefix, sessionFile string) (*ownership.Registry[string], error) {
@@ -106,6 +125,9 @@ func (b *broker) openData() (err error) {
 // join registers the broker, and brings its data directory in step with the partitions.
 // It may be called again after a failure.
 func (b *broker) join(ctx context.Context) error {
+	if err := b.keepMaps(ctx); err != nil {
+		return err
+	}
 	if b.registration == nil {
 		if err := b.register(ctx); err != nil {
 			return err

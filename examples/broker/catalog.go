@@ -1,22 +1,41 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/metacache/metacache/cache"
 )
 
-// A table is the stored value, and the body of a request to create one.
+// A table is the body of a request to create one.
 type table struct {
 	Partitions int               `json:"partitions"`
 	Config     map[string]string `json:"config,omitempty"`
 }
 
+// A storedTable has an incarnation of its own for clients to hold, since a key's Created
+// changes when the data moves to another store.
+type storedTable struct {
+	Format int `json:"format,omitempty"`
+	table
+	Incarnation int64 `json:"incarnation,omitempty"`
+}
+
+// newTable picks an incarnation that is above any revision, and exact in JavaScript.
+func newTable(t table) storedTable { return storedTable{1, t, 1<<52 + rand.Int64N(1<<52)} }
+
+// incarnation falls back on Created for a table that was stored without one.
+func incarnation(e *cache.Entry[storedTable]) int64 {
+	return cmp.Or(e.Value().Incarnation, int64(e.Created()))
+}
+
 type tableInfo struct {
 	table
-	Incarnation cache.Revision `json:"incarnation"`
+	Incarnation int64 `json:"incarnation"`
 }
 
 // maxNewPartitions lets a table and its partitions be created in one transaction.
@@ -78,34 +97,34 @@ func (b *broker) createTable(r *request, t table) (tableInfo, error) {
 	if t.Partitions < 1 || t.Partitions > maxNewPartitions {
 		return tableInfo{}, fmt.Errorf("%w: partitions must be from 1 to %d", errBadRequest, maxNewPartitions)
 	}
-	key := r.key("db", "table")
-	rev, err := b.cache.Txn(r.ctx, func(tx *cache.Tx) error {
+	key, stored := r.key("db", "table"), newTable(t)
+	_, err := b.cache.Txn(r.ctx, func(tx *cache.Tx) error {
 		// Reading the database makes this fail if it is dropped meanwhile.
 		if _, err := b.databases.In(tx).Get(r.key("db")); err != nil {
 			return named("database", r.PathValue("db"), err)
 		}
-		err := b.tables.In(tx).Create(key, t)
+		err := b.tables.In(tx).Create(key, stored)
 		for n := 0; n < t.Partitions && err == nil; n++ {
 			err = b.partitions.In(tx).Put(fmt.Sprint(key, "/", n), struct{}{})
 		}
 		return err
 	})
-	return tableInfo{t, rev}, err
+	return tableInfo{t, stored.Incarnation}, err
 }
 
 func (b *broker) getTable(r *request, _ none) (tableInfo, error) {
 	return describeTable(r)(b.tables.Peek(r.key("db", "table")))
 }
 
-func describeTable(r *request) func(*cache.Entry[table], error) (tableInfo, error) {
-	return func(e *cache.Entry[table], err error) (tableInfo, error) {
-		if err == nil && r.incarnation != 0 && r.incarnation != e.Created() {
+func describeTable(r *request) func(*cache.Entry[storedTable], error) (tableInfo, error) {
+	return func(e *cache.Entry[storedTable], err error) (tableInfo, error) {
+		if err == nil && r.incarnation != 0 && r.incarnation != incarnation(e) {
 			err = fmt.Errorf("%w: %w", cache.ErrConflict, errTableGone)
 		}
 		if err != nil {
 			return tableInfo{}, named("table", r.PathValue("table"), err)
 		}
-		return tableInfo{e.Value(), e.Created()}, nil
+		return tableInfo{e.Value().table, incarnation(e)}, nil
 	}
 }
 
@@ -115,14 +134,27 @@ func (b *broker) sameTable(r *request) cache.Guard {
 	if r.incarnation == 0 {
 		return b.tables.IfPresent(key).WithCause(cache.ErrNotFound)
 	}
-	return b.tables.IfCreatedAt(key, r.incarnation).WithCause(errTableGone)
+	created := cache.Revision(math.MaxInt64) // which no key has
+	if e := b.meantTable(r); e != nil {
+		created = e.Created()
+	}
+	return b.tables.IfCreatedAt(key, created).WithCause(errTableGone)
+}
+
+// meantTable returns the incarnation that the request names, or nil if the cache does not have it.
+func (b *broker) meantTable(r *request) *cache.Entry[storedTable] {
+	e, err := b.tables.Peek(r.key("db", "table"))
+	if err != nil || incarnation(e) != r.incarnation {
+		return nil
+	}
+	return e
 }
 
 func (b *broker) configureTable(r *request, config map[string]string) (tableInfo, error) {
 	if config == nil {
 		return tableInfo{}, fmt.Errorf("%w: the body must be an object; {} clears the configuration", errBadRequest)
 	}
-	return describeTable(r)(b.tables.Update(r.ctx, r.key("db", "table"), func(t table) (table, error) {
+	return describeTable(r)(b.tables.Update(r.ctx, r.key("db", "table"), func(t storedTable) (storedTable, error) {
 		t.Config = config
 		return t, nil
 	}, b.sameTable(r)))
@@ -143,7 +175,7 @@ type partitionInfo struct {
 func (b *broker) addPartition(r *request, _ none) (added partitionInfo, err error) {
 	key := r.key("db", "table")
 	_, err = b.cache.Txn(r.ctx, func(tx *cache.Tx) error {
-		return b.tables.In(tx).Update(key, func(t table) (table, error) {
+		return b.tables.In(tx).Update(key, func(t storedTable) (storedTable, error) {
 			added.Partition = t.Partitions
 			t.Partitions++
 			return t, b.partitions.In(tx).Create(fmt.Sprint(key, "/", added.Partition), struct{}{})

@@ -78,7 +78,7 @@ type request struct {
 	ctx         context.Context
 	replyHeader http.Header
 	// incarnation, if not zero, is the table that the caller means.
-	incarnation              cache.Revision
+	incarnation              int64
 	partition, offset, limit int64
 }
 
@@ -114,7 +114,8 @@ func handle[In, Out any](b *broker, fn func(*request, In) (Out, error)) http.Han
 		var in In
 		var out Out
 		err := errors.Join(r.parse(), readBody(w, hr, &in))
-		if err == nil && hr.URL.Query().Has("sync") {
+		// An incarnation that this broker does not know may be one that it has yet to hear of.
+		if err == nil && (hr.URL.Query().Has("sync") || r.incarnation != 0 && b.meantTable(r) == nil) {
 			err = b.cache.Sync(ctx)
 		}
 		if err == nil {
@@ -183,7 +184,7 @@ func (r *request) parse() error {
 		return n
 	}
 	r.partition = number("partition", 0, 0)
-	r.incarnation = cache.Revision(number("incarnation", 1, 0))
+	r.incarnation = number("incarnation", 1, 0)
 	r.offset = number("offset", 0, 0)
 	r.limit = min(number("limit", 1, 100), 1000)
 	return errors.Join(errs...)

@@ -85,7 +85,7 @@ func parseFlags(args []string, stderr io.Writer) (cfg config, err error) {
 	fs.DurationVar(&cfg.ttl, "ttl", 5*time.Second, "how long a silent broker stays registered, owner or leader")
 	fs.DurationVar(&cfg.offlineAfter, "offline-after", 3*time.Second, "how long to wait for the store before starting from the checkpoint alone")
 	fs.BoolVar(&cfg.allowMassRemoval, "allow-mass-removal", false, "remove dropped partitions even if there are over 100 at once")
-	fs.BoolVar(&cfg.acceptStore, "accept-store", false, "trust the store even if it is not the one that this broker last used")
+	fs.BoolVar(&cfg.acceptStore, "accept-store", false, "trust the store even if it is not the one that this broker last used, as after a move")
 	if err := fs.Parse(args); err != nil {
 		return cfg, err
 	}
