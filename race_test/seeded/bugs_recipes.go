@@ -9,6 +9,9 @@ var recipeBugs = []bug{
 	{"writer", "empty-batch-counts", before("if fn == nil { return nil }"), "./recipes/writer", "TestF3_AnEmpty/memory"},
 	{"reconcile", "sync-before-removing", drop, "./recipes/reconcile", "TestF4_Nothing"},
 	{"reconcile", "lost-token-stops-removals", always, "./recipes/reconcile", "TestC4_ADamaged"},
+	{"reconcile", "copy-stops-removals", never, "./recipes/reconcile", "TestAnUnfinishedCopy"},
+	{"reconcile", "dropped-resource-is-not-adopted", before("dropped = false"), "./recipes/reconcile", "TestAServerThatWasDown"},
+	{"fence", "lower-store-gives-no-token", never, "./recipes", "TestTokensDoNotFall"},
 	{"cmdlog", "replay-stops-at-a-gap", never, "./recipes/cmdlog", "TestDamage"},
 	{"cmdlog", "effect-is-still-due", before("due = true"), "./recipes/cmdlog", "TestALagging"},
 }

@@ -37,7 +37,7 @@ func (r *Reconciler) moved(s standing, plan Report) bool {
 	// A copy may give the token its old revisions by chance. But it writes the key
 	// once, and advance never leaves it so.
 	return s.stored.Created() != saved.Created ||
-		s.stored.Created() == s.stored.Modified() || // safeguard: copied-token-is-written-once
+		s.stored.Created() == s.stored.Modified() ||
 		stored.Nonce == saved.Nonce && s.stored.Modified() != saved.Modified ||
 		stored.Nonce != "" && stored.Home != saved.Home
 }
@@ -88,12 +88,12 @@ func (r *Reconciler) planAdoption(ctx context.Context, s standing) (a adoption, 
 			a.orphans = append(a.orphans, ID{key, created})
 		}
 		dropped, err := r.removals.has(ctx, newest, moves)
-		switch {
-		case err != nil:
+		if err != nil {
 			return a, err
-		case dropped || now[i] == 0: // safeguard: dropped-resource-is-not-adopted
+		}
+		if dropped || now[i] == 0 { // safeguard: dropped-resource-is-not-adopted
 			a.orphans = append(a.orphans, newest)
-		case now[i] != newest.Created:
+		} else if now[i] != newest.Created {
 			a.renames = append(a.renames, rename{newest, now[i]})
 		}
 	}
