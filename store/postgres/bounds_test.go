@@ -275,3 +275,15 @@ func TestABacklogOfOtherKeysIsSearchedInSteps(t *testing.T) {
 	require.Equal(t, last, b.Revision)
 	require.Equal(t, 3, marks, "the first batch, and one for each 2,000 revisions")
 }
+
+func TestACompactionWithinARevisionEndsTheWatch(t *testing.T) {
+	srv, schema := shared(t)
+	w, _ := watch(t, open(t, srv.URL(), schema))
+	st := open(t, srv.URL(), schema)
+	put(t, st, "small", "")
+	large := commit(t, st, store.Txn{Puts: []store.Put{{Key: "a", Value: make([]byte, 1<<20)}, {Key: "b"}}})
+	expect(t, w, "small") // whose page ends with a
+	require.NoError(t, srv.Compact(schema, int64(large)))
+	_, err := w.Next()
+	require.ErrorIs(t, err, store.ErrCompacted)
+}
