@@ -150,6 +150,7 @@ func (r *run) requireAnswers(kinds ...string) {
 	require.Positive(r.t, r.figures.events[cache.Updated])
 	for _, n := range r.nodes {
 		require.Positive(r.t, n.evictions+n.cache.Stats().Evictions)
+		require.Positive(r.t, n.audited+n.cache.Stats().Audited, "cache %d audited nothing", n.id)
 	}
 }
 

@@ -65,8 +65,8 @@ type node struct {
 	subscribed  sync.WaitGroup
 	claimant    *claimant
 
-	evictions, reloads uint64 // of its earlier caches
-	restores           uint64 // that its cache has counted, on meeting other stores
+	evictions, reloads, audited uint64 // of its earlier caches
+	restores                    uint64 // that its cache has counted, on meeting other stores
 
 	// One worker at a time uses these. A session may last for several rounds.
 	session *cache.Session

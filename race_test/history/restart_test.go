@@ -54,7 +54,9 @@ func (r *run) retire(n *node) {
 	}
 	stats := n.cache.Stats()
 	require.Equal(r.t, n.restores, stats.Restores, "P6: a fault was taken for a restore")
+	require.Zero(r.t, stats.Mismatched, "an audit found a difference")
 	n.restores = 0
+	n.audited += stats.Audited
 	n.evictions, n.reloads = n.evictions+stats.Evictions, n.reloads+stats.Reloads
 	n.close()
 	for _, s := range n.subscribers {

@@ -211,6 +211,7 @@ func (r *run) collect(settled revision) *record {
 		r.hire(n).getMany(ctx, keys...)
 		stats := n.cache.Stats()
 		require.LessOrEqual(r.t, stats.Bytes, int64(budget), "P9")
+		require.Zero(r.t, stats.Mismatched, "an audit found a difference")
 		if r.swapped.Load() {
 			n.restores = stats.Restores
 		}
