@@ -35,7 +35,8 @@ type Store interface {
 	//
 	// It fails with ErrCompacted if that revision is discarded before the last
 	// page is read, and with ErrFutureRevision if the store has not reached it.
-	// It may fail with ErrRestored if the store is restored between pages.
+	// It may fail with ErrRestored if the store is restored between pages, or knows
+	// that its history has skipped that revision.
 	Read(ctx context.Context, req ReadRequest) iter.Seq2[Page, error]
 
 	// Commit applies all of txn if all of its guards hold, and otherwise none

@@ -37,6 +37,9 @@ func Judge(read state.Reader, saved follow.Saved, samples iter.Seq[[]store.KeyVa
 		if err == nil && len(lacked) > 0 {
 			return fmt.Errorf("%w: it does not have %q as the checkpoint does at revision %d", store.ErrRestored, lacked[0].Key, saved.Revision), nil
 		}
+		if errors.Is(err, store.ErrRestored) {
+			return err, nil
+		}
 		if errors.Is(err, store.ErrCompacted) {
 			lacked, err = lacking(read, sample, to.Revision)
 		}

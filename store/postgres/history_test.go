@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/pgserver"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/postgres"
@@ -157,4 +158,38 @@ func TestAGrantOrAPastReadThatFindsTheRestoreIsNotMade(t *testing.T) {
 		require.ErrorIs(t, err, store.ErrRestored)
 		require.Equal(t, "0", value(t, srv, "SELECT count(*) FROM "+schema+".leases"))
 	}
+}
+
+// Every key of the checkpoint is in the backup, and has been written since. So only the
+// checkpoint's revision shows that it is of a lost history.
+func TestACheckpointOfALostHistoryIsSetAside(t *testing.T) {
+	srv, schema := shared(t)
+	other, dir := open(t, srv.URL(), schema), t.TempDir()
+	run := func() (value string, unused error) {
+		c, err := cache.Open(t.Context(), open(t, srv.URL(), schema), "/b/", cache.WithCheckpoint(dir))
+		require.NoError(t, err)
+		defer c.Close()
+		m, err := cache.NewMirror(t.Context(), c, "", cache.String())
+		require.NoError(t, err)
+		require.NoError(t, c.Checkpoint(t.Context()))
+		e, err := m.Peek("k")
+		require.NoError(t, err)
+		return e.Value(), c.Stats().Checkpoint.ReadErr
+	}
+	put(t, other, "/b/k", "backed up")
+	restore := dump(t, srv, schema)
+	put(t, other, "/b/k", "lost")
+	_, unused := run()
+	require.NoError(t, unused)
+
+	restore()
+	require.NoError(t, srv.Compact(schema, int64(put(t, other, "/b/k", "new"))))
+	got, unused := run()
+	require.Equal(t, "new", got)
+	require.ErrorIs(t, unused, store.ErrRestored)
+
+	dump(t, srv, schema)() // which loses nothing
+	put(t, other, "/b/k", "newer")
+	_, unused = run()
+	require.NoError(t, unused)
 }

@@ -60,7 +60,7 @@ BEGIN
 	INTO oldest, actual FROM compaction k;
 	IF actual = expected AND wanted >= oldest THEN
 		RETURN actual;
-	ELSIF expected <> 0 AND wanted > (SELECT low FROM gaps WHERE high > wanted ORDER BY high LIMIT 1) THEN
+	ELSIF wanted > (SELECT low FROM gaps WHERE high > wanted ORDER BY high LIMIT 1) THEN
 		RAISE 'it has lost revision %', wanted USING ERRCODE = 'MC003';
 	ELSIF wanted < oldest THEN
 		RAISE 'revision % is older than %', wanted, oldest USING ERRCODE = 'MC002';
