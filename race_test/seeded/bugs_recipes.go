@@ -11,7 +11,6 @@ var recipeBugs = []bug{
 	{"reconcile", "lost-token-stops-removals", always, "./recipes/reconcile", "TestC4_ADamaged"},
 	{"reconcile", "copy-stops-removals", never, "./recipes/reconcile", "TestAnUnfinishedCopy"},
 	{"reconcile", "dropped-resource-is-not-adopted", before("dropped = false"), "./recipes/reconcile", "TestAServerThatWasDown"},
-	{"fence", "lower-store-gives-no-token", never, "./recipes", "TestTokensDoNotFall"},
 	{"cmdlog", "replay-stops-at-a-gap", never, "./recipes/cmdlog", "TestDamage"},
 	{"cmdlog", "effect-is-still-due", before("due = true"), "./recipes/cmdlog", "TestALagging"},
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/recipes/internal/fence"
 )
 
 // Campaign joins the queue under a name, such as an address, and waits to win.
@@ -52,9 +51,6 @@ func (e *Election) newTerm(ctx context.Context) (*Term, error) {
 	if err := context.Cause(e.life); err != nil {
 		return nil, err
 	}
-	if err := fence.Check(ctx, e.c); err != nil {
-		return nil, err
-	}
 	session, err := e.session, error(nil)
 	if !e.shared {
 		if session, err = e.c.NewSession(ctx, e.ttl); err != nil {
@@ -90,7 +86,6 @@ func (t *Term) win(ctx context.Context, name string) error {
 	err := t.enter(ctx, name)
 	if err == nil {
 		t.e.queue.add(t)
-		fence.Cover(ctx, t.e.c)
 		select {
 		case <-t.first.done:
 		case <-ctx.Done():

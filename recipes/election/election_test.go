@@ -16,7 +16,6 @@ import (
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/internal/testutil/testmain"
 	"github.com/metacache/metacache/recipes/election"
-	"github.com/metacache/metacache/recipes/internal/fence"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/storetest"
 )
@@ -35,7 +34,6 @@ func errOf[T any](_ T, err error) error { return err }
 func join(t *testing.T, st store.Store, opts ...election.Option) (*cache.Cache, *election.Election) {
 	c := must(cache.Open(t.Context(), st, ""))
 	t.Cleanup(func() { c.Close() })
-	require.NoError(t, fence.Check(t.Context(), c)) // so that faults meet the recipe's own writes
 	return c, must(election.Open(t.Context(), c, "e/", opts...))
 }
 
@@ -134,7 +132,7 @@ func TestAFailedCampaignLeavesTheQueue(t *testing.T) {
 		c, e := join(t, b.Store)
 		b.Store.Drop(storetest.AfterCommit, nil)
 		require.ErrorIs(t, errOf(e.Campaign(t.Context(), "lost reply")), cache.ErrUnknownOutcome)
-		require.Empty(t, b.Dump("e/"))
+		require.Empty(t, b.Dump(""))
 
 		b.Put("e/newer", `{"format":2}`) // it keeps its place
 		require.NoError(t, c.Sync(t.Context()))
@@ -148,7 +146,7 @@ func TestAFailedCampaignLeavesTheQueue(t *testing.T) {
 		require.NoError(t, e.Close())
 		<-term.Context().Done()
 		require.NoError(t, term.Resign())
-		require.Empty(t, b.Dump("e/"))
+		require.Empty(t, b.Dump(""))
 		require.ErrorContains(t, errOf(election.Open(t.Context(), c, "e")), `end in "/"`)
 		require.ErrorContains(t, errOf(election.Lock(t.Context(), c, "e/", election.WithTTL(0))), "positive")
 	})

@@ -77,7 +77,7 @@ func TestC9_CloseWaitsForThePlaceOrSaysThatItIsNotFree(t *testing.T) {
 		must(e.Campaign(t.Context(), "leader"))
 		_, waiting := enter(t.Context(), b, e, "waiting")
 		require.NoError(t, e.Close())
-		require.Empty(t, b.Dump("e/"))
+		require.Empty(t, b.Dump(""))
 		require.ErrorIs(t, errOf(waiting()), cache.ErrClosed)
 		require.ErrorIs(t, errOf(e.Leader()), cache.ErrClosed)
 		require.ErrorIs(t, errOf(e.Campaign(t.Context(), "late")), cache.ErrClosed)
@@ -100,7 +100,7 @@ func TestC9_ClosingTheCacheWaitsForARevocationInFlight(t *testing.T) {
 		closed := testbed.Go(func() (struct{}, error) { return struct{}{}, e.Close() })
 		synctest.Wait()
 		require.NoError(t, c.Close())
-		require.Empty(t, b.Dump("e/"))
+		require.Empty(t, b.Dump(""))
 		must(closed())
 	})
 }
@@ -175,7 +175,7 @@ func TestResignFreesAKeyThatHasJustLostItsSession(t *testing.T) {
 		b.Put(onlyKey(t, b).Key, "by hand")
 		revoking.Release()
 		must(resigned())
-		require.Empty(t, b.Dump("e/"))
+		require.Empty(t, b.Dump(""))
 	})
 }
 

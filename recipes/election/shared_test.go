@@ -14,7 +14,6 @@ import (
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/recipes/election"
-	"github.com/metacache/metacache/recipes/internal/fence"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/storetest"
 )
@@ -61,11 +60,10 @@ func TestACandidateThatLandsLateOnASharedSessionIsDeleted(t *testing.T) {
 		defer cancel()
 		c := must(cache.Open(ctx, b.Store, ""))
 		defer c.Close()
-		require.NoError(t, fence.Check(ctx, c))
 		shared := election.WithSession(must(c.NewSession(ctx, time.Hour)))
 		b.Store.Drop(storetest.AfterCommit, nil)
 		require.ErrorIs(t, errOf(election.Lock(ctx, c, "e/", shared)), cache.ErrUnknownOutcome)
-		require.Empty(t, b.Dump("e/"))
+		require.Empty(t, b.Dump(""))
 
 		var late store.Txn
 		b.Store.Hold(storetest.BeforeCommit, func(call storetest.Call) bool { late = call.Txn; return true }).Fail(store.ErrUnknownOutcome)
@@ -82,7 +80,6 @@ func TestAPlaceOnASharedSessionIsGivenUpOnceAndLeavesNothingOpen(t *testing.T) {
 		ctx, b := t.Context(), testbed.Memory(t)
 		c := must(cache.Open(ctx, b.Store, ""))
 		defer c.Close()
-		require.NoError(t, fence.Check(ctx, c))
 		shared := election.WithSession(must(c.NewSession(ctx, time.Hour)))
 		b.Store.Delay(storetest.BeforeCommit, time.Millisecond) // so that attempts to leave overlap
 		const locks = 20
@@ -94,9 +91,9 @@ func TestAPlaceOnASharedSessionIsGivenUpOnceAndLeavesNothingOpen(t *testing.T) {
 			require.ErrorIs(t, errOf(election.Lock(ctx, c, prefix, shared)), cache.ErrUnknownOutcome)
 			time.Sleep(time.Second)
 		}
-		require.Empty(t, b.Dump("locks/"))
+		require.Empty(t, b.Dump(""))
 		require.Zero(t, len(c.Stats().Collections), "mirrors that wait for a key that was deleted")
-		require.Equal(t, 2+4*locks, b.Store.Count(storetest.BeforeCommit), "two for the fence's mark, and one create and one delete for each campaign")
+		require.Equal(t, 4*locks, b.Store.Count(storetest.BeforeCommit), "one create and one delete for each campaign")
 	})
 }
 
@@ -105,7 +102,6 @@ func TestCandidatesThatNeverLandOnASharedSessionCostNoGoroutineEach(t *testing.T
 		ctx, b := t.Context(), testbed.Memory(t)
 		c := must(cache.Open(ctx, b.Store, ""))
 		defer c.Close()
-		require.NoError(t, fence.Check(ctx, c))
 		s := must(c.NewSession(ctx, time.Hour))
 		const campaigns = 200
 		before := runtime.NumGoroutine()

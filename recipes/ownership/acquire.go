@@ -10,7 +10,6 @@ import (
 
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/recipes/internal/backoff"
-	"github.com/metacache/metacache/recipes/internal/fence"
 )
 
 // TryAcquire claims key, with v as its value, if nobody owns it. Otherwise it fails
@@ -146,7 +145,6 @@ func (r *Registry[T]) create(ctx context.Context, k *calls, key, value string) (
 		e, err := r.keys.Create(ctx, key, value, cache.WithSession(l.session))
 		switch {
 		case err == nil:
-			fence.Cover(ctx, r.c)
 			return r.addClaim(l, e)
 		case errors.Is(err, cache.ErrClosed) && !errors.Is(err, cache.ErrUnknownOutcome):
 			return nil, cmp.Or(context.Cause(r.life), context.Cause(l.ctx), err) // l may have been closed for another's loss

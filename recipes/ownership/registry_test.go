@@ -18,7 +18,6 @@ import (
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/internal/testutil/testmain"
-	"github.com/metacache/metacache/recipes/internal/fence"
 	"github.com/metacache/metacache/recipes/ownership"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/storetest"
@@ -43,7 +42,6 @@ func errOf[T any](_ T, err error) error { return err }
 func join(t *testing.T, st store.Store, opts ...ownership.Option) (*cache.Cache, *registry) {
 	c := must(cache.Open(t.Context(), st, ""))
 	t.Cleanup(func() { c.Close() })
-	require.NoError(t, fence.Check(t.Context(), c)) // so that faults meet the recipe's own writes
 	return c, must(ownership.Open(t.Context(), c, "o/", cache.String(), opts...))
 }
 
@@ -132,7 +130,7 @@ func TestBadInputIsRefusedByName(t *testing.T) {
 			require.ErrorContains(t, err, fmt.Sprintf("%q, which has no session", value))
 		}
 		require.NoError(t, r.Close())
-		require.Len(t, b.Dump("n/"), 1)
+		require.Len(t, b.Dump(""), 1)
 	})
 }
 
@@ -199,7 +197,7 @@ func TestManyClaimsTakeOneLeaseAndNoGoroutineEach(t *testing.T) {
 				require.LessOrEqual(t, many, few)
 				require.Less(t, dear, 2*cheap)
 				require.Equal(t, 1, b.Store.Count(storetest.BeforeLease))
-				require.Equal(t, n+4, b.Store.Count(storetest.BeforeCommit), "one for each claim, and four for the fence's mark")
+				require.Equal(t, n, b.Store.Count(storetest.BeforeCommit))
 
 				lose(b, must(r.Owners().Peek("0")).Session())
 				for _, cl := range claims {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/metacache/metacache/cache"
-	"github.com/metacache/metacache/recipes/internal/fence"
 )
 
 const (
@@ -134,9 +133,6 @@ func (r *Registry[T]) startLease(ctx context.Context, key string) (*lease, error
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.life, cancel)()
-	if err := fence.Check(ctx, r.c); err != nil {
-		return nil, cmp.Or(context.Cause(r.life), err)
-	}
 	session, err := r.c.NewSession(ctx, r.ttl)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(r.life), err)
