@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/metacache/metacache/cache"
 )
@@ -25,8 +25,8 @@ type storedTable struct {
 	Incarnation int64 `json:"incarnation,omitempty"`
 }
 
-// newTable picks an incarnation that is above any revision, and exact in JavaScript.
-func newTable(t table) storedTable { return storedTable{1, t, 1<<52 + rand.Int64N(1<<52)} }
+// newTable takes the incarnation from the clock, so that it rises on any store.
+func newTable(t table) storedTable { return storedTable{1, t, time.Now().UnixMicro()} }
 
 // incarnation falls back on Created for a table that was stored without one.
 func incarnation(e *cache.Entry[storedTable]) int64 {

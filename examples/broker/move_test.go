@@ -192,6 +192,7 @@ func TestMoving(t *testing.T) {
 		delete(m.tables, "scratch")
 		m.check()
 		m.create("scratch")
+		require.Greater(t, m.tables["scratch"].Incarnation, dropped.Incarnation)
 		m.append("orders")
 		m.check()
 
@@ -241,7 +242,7 @@ func TestMoving(t *testing.T) {
 func TestTableFormat(t *testing.T) {
 	golden, codec := strings.TrimSpace(string(must(os.ReadFile("testdata/table.json")))), cache.JSON[storedTable]()
 	stored := newTable(table{2, map[string]string{"k": "v"}})
-	stored.Incarnation = 1<<52 + 1
+	stored.Incarnation = 1767323045006000
 	require.Equal(t, golden, string(must(codec.Encode("t", stored, nil))))
 	require.Equal(t, stored, must(codec.Decode("t", []byte(golden))))
 	require.Equal(t, storedTable{table: table{Partitions: 2}}, must(codec.Decode("t", []byte(`{"partitions":2}`))))

@@ -37,7 +37,7 @@ func (w *walker) slowLoad() {
 		if err != nil {
 			return err
 		}
-		reply := link.Hold(storetest.AfterRead, func(call storetest.Call) bool { return !call.Read.KeysOnly })
+		reply := link.Hold(storetest.AfterRead, func(call storetest.Call) bool { return !call.Read.KeysOnly && call.Read.Revision == 0 })
 		loaded := make(chan error, 1)
 		go func() {
 			_, err := tables.Get(w.ctx, "shop/orders")

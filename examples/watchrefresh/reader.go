@@ -47,9 +47,9 @@ func newReader(name string, st store.Store, prefix string) *reader {
 	return r
 }
 
-// isLoad tells the read of a topic from a check of the store's revision.
+// isLoad tells the read of a topic from a check of the store's revision, and from an audit.
 func isLoad(call storetest.Call, prefix string) bool {
-	return strings.HasPrefix(call.Read.Ranges[0].Key, prefix+topicsPrefix)
+	return call.Read.Revision == 0 && strings.HasPrefix(call.Read.Ranges[0].Key, prefix+topicsPrefix)
 }
 
 func openReader(ctx context.Context, name string, st store.Store, prefix string) (*reader, error) {
