@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"flag"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -16,11 +17,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/metacache/metacache/cache/cachehttp"
 )
 
-var screenshot = flag.String("screenshot", "", "keep a picture of the page in this PNG `file`")
+var screenshots = flag.String("screenshots", "", "keep a picture of the page in each state in this `directory`")
 
 // browse returns the document as the browser built it, which has a key's angle
 // brackets escaped only if it took them for text.
@@ -29,7 +28,7 @@ func browse(t *testing.T, url string, args ...string) string {
 	defer cancel()
 	args = append(args, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-		"--user-data-dir="+t.TempDir(), "--window-size=1000,760", "--dump-dom")
+		"--user-data-dir="+t.TempDir(), "--window-size=1000,820", "--dump-dom")
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // it will not start as root otherwise
 	}
@@ -39,19 +38,24 @@ func browse(t *testing.T, url string, args ...string) string {
 }
 
 func TestThePageInABrowser(t *testing.T) {
-	status := cachehttp.Status(eventful(t))
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		assert.Contains(t, []string{"/page", "/favicon.ico"}, r.URL.Path, "the page needs nothing else")
-		status.ServeHTTP(w, r)
-	}))
-	defer server.Close()
-	picture := must(filepath.Abs(cmp.Or(*screenshot, filepath.Join(t.TempDir(), "page.png"))))
+	dir := must(filepath.Abs(cmp.Or(*screenshots, t.TempDir())))
+	for _, s := range states {
+		page := s.page(t)
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			assert.Contains(t, []string{"/page", "/favicon.ico"}, r.URL.Path, "the page needs nothing else")
+			maps.Copy(w.Header(), page.Header())
+			_, _ = w.Write(page.Body.Bytes())
+		}))
+		t.Cleanup(server.Close)
+		picture := filepath.Join(dir, s.name+".png")
 
-	dom := browse(t, server.URL+"/page", "--screenshot="+picture)
-	require.Contains(t, dom, "<code>&lt;script&gt;alert(1)&lt;/script&gt;</code>")
-	require.Contains(t, dom, `<code>"\"&gt;&lt;img src=x&gt;/"</code>`)
-	for _, unwanted := range []string{"<script", "<img", secret} {
-		require.NotContains(t, dom, unwanted)
+		dom := browse(t, server.URL+"/page", "--screenshot="+picture)
+		for _, want := range s.says {
+			require.Contains(t, dom, want, s.name)
+		}
+		for _, unwanted := range []string{"<script", "<img", secret} {
+			require.NotContains(t, dom, unwanted, s.name)
+		}
+		require.FileExists(t, picture)
 	}
-	require.FileExists(t, picture)
 }

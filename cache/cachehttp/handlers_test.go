@@ -31,8 +31,8 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func open(t *testing.T, b *testbed.Bed) *cache.Cache {
-	c := must(cache.Open(t.Context(), b.Store, "/broker/", cache.WithMaxBytes(16<<10)))
+func open(t *testing.T, b *testbed.Bed, opts ...cache.Option) *cache.Cache {
+	c := must(cache.Open(t.Context(), b.Store, "/broker/", append(opts, cache.WithMaxBytes(16<<10))...))
 	t.Cleanup(func() { c.Close() })
 	return c
 }
@@ -157,20 +157,4 @@ func TestBadRequestsAreRefusedWithTheCause(t *testing.T) {
 		require.Equal(t, http.StatusInternalServerError, w.Code)
 		require.Contains(t, w.Body.String(), "no cache")
 	}
-}
-
-func TestThePageSaysThatTheStoreIsRefusedAndWhatToDo(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := testbed.Memory(t)
-		empty := b.Backup()
-		b.Put("/broker/tables/t", "")
-		c := open(t, b)
-		must(cache.NewMirror(t.Context(), c, "tables/", cache.String()))
-		empty()
-		time.Sleep(time.Minute)
-		require.True(t, c.Stats().Refused)
-		page := get(cachehttp.Status(c), "/debug/metacache").Body.String()
-		require.Contains(t, page, "(refusing the store)")
-		require.Contains(t, page, "restore a backup")
-	})
 }
