@@ -94,10 +94,7 @@ func (d *Driver) Audit(ctx context.Context, depth state.Depth) (*state.Findings,
 
 // overtaken reports whether an audit has failed because the entries that it compared are gone,
 // or the store no longer has their revision.
-func overtaken(err error) bool {
-	return errors.Is(err, errOvertaken) || errors.Is(err, store.ErrCompacted) ||
-		errors.Is(err, store.ErrRestored) || errors.Is(err, store.ErrFutureRevision)
-}
+func overtaken(err error) bool { return errors.Is(err, errOvertaken) || RevisionLost(err) }
 
 func (d *Driver) auditOnce(ctx context.Context, depth state.Depth) (*state.Findings, error) {
 	found, err := d.state.Audit(d.Reader(ctx), depth)

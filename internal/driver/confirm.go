@@ -94,15 +94,14 @@ func (d *Driver) keepConfirmed() {
 		case <-d.life.Done():
 			return
 		case <-timer.C:
-			switch wait := due(); {
-			case wait > 0:
+			if wait := due(); wait > 0 {
 				timer.Reset(wait)
-			case inFlight < cap(results):
+				continue
+			}
+			timer.Reset(period)
+			if inFlight < cap(results) {
 				inFlight++
 				d.goroutines.Go(func() { results <- d.Sync(d.life) })
-				fallthrough
-			default:
-				timer.Reset(period)
 			}
 		case err := <-results:
 			inFlight--

@@ -52,8 +52,7 @@ func (staleAsText) Is(target error) bool { return target == follow.ErrStale }
 // isPassing reports whether an opening failed only because the store no longer has the
 // cache's revision.
 func isPassing(err error) bool {
-	return !errors.Is(err, follow.ErrStale) && (errors.Is(err, state.ErrOvertaken) || errors.Is(err, store.ErrCompacted) ||
-		errors.Is(err, store.ErrRestored) || errors.Is(err, store.ErrFutureRevision))
+	return !errors.Is(err, follow.ErrStale) && (errors.Is(err, state.ErrOvertaken) || RevisionLost(err))
 }
 
 // tryMirror makes one attempt.

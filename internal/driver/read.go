@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 
@@ -51,6 +52,12 @@ func (d *Driver) Reader(ctx context.Context) state.Reader {
 	return func(req store.ReadRequest, take func(store.Page) error) error {
 		return state.Pipeline(d.config.Store.Read(ctx, req), take)
 	}
+}
+
+// RevisionLost reports whether a read has failed because the store no longer has the revision
+// that it asked for, after a compaction or a restore.
+func RevisionLost(err error) bool {
+	return errors.Is(err, store.ErrCompacted) || errors.Is(err, store.ErrRestored) || errors.Is(err, store.ErrFutureRevision)
 }
 
 // Fetch implements load.Source.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/checkpoint"
+	"github.com/metacache/metacache/internal/driver"
 	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/store"
 )
@@ -121,8 +122,7 @@ func (k *Keeper) warmUp(life context.Context, m Map, s *section) bool {
 // isPassing reports whether a load failed for an outage or a change in the store's history,
 // and not for a lasting reason, such as a missing permission.
 func isPassing(err error) bool {
-	passing := []error{follow.ErrStale, store.ErrUnavailable, store.ErrCompacted, store.ErrRestored, store.ErrFutureRevision}
-	return slices.ContainsFunc(passing, func(target error) bool { return errors.Is(err, target) })
+	return errors.Is(err, follow.ErrStale) || errors.Is(err, store.ErrUnavailable) || driver.RevisionLost(err)
 }
 
 // hotKeys returns the keys of the maps, by prefix, and a function that forgets those of
