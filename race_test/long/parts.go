@@ -43,7 +43,7 @@ func allParts(root string) ([]part, error) {
 	zookeeper, kills := take(`/zookeeper\b`), take(`SIGKILL`)
 	return []part{
 		{name: "histories", about: "10,000,000 checked operations and 1,000 faults on a three-member etcd", run: runTests, tests: histories},
-		{name: "schedules", about: "the exhaustive search, and 100,000 random schedules", run: runTests, tests: schedules},
+		{name: "schedules", about: "the exhaustive search, and 30,000 random schedules", run: runTests, tests: schedules},
 		{name: "scale", about: "every other test that has a full size", run: runScale, tests: sized},
 		{name: "kills", about: "SIGKILL for brokers under load, and for a cache that writes checkpoints", run: runTests, tests: kills},
 		{name: "seeded", about: "every seeded bug", run: runSeeded},

@@ -37,7 +37,7 @@ func TestF1_ASlowLoadNeverWins(t *testing.T) {
 	must(other.Create(b.root+"/b", []byte("1"), 0, anyone))
 	c := b.open(link)
 	m := must(cache.NewMap(c, "", cache.String()))
-	load := held(link.Hold(storetest.AfterRead, func(call storetest.Call) bool { return !call.Read.KeysOnly }), func() error { return errOf(m.Get(b.ctx, "b")) })
+	load := held(link.Hold(storetest.AfterRead, func(call storetest.Call) bool { return !call.Read.KeysOnly && call.Read.Revision == 0 }), func() error { return errOf(m.Get(b.ctx, "b")) })
 	require.NoError(t, c.WaitFor(b.ctx, cache.Revision(must(other.Set(b.root+"/b", []byte("2"), -1)).Mzxid)))
 	require.NoError(t, load())
 	require.Equal(t, "2", must(m.Get(b.ctx, "b")).Value())

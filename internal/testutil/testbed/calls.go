@@ -22,8 +22,11 @@ func Go[T any](fn func() (T, error)) func() (T, error) {
 	}
 }
 
-// IsLoad matches reads of values, as against a cache's confirmations.
-func IsLoad(call storetest.Call) bool { return len(call.Read.Ranges) > 0 && !call.Read.KeysOnly }
+// IsLoad matches the loads of maps and mirrors, as against a cache's confirmations and audits.
+func IsLoad(call storetest.Call) bool {
+	req := call.Read
+	return len(req.Ranges) > 0 && !req.KeysOnly && req.FirstPage == 0 && (req.Revision == 0 || req.Ranges[0].Prefix)
+}
 
 // CountLoads returns a function that says how many loads st has begun since.
 func CountLoads(st *storetest.Faulty) func() int {
