@@ -42,7 +42,7 @@ func allParts(root string) ([]part, error) {
 	histories, schedules := take(`^./race_test/history `), take(`^./race_test/sim `)
 	zookeeper, kills := take(`/zookeeper\b`), take(`SIGKILL`)
 	return []part{
-		{name: "histories", about: "10,000,000 checked operations and 1,000 faults on a three-member etcd", run: runTests, tests: histories},
+		{name: "histories", about: "1,000,000 checked operations, 200,000 writes and 1,000 faults on a three-member etcd", run: runTests, tests: histories},
 		{name: "schedules", about: "the exhaustive search, and 30,000 random schedules", run: runTests, tests: schedules},
 		{name: "scale", about: "every other test that has a full size", run: runScale, tests: sized},
 		{name: "kills", about: "SIGKILL for brokers under load, and for a cache that writes checkpoints", run: runTests, tests: kills},
@@ -50,7 +50,7 @@ func allParts(root string) ([]part, error) {
 		{name: "fuzz", about: "each fuzz target for a minute", run: runFuzz, tests: targets},
 		{name: "etcd", about: "the conformance suite and the quick histories on each etcd version", run: runEtcdVersions},
 		{name: "zookeeper", about: "snapshots of a ZooKeeper tree under faults", run: runTests, tests: zookeeper},
-		{name: "postgres", about: "1,000,000 checked operations and 200 faults on PostgreSQL", run: runTests, tests: postgres},
+		{name: "postgres", about: "1,000,000 checked operations, 200,000 writes and 200 faults on PostgreSQL", run: runTests, tests: postgres},
 		{name: "repeat", about: "the README's test command, 20 times (only when named)", run: runRepeat, onlyByName: true},
 	}, nil
 }
