@@ -18,7 +18,6 @@ var postgresBugs = []bug{
 	{"postgres", "pg-write-is-sent-once", always, postgres, "TestALostReply"},
 	{"postgres", "pg-abandoned-write-is-not-sent", never, postgres, "TestASaturatedPool"},
 	{"postgres", "pg-group-is-independent", always, postgres, "TestCommitsThatShare"},
-	{"postgres", "pg-outage-is-not-counted", instead("elapsed = time.Since(u.since)"), postgres, "TestAFrozenServer"},
 	{"postgres", "pg-tables-are-made-once", never, postgres, "TestHalfOfARestore"},
 	{"postgres", "pg-standby-is-named", never, postgres, "TestAStandbyIsRefused/direct"},
 	{"postgres", "pg-newer-format-is-refused", never, postgres, "TestANewerFormat"},

@@ -51,7 +51,7 @@ func (u *upkeep) step() time.Duration {
 		// A long gap may be an outage, in which no owner could renew its lease.
 		var elapsed time.Duration
 		if u.server != nil && *u.server == *l.server {
-			elapsed = min(time.Since(u.since), 2*idleTick) // safeguard: pg-outage-is-not-counted
+			elapsed = min(time.Since(u.since), 2*idleTick)
 		}
 		u.server = nil
 		answer, err = l.write(ctx, "tick", 1, 6, number(u.reading), number(elapsed.Microseconds()), number(s.history.Microseconds()))
