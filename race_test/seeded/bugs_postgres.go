@@ -22,4 +22,5 @@ var postgresBugs = []bug{
 	{"postgres", "pg-standby-is-named", never, postgres, "TestAStandbyIsRefused/direct"},
 	{"postgres", "pg-newer-format-is-refused", never, postgres, "TestANewerFormat"},
 	{"postgres", "pg-demoted-server-is-left", never, postgres, "TestAServerThatTurnsReadOnly"},
+	{"postgres", "pg-outage-spares-leases", never, postgres, "TestALongWait"},
 }

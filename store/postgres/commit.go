@@ -184,6 +184,11 @@ func (s *Store) sendGroup(_ context.Context, l link) error {
 	ctx, cancel := context.WithTimeout(s.life, s.timeout)
 	defer cancel()
 	out, err := g.send(ctx, l, s.sender)
+	if err == nil {
+		// A pool may be set to cancel a late request. If that ends the wait for a standby, the
+		// server still answers with success.
+		err = ctx.Err()
+	}
 	switch {
 	case err == nil:
 		s.remember(l.server, out.after) // safeguard: pg-commits-are-remembered

@@ -32,6 +32,8 @@ const (
 	codeDuplicateSchema = "42P06"
 	codeDuplicateTable  = "42P07"
 	codeLockTimeout     = "55P03"
+	codeNoRow           = "P0002"
+	codeManyRows        = "P0003"
 )
 
 // ErrNoStore means that a Store with [WithReadOnly] found no tables in its schema.
@@ -41,6 +43,8 @@ var (
 	errStandby = errors.New("postgres: the server is a standby, which answers from the past: connect to the primary")
 	// errNoTables is an outage, since it is how a restore that is under way looks.
 	errNoTables = errors.New("the store's tables are gone or incomplete: restore a backup, or restart the program to begin with an empty store")
+	// errMixedTables lasts until the restore is done again, so it is an outage too.
+	errMixedTables = errors.New("a backup was loaded over the store's tables, which now hold parts of both: restore it with --clean")
 )
 
 // A refusedError is an answer that another try would not change.
@@ -72,7 +76,7 @@ func inClass(code string, classes ...string) bool {
 // isStrange reports whether a request failed because it found another server or other tables
 // than it expected.
 func isStrange(err error) bool {
-	return inClass(sqlState(err), codeOtherServer, codeNoSchema, codeNoTable, codeNoFunction)
+	return inClass(sqlState(err), codeOtherServer, codeNoSchema, codeNoTable, codeNoFunction, codeNoRow, codeManyRows)
 }
 
 // rolledBack reports whether a write that was sent, and failed with err, had no effect. These

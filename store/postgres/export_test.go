@@ -1,6 +1,10 @@
 package postgres
 
-import "github.com/metacache/metacache/store"
+import (
+	"time"
+
+	"github.com/metacache/metacache/store"
+)
 
 // Buffered returns the bytes of the values that a watcher holds.
 func Buffered(sw store.Watcher) (bytes int) {
@@ -43,3 +47,13 @@ func DelayAnswer(from, to *Store) (deliver func()) {
 // SkipUpkeep makes a new Store believe that it has met a server, and so that its upkeep is
 // running. It then sends no request of its own accord.
 func SkipUpkeep(s *Store) { s.server.Store(new(server)) }
+
+// TickAfter runs a step of upkeep, and then one more as if each of the waits had passed.
+func TickAfter(s *Store, waits ...time.Duration) {
+	u := upkeep{s: s}
+	u.step()
+	for _, wait := range waits {
+		u.since = u.since.Add(-wait)
+		u.step()
+	}
+}

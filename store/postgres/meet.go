@@ -99,7 +99,7 @@ func (s *Store) makeTables(ctx context.Context, l link, hasSchema bool) error {
 // identify checks the tables' format, and says which server this is.
 func (s *Store) identify(ctx context.Context, l link) (*server, error) {
 	// This much is the same in every format.
-	row, err := l.numbers(ctx, "SELECT ARRAY[coalesce(max(format), 0)::int8] FROM "+s.quoted+".store", 1, 1)
+	row, err := l.numbers(ctx, "SELECT ARRAY[coalesce(max(format), 0)::int8, count(*)] FROM "+s.quoted+".store", 1, 2)
 	switch {
 	case err != nil:
 		return nil, err
@@ -107,6 +107,8 @@ func (s *Store) identify(ctx context.Context, l link) (*server, error) {
 		return nil, errNoTables
 	case row[0][0] != format: // safeguard: pg-newer-format-is-refused
 		return nil, refusef("the tables in schema %s have format %d, and this release knows only format %d: upgrade the program", s.quoted, row[0][0], format)
+	case row[0][1] > 1:
+		return nil, errMixedTables
 	}
 	row, err = l.numbers(ctx, "SELECT ARRAY[count(*)] FROM "+s.quoted+".store WHERE schema_name <> $1::text", 1, 1, []byte(s.schema))
 	switch {

@@ -11,6 +11,9 @@ import (
 // others only look, and take over if they find that the clock has stood still.
 const leadingTick, idleTick = 200 * time.Millisecond, time.Second
 
+// maxTick is the most by which one step advances the lease clock.
+const maxTick = 2 * idleTick
+
 // An upkeep advances the clock by which leases expire, ends those that have, and compacts the
 // history. Every Store that may write runs one, from its first request on. See tick, in sql/5-upkeep.sql.
 type upkeep struct {
@@ -48,10 +51,13 @@ func (u *upkeep) step() time.Duration {
 	s, first := u.s, u.server == nil
 	var answer [][]int64
 	err := s.call(s.life, func(ctx context.Context, l link) (err error) {
-		// A long gap may be an outage, in which no owner could renew its lease.
 		var elapsed time.Duration
 		if u.server != nil && *u.server == *l.server {
-			elapsed = min(time.Since(u.since), 2*idleTick)
+			elapsed = time.Since(u.since)
+		}
+		// A long gap may be an outage, in which no owner could renew its lease.
+		if elapsed > maxTick { // safeguard: pg-outage-spares-leases
+			elapsed = maxTick
 		}
 		u.server = nil
 		answer, err = l.write(ctx, "tick", 1, 6, number(u.reading), number(elapsed.Microseconds()), number(s.history.Microseconds()))

@@ -127,6 +127,9 @@ func (s *Server) Start() (err error) {
 	return err
 }
 
+// Set adds settings for the next Start.
+func (s *Server) Set(settings ...string) { s.settings = append(s.settings, settings...) }
+
 // Stop shuts the server down cleanly, without waiting for its clients.
 func (s *Server) Stop() { s.process.end(fastShutdown) }
 

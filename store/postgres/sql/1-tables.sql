@@ -2,7 +2,8 @@
 -- first on the search path. Together they are format 1.
 
 -- One row, which is never updated. A writer locks this table until it commits, so commits
--- become visible in the order of their revisions.
+-- become visible in the order of their revisions. It has no key, so that a backup that is
+-- loaded over these tables adds a second row, and is noticed.
 CREATE TABLE store (
 	format int NOT NULL,
 	identity int8 NOT NULL,
@@ -59,6 +60,10 @@ CREATE TABLE compaction (revision int8 PRIMARY KEY, swept int8 NOT NULL);
 
 -- One row: the time by which leases expire, in microseconds. Clients advance it: see tick.
 CREATE TABLE clock (elapsed_micros int8 NOT NULL);
+
+-- If the database publishes all of its tables, one that has no key cannot otherwise be updated.
+ALTER TABLE clock REPLICA IDENTITY FULL;
+ALTER TABLE store REPLICA IDENTITY FULL;
 
 -- A grant or a renewal clears the deadline, and the next tick of the clock sets it.
 CREATE TABLE leases (

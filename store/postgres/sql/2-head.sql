@@ -10,8 +10,9 @@ CREATE TYPE state AS (identity int8, incarnation int8, revision int8, tag int8, 
 -- head describes the store, and begins every request.
 --
 -- The incarnation changes with each restart, failover or restore: a new server has another
--- start time, and rows that were loaded from a dump have another xmin. A client passes the
--- one that it knows, so that it finds out before a request of its own takes effect.
+-- start time, rows that were loaded from a dump have another xmin, and a copy of the database
+-- has other files. A client passes the one that it knows, so that it finds out before a
+-- request of its own takes effect.
 --
 -- Revisions count up by one, but each incarnation begins at the time of day, in microseconds,
 -- which rises faster. So the revisions that a restore has lost are not given out again, and
@@ -23,15 +24,16 @@ DECLARE
 	version int;
 	last_incarnation int8;
 BEGIN
-	SELECT s.format, s.identity, s.identity # hashtextextended(s.xmin::text, micros(pg_postmaster_start_time())),
+	SELECT s.format, s.identity,
+		s.identity # hashtextextended(s.xmin::text || pg_relation_filepath(s.tableoid), micros(pg_postmaster_start_time())),
 		c.revision, c.tag, c.incarnation
-	INTO version, h.identity, h.incarnation, h.revision, h.tag, last_incarnation
+	INTO STRICT version, h.identity, h.incarnation, h.revision, h.tag, last_incarnation
 	FROM store s, (SELECT n.revision, n.tag, n.incarnation FROM commits n ORDER BY n.revision DESC LIMIT 1) c
 	-- pg_restore makes a table's indexes once it has loaded the rows. Until it has made
 	-- these, the statement fails, and nobody takes half of a backup for the whole.
 	WHERE ARRAY['keys_pkey', 'changes_pkey', 'commits_pkey', 'gaps_pkey', 'compaction_pkey', 'leases_pkey']::regclass[] IS NOT NULL;
 
-	IF version IS DISTINCT FROM 1 OR h.incarnation <> known OR pg_is_in_recovery() THEN
+	IF version <> 1 OR h.incarnation <> known OR pg_is_in_recovery() THEN
 		RAISE 'this is not the store that the client knows' USING ERRCODE = 'MC001';
 	END IF;
 	h.next := h.revision + 1;

@@ -56,6 +56,7 @@ DECLARE
 	last_txn int8; -- that changed something
 	refused int8[] := '{}';
 	old record;
+	deadline timestamptz := now() + nullif(current_setting('statement_timeout'), '0')::interval;
 BEGIN
 	IF current_setting('transaction_isolation') <> 'read committed' THEN
 		COMMIT;
@@ -140,6 +141,10 @@ BEGIN
 		revisions := ARRAY[h.revision, h.tag, base, base + last_txn, publish(h, base + last_txn, sender)];
 	END IF;
 	COMMIT;
+	-- A timeout that ends the wait for a standby only warns, and a failover could lose the commit.
+	IF clock_timestamp() >= deadline THEN
+		RAISE 'the statement timeout passed before the commit was confirmed' USING ERRCODE = 'query_canceled';
+	END IF;
 END $$;
 
 -- raise_revision makes the store's revision at least "wanted", and answers with it.
