@@ -23,4 +23,6 @@ var postgresBugs = []bug{
 	{"postgres", "pg-newer-format-is-refused", never, postgres, "TestANewerFormat"},
 	{"postgres", "pg-demoted-server-is-left", never, postgres, "TestAServerThatTurnsReadOnly"},
 	{"postgres", "pg-outage-spares-leases", never, postgres, "TestALongWait"},
+	{"postgres", "pg-large-lease-ends", never, postgres, "TestALeaseEndsEven"},
+	{"postgres", "pg-own-deletes-must-be-known", never, postgres, "TestAWatchTakesItsOwn"},
 }

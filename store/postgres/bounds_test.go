@@ -287,3 +287,20 @@ func TestACompactionWithinARevisionEndsTheWatch(t *testing.T) {
 	_, err := w.Next()
 	require.ErrorIs(t, err, store.ErrCompacted)
 }
+
+func TestAWatchTakesItsOwnStoresChangesWithoutAsking(t *testing.T) {
+	srv, schema := shared(t)
+	st := open(t, srv.URL(), schema)
+	w, _ := watch(t, st)
+	put(t, st, "a", "")
+	put(t, st, "b", "")
+	rev := commit(t, st, store.Txn{Deletes: []store.Range{{Key: "a"}}})
+	require.NoError(t, srv.Exec("DELETE FROM "+schema+".changes")) // so asking would find nothing
+	expect(t, w, "a")
+	expect(t, w, "b")
+	require.Equal(t, store.Event{KeyValue: store.KeyValue{Key: "a", Modified: rev}, Deleted: true}, expect(t, w, "a").Events[0])
+
+	// A count does not say which of two keys was there.
+	commit(t, st, store.Txn{Deletes: []store.Range{{Key: "a"}, {Key: "b"}}})
+	expect(t, w, "b")
+}

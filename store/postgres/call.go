@@ -15,7 +15,11 @@ type request func(context.Context, link) error
 
 // call makes a request until it succeeds or is refused, or the timeout has passed.
 func (s *Store) call(ctx context.Context, req request) error {
-	timed, cancel := context.WithTimeout(ctx, s.timeout)
+	return s.callWithin(ctx, s.timeout, req)
+}
+
+func (s *Store) callWithin(ctx context.Context, timeout time.Duration, req request) error {
+	timed, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
 	for retry := backoff.Resend(); ; {

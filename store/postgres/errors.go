@@ -26,6 +26,7 @@ const (
 	codeNoDatabase      = "3D000"
 	codeNoSchema        = "3F000"
 	codeNoPermission    = "42501"
+	codeNoColumn        = "42703"
 	codeNoFunction      = "42883"
 	codeNoTable         = "42P01"
 	codeDuplicateType   = "42710"

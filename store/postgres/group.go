@@ -81,7 +81,6 @@ type outcome struct {
 	errs          []error
 	// creations has the Created of each put that was made, in order.
 	creations []int64
-	deletes   bool // whether any key was deleted
 }
 
 // send calls commit_group, in sql/4-write.sql.
@@ -141,7 +140,7 @@ func (g *group) outcome(answer [][]int64) outcome {
 	out := outcome{
 		before: mark{store.Revision(revisions[0]), revisions[1]}, after: mark{store.Revision(revisions[3]), revisions[4]},
 		results: make([]store.Result, len(g.commits)), errs: make([]error, len(g.commits)),
-		creations: creations, deletes: len(deleted) > 0,
+		creations: creations,
 	}
 	for pair := range slices.Chunk(deleted, 2) {
 		out.results[pair[0]].Deleted = pair[1]
@@ -190,22 +189,34 @@ func (g *group) outcome(answer [][]int64) outcome {
 	return out
 }
 
-// puts returns the versions that the group wrote under a prefix, in the order of their revisions.
-func (g *group) puts(out outcome, prefix string) (kvs []store.KeyValue) {
+// changes returns what the group did under a prefix, in the order of its revisions, as
+// read_changes would. It reports false if the outcome does not say which keys were deleted.
+func (g *group) changes(out outcome, prefix string) (kvs []store.KeyValue, known bool) {
 	creations := out.creations
 	for i, c := range g.commits {
 		if out.errs[i] != nil {
 			continue
 		}
+		res := out.results[i]
+		if res.Deleted > 0 {
+			if hasPrefix(c.txn) || res.Deleted != int64(len(c.txn.Deletes)) { // safeguard: pg-own-deletes-must-be-known
+				return nil, false
+			}
+			for _, d := range c.txn.Deletes {
+				if strings.HasPrefix(d.Key, prefix) {
+					kvs = append(kvs, store.KeyValue{Key: d.Key, Modified: res.Revision})
+				}
+			}
+		}
 		for _, p := range c.txn.Puts {
 			if strings.HasPrefix(p.Key, prefix) {
 				kvs = append(kvs, store.KeyValue{
 					Key: p.Key, Value: bytes.Clone(p.Value), Lease: p.Lease,
-					Created: store.Revision(creations[0]), Modified: out.results[i].Revision,
+					Created: store.Revision(creations[0]), Modified: res.Revision,
 				})
 			}
 			creations = creations[1:]
 		}
 	}
-	return kvs
+	return kvs, true
 }

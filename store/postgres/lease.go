@@ -32,7 +32,7 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 	case store.Renew:
 		return s.keepLease(ctx, fence{}, req.ID, 0)
 	}
-	ended, err := s.endLeases(ctx, req.ID)
+	ended, err := s.endLeases(ctx, s.timeout, req.ID)
 	switch {
 	case err != nil:
 		return store.Lease{}, err
@@ -64,9 +64,9 @@ func (s *Store) keepLease(ctx context.Context, f fence, id store.LeaseID, micros
 }
 
 // endLeases revokes a lease, or if id is zero, ends some that have expired. It returns how many.
-func (s *Store) endLeases(ctx context.Context, id store.LeaseID) (int64, error) {
+func (s *Store) endLeases(ctx context.Context, timeout time.Duration, id store.LeaseID) (int64, error) {
 	var answer [][]int64
-	err := s.call(ctx, func(ctx context.Context, l link) (err error) {
+	err := s.callWithin(ctx, timeout, func(ctx context.Context, l link) (err error) {
 		answer, err = l.write(ctx, "end_leases", 1, 2, number(id))
 		return err
 	})

@@ -17,6 +17,9 @@ const format = 1
 // oldestMajor is the oldest version of PostgreSQL that can run them.
 const oldestMajor = 14
 
+// ownSchema is the remedy for a name that is taken.
+const ownSchema = "give the store a schema of its own, by WithSchema"
+
 //go:embed sql/*.sql
 var scripts embed.FS
 
@@ -90,7 +93,7 @@ func (s *Store) makeTables(ctx context.Context, l link, hasSchema bool) error {
 		return refusef("making the tables: %w. As an administrator, run: %s", err, remedy)
 	case inClass(sqlState(err), codeDuplicateRow, codeDuplicateTable, codeDuplicateSchema, codeDuplicateType):
 		// It is only quoted, so that it counts as an outage: the next try finds the winner's tables.
-		return errors.New("making the tables: " + err.Error())
+		return errors.New("making the tables: " + err.Error() + ". Unless a restore is under way, " + ownSchema)
 	default:
 		return err
 	}
@@ -101,6 +104,8 @@ func (s *Store) identify(ctx context.Context, l link) (*server, error) {
 	// This much is the same in every format.
 	row, err := l.numbers(ctx, "SELECT ARRAY[coalesce(max(format), 0)::int8, count(*)] FROM "+s.quoted+".store", 1, 2)
 	switch {
+	case sqlState(err) == codeNoColumn:
+		return nil, refusef("schema %s has a table named store that is another program's: %s", s.quoted, ownSchema)
 	case err != nil:
 		return nil, err
 	case row[0][0] == 0:

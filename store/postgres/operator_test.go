@@ -146,3 +146,33 @@ func TestALongWaitCountsOnlyInPartAgainstALease(t *testing.T) {
 	require.GreaterOrEqual(t, micros, 4_000_000)
 	require.Equal(t, "1", value(t, srv, "SELECT count(*) FROM "+schema+".leases"))
 }
+
+func TestALeaseEndsEvenIfItsKeysTakeLongerThanTheTimeoutToDelete(t *testing.T) {
+	srv, schema := shared(t)
+	owner := open(t, srv.URL(), schema)
+	lease, err := owner.Lease(t.Context(), store.LeaseRequest{Op: store.Grant, TTL: time.Hour})
+	require.NoError(t, err)
+	commit(t, owner, store.Txn{Puts: []store.Put{{Key: "k", Lease: lease.ID}}})
+	owner.Close()
+	require.NoError(t, srv.Exec("SET search_path = "+schema+"; UPDATE leases SET ttl = 1000, deadline = NULL;"+
+		"CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(1.2); RETURN NULL; END $$;"+
+		"CREATE TRIGGER slow AFTER DELETE ON keys FOR EACH ROW EXECUTE FUNCTION slow()"))
+	hasty := open(t, srv.URL(), schema, postgres.WithTimeout(time.Second))
+	require.Eventually(t, func() bool {
+		left, err := readAt(hasty, 0)
+		return err == nil && len(left) == 0
+	}, time.Minute, 50*time.Millisecond)
+}
+
+func TestTablesOfAnotherProgramAreNamedAndLeftAlone(t *testing.T) {
+	srv, _ := shared(t)
+	for _, table := range []string{"store", "keys"} {
+		schema := pgserver.NewName()
+		require.NoError(t, srv.Exec("CREATE SCHEMA "+schema+"; CREATE TABLE "+schema+"."+table+" (id int)"))
+		st := open(t, srv.URL(), schema, postgres.WithTimeout(2*time.Second))
+		_, err := readAt(st, 0)
+		require.ErrorContains(t, err, "a schema of its own")
+		st.Close()
+		require.Equal(t, "1", value(t, srv, "SELECT count(*) FROM pg_tables WHERE schemaname = '"+schema+"'"))
+	}
+}

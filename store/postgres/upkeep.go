@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/metacache/metacache/store"
@@ -22,6 +23,8 @@ type upkeep struct {
 	server  *server
 	reading int64
 	since   time.Time
+	// extra is how much longer than the timeout it may take to end leases.
+	extra time.Duration
 }
 
 func (s *Store) keepUp() {
@@ -73,8 +76,7 @@ func (u *upkeep) step() time.Duration {
 	s.reached(store.Revision(answer[0][0]))
 	leased, advanced, expired, overdue := answer[0][2] == 1, answer[0][3] == 1, answer[0][4] == 1, answer[0][5] == 1
 	for expired {
-		ended, _ := s.endLeases(s.life, 0)
-		expired = ended > 0
+		expired = u.endLeases()
 	}
 	compacted := overdue && u.compact()
 	switch {
@@ -84,6 +86,19 @@ func (u *upkeep) step() time.Duration {
 		return leadingTick
 	}
 	return idleTick
+}
+
+// endLeases reports whether it ended any. A lease's keys go in one statement, however many they
+// are. If that outlasted the timeout each time, they would stay for ever, and the attempts would
+// keep all writers out. So each attempt that runs out of time gives the next twice as much.
+func (u *upkeep) endLeases() bool {
+	timeout := u.s.timeout + u.extra
+	ended, err := u.s.endLeases(u.s.life, timeout, 0)
+	u.extra = 0
+	if errors.Is(err, store.ErrUnavailable) { // safeguard: pg-large-lease-ends
+		u.extra = 2*timeout - u.s.timeout
+	}
+	return ended > 0
 }
 
 // compact reports whether it discarded some history.

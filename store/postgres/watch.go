@@ -221,14 +221,15 @@ func (w *watcher) addLocked(p page) {
 // hear takes the outcome of its own Store's commits. If those are the very next changes, it
 // need not ask the server for them, which spares a writer half of its wait.
 func (w *watcher) hear(g *group, out outcome, srv *server) {
+	kvs, known := g.changes(out, w.req.Prefix)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	next := *srv == *w.mu.server && out.before == w.mu.at && len(w.mu.partial) == 0
-	if !next || out.deletes || w.mu.fetching || w.mu.bytes > pageBytes { // safeguard: pg-own-commits-must-be-next
+	if !next || !known || w.mu.fetching || w.mu.bytes > pageBytes { // safeguard: pg-own-commits-must-be-next
 		signal(w.wake)
 		return
 	}
-	w.addLocked(page{kvs: g.puts(out, w.req.Prefix), at: out.after})
+	w.addLocked(page{kvs: kvs, at: out.after})
 	signal(w.changed)
 }
 
