@@ -9,7 +9,12 @@ import (
 
 // Run runs one of PostgreSQL's programs with some input, and returns its output.
 func (s *Server) Run(input []byte, program string, args ...string) ([]byte, error) {
-	cmd := exec.Command(filepath.Join(s.bin, program), args...)
+	return s.run(input, filepath.Join(s.bin, program), args...)
+}
+
+// run runs any program as the server's user, in the server's directory.
+func (s *Server) run(input []byte, program string, args ...string) ([]byte, error) {
+	cmd := exec.Command(program, args...)
 	var stderr bytes.Buffer
 	cmd.Dir, cmd.Stdin, cmd.Stderr, cmd.SysProcAttr = s.dir, bytes.NewReader(input), &stderr, attributes()
 	output, err := cmd.Output()

@@ -85,13 +85,30 @@ func Start(settings ...string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.Run(nil, "initdb", "--auth=trust", "--username=postgres", "--no-sync", "--no-locale", "--encoding=UTF8", "--wal-segsize=1", s.data())
+	archive, err := emptyData()
 	if err == nil {
-		rules := "host all " + GuardedRole + " 127.0.0.1/32 scram-sha-256\nhost all,replication all 127.0.0.1/32 trust\n"
-		err = os.WriteFile(filepath.Join(s.data(), "pg_hba.conf"), []byte(rules), 0o600)
+		_, err = s.run(archive, "tar", "-xf", "-")
 	}
 	return s.startUnless(err)
 }
+
+// emptyData returns an archive of a new data directory. To unpack it costs far less than initdb.
+var emptyData = sync.OnceValues(func() ([]byte, error) {
+	s, err := prepare(nil)
+	if err != nil {
+		return nil, err
+	}
+	defer s.Close()
+	_, err = s.Run(nil, "initdb", "--auth=trust", "--username=postgres", "--no-sync", "--no-locale", "--encoding=UTF8", "--wal-segsize=1", s.data())
+	if err != nil {
+		return nil, err
+	}
+	rules := "host all " + GuardedRole + " 127.0.0.1/32 scram-sha-256\nhost all,replication all 127.0.0.1/32 trust\n"
+	if err := os.WriteFile(filepath.Join(s.data(), "pg_hba.conf"), []byte(rules), 0o600); err != nil {
+		return nil, err
+	}
+	return s.run(nil, "tar", "-cf", "-", filepath.Base(s.data()))
+})
 
 func prepare(settings []string) (*Server, error) {
 	bin, err := binDir()
@@ -177,12 +194,19 @@ func (s *Server) Value(sql string) (value string, err error) {
 
 // Await waits until a condition in SQL is true.
 func (s *Server) Await(condition string) error {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if value, err := s.Value(condition); err != nil || value == "true" {
-			return err
+	err := connect(s.URL(), func(ctx context.Context, conn *pgx.Conn) error {
+		for ; ; time.Sleep(10 * time.Millisecond) {
+			var holds bool
+			err := conn.QueryRow(ctx, "SELECT ("+condition+") IS TRUE").Scan(&holds)
+			if err != nil || holds {
+				return err
+			}
 		}
+	})
+	if err != nil {
+		return fmt.Errorf("pgserver: waiting until %s: %w", condition, err)
 	}
-	return fmt.Errorf("pgserver: after %v it is still not so that %s", patience, condition)
+	return nil
 }
 
 func connect(url string, use func(context.Context, *pgx.Conn) error) error {
