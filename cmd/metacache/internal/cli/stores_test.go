@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cmd/metacache/internal/cli"
+	"github.com/metacache/metacache/internal/testutil/etcdchild"
 	"github.com/metacache/metacache/internal/testutil/pgserver"
 	"github.com/metacache/metacache/internal/testutil/zkserver"
 	"github.com/metacache/metacache/store"
@@ -183,25 +184,47 @@ func TestWatchPrintsChangesUntilInterrupted(t *testing.T) {
 	for _, url := range []string{etcdURL(t), postgresURL(t), zooKeeperURL(t, root)} {
 		s := openSite(t, url)
 		s.put(root+"/before", "")
-		ctx, interrupt := context.WithCancel(t.Context())
-		r, w := io.Pipe()
-		code := make(chan int, 1)
-		go func() {
-			code <- cli.Run(ctx, []string{"watch", "--timeout=30s", url, root + "/"}, cli.Env{Stdout: w, Stderr: w, Getenv: func(string) string { return "" }})
-			w.Close()
-		}()
-		lines := bufio.NewScanner(r)
-		expect := func(text string) {
-			require.True(t, lines.Scan())
-			require.Contains(t, lines.Text(), text)
-		}
-		expect("watching")
+		expect, interrupt := startWatch(t, url, root+"/")
 		s.put(root+"/k", "\x1b[2J")
 		expect(`/k","value":"\u001b[2J"`)
 		_, err := s.Commit(t.Context(), store.Txn{Deletes: []store.Range{{Key: root + "/k"}}})
 		require.NoError(t, err)
 		expect(`"event":"delete"`)
 		interrupt()
+	}
+}
+
+func TestWatchOfAQuietPrefixOutlivesARestart(t *testing.T) {
+	t.Parallel()
+	server := etcdchild.Start(t, t.TempDir())
+	t.Cleanup(server.Kill)
+	url := "etcd://" + server.Endpoint()
+	expect, interrupt := startWatch(t, url, "/quiet/")
+	server.Restart()
+	expect("reconnected")
+	openSite(t, url).put("/quiet/k", "v")
+	expect(`"event":"create"`)
+	interrupt()
+}
+
+// startWatch returns once the watch runs. expect checks its next line, on either stream.
+func startWatch(t *testing.T, url, prefix string) (expect func(text string), interrupt func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	r, w := io.Pipe()
+	code := make(chan int, 1)
+	go func() {
+		code <- cli.Run(ctx, []string{"watch", "--timeout=30s", url, prefix}, cli.Env{Stdout: w, Stderr: w, Getenv: func(string) string { return "" }})
+		w.Close()
+	}()
+	lines := bufio.NewScanner(r)
+	expect = func(text string) {
+		t.Helper()
+		require.True(t, lines.Scan())
+		require.Contains(t, lines.Text(), text)
+	}
+	expect("watching")
+	return expect, func() {
+		cancel()
 		assert.False(t, lines.Scan())
 		assert.Zero(t, <-code)
 	}

@@ -40,7 +40,9 @@ func (a *app) watch(ctx context.Context, arg, prefix string) error {
 	if err != nil {
 		return err
 	}
-	w, err := p.store.Watch(ctx, store.WatchRequest{Prefix: p.cover[0].Key})
+	// The command holds no keys, so it has nothing to verify. Without the offer, a reconnect
+	// would end the watch of a prefix in which nothing has changed.
+	w, err := p.store.Watch(ctx, store.WatchRequest{Prefix: p.cover[0].Key, Verifies: true})
 	if err != nil {
 		return p.fail(err)
 	}
@@ -49,7 +51,7 @@ func (a *app) watch(ctx context.Context, arg, prefix string) error {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	background.Go(func() {
-		a.reportOutages(watching, p)
+		a.poll(watching, p, w)
 		w.Close()
 	})
 	for first := true; ; first = false {
@@ -61,6 +63,8 @@ func (a *app) watch(ctx context.Context, arg, prefix string) error {
 			return p.fail(fmt.Errorf("the watch has ended, and changes may have been missed: %w", err))
 		case first:
 			a.Notef("watching %v after revision %d", p.cover, batch.Revision)
+		case batch.Unproven:
+			a.Notef("reconnected, and going on after revision %d. Nothing was missed, unless the store was restored from a backup", batch.Revision)
 		}
 		for _, e := range batch.Events {
 			_, _ = a.Out.Write(a.eventLine(e)) // Flush returns the error
@@ -71,9 +75,10 @@ func (a *app) watch(ctx context.Context, arg, prefix string) error {
 	}
 }
 
-// reportOutages runs until ctx ends. Without it, a store that is down would look like one in
-// which nothing changes.
-func (a *app) reportOutages(ctx context.Context, p *place) {
+// poll asks for the store's revision until ctx ends. It reports outages, which would look like
+// a store in which nothing changes. And it keeps w up with the store, so that a reconnect does
+// not go back to a revision that has long been compacted.
+func (a *app) poll(ctx context.Context, p *place, w store.Watcher) {
 	ticker := time.NewTicker(a.options.Timeout)
 	defer ticker.Stop()
 	for down := false; ; {
@@ -82,7 +87,10 @@ func (a *app) reportOutages(ctx context.Context, p *place) {
 			return
 		case <-ticker.C:
 		}
-		_, err := snapshot.Revision(ctx, p.store, p.cover)
+		rev, err := snapshot.Revision(ctx, p.store, p.cover)
+		if err == nil {
+			w.Want(rev)
+		}
 		switch {
 		case ctx.Err() != nil:
 		case err != nil && !down:
