@@ -23,6 +23,8 @@ const (
 type Record struct {
 	snapshot.Entry
 	Tag int64
+
+	unread *io.SectionReader // the value, during a merge, if it is large
 }
 
 // A Spool is ready for use as its zero value. It must be closed.
@@ -93,15 +95,28 @@ func (s *Spool) All() iter.Seq2[Record, error] {
 	s.sortHeld()
 	var parts []iter.Seq2[Record, error]
 	for _, r := range s.runs {
-		parts = append(parts, readRecords(io.NewSectionReader(s.file, r.start, r.end-r.start)))
+		parts = append(parts, readRun(s.file, r))
 	}
-	return mergeAll(append(parts, func(yield func(Record, error) bool) {
+	merged := mergeAll(append(parts, func(yield func(Record, error) bool) {
 		for _, r := range s.held {
 			if !yield(r, nil) {
 				return
 			}
 		}
 	}))
+	return func(yield func(Record, error) bool) {
+		for r, err := range merged {
+			if err == nil {
+				err = r.load()
+			}
+			if err != nil {
+				err = fmt.Errorf("reading a temporary file: %w", err)
+			}
+			if !yield(r, err) || err != nil {
+				return
+			}
+		}
+	}
 }
 
 // Close removes the file.

@@ -1,6 +1,8 @@
 package spool
 
 import (
+	"bytes"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -18,7 +20,8 @@ func TestRecordsComeBackInOrder(t *testing.T) {
 		var want []Record
 		for i, key := range rapid.SliceOf(rapid.StringMatching("[a-c]{1,3}")).Draw(t, "keys") {
 			r := Record{Tag: int64(i)}
-			r.KeyValue, r.NameOnly = store.KeyValue{Key: key, Value: []byte{0, byte(i)}, Created: 1, Modified: 1 << 60, Lease: -3}, i%2 == 0
+			size := rapid.SampledFrom([]int{2, 2, 2, readAhead, readAhead + 1}).Draw(t, "size")
+			r.KeyValue, r.NameOnly = store.KeyValue{Key: key, Value: append(make([]byte, size-1), byte(i)), Created: 1, Modified: 1 << 60, Lease: -3}, i%2 == 0
 			require.NoError(t, s.Add(r))
 			want = append(want, r)
 		}
@@ -47,4 +50,26 @@ func TestSortedInputMakesOneRunAndLittleIsHeld(t *testing.T) {
 		require.Less(t, len(s.held), 4)
 	}
 	require.Len(t, s.runs, 1)
+}
+
+func TestAMergeDoesNotHoldALargeValueForEachRun(t *testing.T) {
+	const runs = 32
+	s := Spool{memory: 1}
+	defer s.Close()
+	value := bytes.Repeat([]byte("v"), 1<<20)
+	for i := range runs {
+		var r Record
+		r.Key, r.Value = strings.Repeat("k", runs-i), value
+		require.NoError(t, s.Add(r))
+	}
+	require.Len(t, s.runs, runs)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for r, err := range s.All() {
+		runtime.ReadMemStats(&after)
+		require.NoError(t, err)
+		require.True(t, bytes.Equal(value, r.Value))
+		break
+	}
+	require.Less(t, int(after.TotalAlloc-before.TotalAlloc), 4*len(value))
 }
