@@ -87,6 +87,9 @@ func Parse(arg string) (Address, error) {
 	if malformed {
 		return Address{}, fmt.Errorf("the URL has a %% that begins no escape: %w", errEscape)
 	}
+	if a.hasStrayPassword() {
+		return Address{}, errors.New("the URL has a password in the wrong place: write user:password@host, or parameters as ?name=value&password=value")
+	}
 	for i, host := range strings.FieldsFunc(authority, func(r rune) bool { return r == ',' }) {
 		host, ok := completeHost(strings.TrimSpace(host), ports[a.Kind])
 		if !ok {
@@ -95,6 +98,19 @@ func Parse(arg string) (Address, error) {
 		a.Hosts = append(a.Hosts, host)
 	}
 	return a, nil
+}
+
+// hasStrayPassword reports whether a wrong separator has joined a password to a part of a
+// that messages show, be they ours or the server's.
+func (a Address) hasStrayPassword() bool {
+	for name, value := range a.Params {
+		if !strings.HasSuffix(name, "password") && passwordSetting.MatchString(value) {
+			return true
+		}
+	}
+	// Only the other stores take name:password as a user.
+	inUser := a.Kind == Postgres && strings.Contains(a.User+a.Params["user"], ":")
+	return inUser || passwordSetting.MatchString(a.User+a.Path)
 }
 
 // completeHost checks a host, and gives it the default port if it has none.

@@ -153,6 +153,7 @@ machine can see a command line: prefer password-file.
 
 etcd:// with no host means ETCDCTL_ENDPOINTS. PostgreSQL also takes the parameters of a libpq
 URL, such as sslmode, and PGHOST, PGUSER, PGPASSWORD, PGPASSFILE, PGSERVICE, PGSSL* and the like.
+It refuses a check of the server that it cannot make, such as channel_binding=require or sslcrl.
 `)
 	var kind address.Kind
 	for _, s := range connect.Settings {

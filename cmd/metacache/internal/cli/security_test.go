@@ -43,6 +43,7 @@ func TestNoMistakeShowsAPassword(t *testing.T) {
 		for _, rest := range []string{
 			"u:hunter2@HOST", "u:hunter2", "u:hunter2@HOST:x", "u:1/hunter2@HOST", "u:1?hunter2@HOST", "u:hunter2%zz@HOST", "u:x@hunter2@HOST",
 			"u:hunter2@HOST?sslmode=no", "HOST?password=hunter2&sslmode=no", "HOST?password=x&hunter2", "u:hunter2\n\"@[HOST",
+			"HOST/db&password=hunter2", "HOST/db password=hunter2", "HOST?schema=s?password=hunter2", "HOST?cacert=f;password=hunter2",
 		} {
 			if rest == "u:hunter2" && !strings.HasSuffix(scheme, "//") { // which could only be a file's name
 				continue
@@ -58,6 +59,7 @@ func TestNoMistakeShowsAPassword(t *testing.T) {
 	for _, args := range [][]string{
 		{"ls", "-phunter2", file}, {"ls", "-password=hunter2", file}, {"ls", "--pasword=hunter2", file}, {"ls", "---password=hunter2", file},
 		{"ls", "host=h password=hunter2"}, {"export", file, "etcd://u:hunter2@" + dead},
+		{"ls", "postgres://" + dead + "?user=u:hunter2"}, {"ls", "postgres://u%3Ahunter2@" + dead},
 	} {
 		r := sh.run(2, args...)
 		assert.NotContains(t, r.stdout+r.stderr, "hunter2", args)
@@ -114,4 +116,15 @@ func TestZooKeeperWithADigest(t *testing.T) {
 	sh.run(0, "copy", "--zookeeper-user", "ops:secret", "-", url)
 	sh.run(2, "ls", url+"?user=ops&password=wrong").says("permission denied")
 	assert.Equal(t, "v", sh.run(0, "get", strings.Replace(url, "//", "//ops:secret@", 1), root+"/k").stdout)
+}
+
+func TestPostgresSettingsThatOnlyLibpqKnows(t *testing.T) {
+	t.Parallel()
+	s := openSite(t, postgresURL(t))
+	s.put("k", "v")
+	sh := shell{t: t}
+	assert.Equal(t, "v", sh.run(0, "get", s.url+"&keepalives=1&gssencmode=disable&channel_binding=prefer", "k").stdout)
+	sh.run(2, "ls", s.url+"&channel_binding=require").says("cannot do what channel_binding")
+	shell{t: t, env: map[string]string{"PGSSLCRL": "revoked.pem"}}.run(2, "ls", s.url).says("PGSSLCRL")
+	shell{t: t, env: map[string]string{"PGOPTIONS": "-c role=nobody"}}.run(2, "ls", s.url).says(`role "nobody" does not exist`)
 }

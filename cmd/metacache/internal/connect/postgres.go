@@ -26,6 +26,9 @@ func openPostgres(ctx context.Context, a address.Address, s settings, params map
 	if err != nil {
 		return nil, err
 	}
+	if err := applyLibpqSettings(cfg.ConnConfig.RuntimeParams, o.Getenv); err != nil {
+		return nil, err
+	}
 	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, o.Timeout)
 	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
 	if err != nil {

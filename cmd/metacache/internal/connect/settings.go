@@ -88,6 +88,10 @@ func (o Options) settingsOf(a address.Address) (s settings, others map[string]st
 			s[2][setting.Name] = value
 		}
 	}
+	plain, err := strconv.ParseBool(o.Getenv("ETCDCTL_INSECURE_TRANSPORT")) // false is how etcdctl is told to use TLS
+	if a.Kind == address.Etcd && err == nil && !plain && s[2]["tls"] == "" {
+		s[2]["tls"] = "true"
+	}
 	if a.User != "" {
 		s[0]["user"] = a.User
 	}

@@ -62,3 +62,13 @@ func TestPostgresTakesPsqlsFilesAndVariables(t *testing.T) {
 		assert.Equal(t, want, []any{c.Host, c.Port, c.Database, c.User, c.Password})
 	}
 }
+
+func TestEtcdctlsVariableTurnsOnTLS(t *testing.T) {
+	for value, want := range map[string]bool{"false": true, "true": false, "": false} {
+		env := map[string]string{"ETCDCTL_INSECURE_TRANSPORT": value}
+		s, _ := Options{Getenv: func(name string) string { return env[name] }}.settingsOf(address.Address{Kind: address.Etcd})
+		cfg, err := s.tls()
+		require.NoError(t, err)
+		assert.Equal(t, want, cfg != nil, value)
+	}
+}
