@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"iter"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -10,6 +11,7 @@ import (
 	"github.com/metacache/metacache/cmd/metacache/internal/console"
 	"github.com/metacache/metacache/cmd/metacache/internal/jsonfile"
 	"github.com/metacache/metacache/cmd/metacache/internal/snapshot"
+	"github.com/metacache/metacache/store"
 )
 
 func (a *app) lsCommand() *cobra.Command {
@@ -28,7 +30,14 @@ func (a *app) lsCommand() *cobra.Command {
 }
 
 func (a *app) ls(ctx context.Context, arg, prefix string, long bool) error {
-	s, err := a.readAll(ctx, arg, snapshot.Prefix(prefix))
+	p, err := a.open(ctx, arg, snapshot.Prefix(prefix))
+	if err != nil {
+		return err
+	}
+	if p.store != nil && !long {
+		p.store.Store = keysOnly{p.store.Store}
+	}
+	s, err := p.read(ctx, p.cover)
 	if err != nil {
 		return err
 	}
@@ -65,6 +74,14 @@ func (a *app) ls(ctx context.Context, arg, prefix string, long bool) error {
 		a.Advance(1)
 	}
 	return nil
+}
+
+// keysOnly spares a store the sending of values that nobody will see.
+type keysOnly struct{ store.Store }
+
+func (k keysOnly) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
+	req.KeysOnly = true
+	return k.Store.Read(ctx, req)
 }
 
 func describe(e snapshot.Entry, long bool) jsonfile.Object {

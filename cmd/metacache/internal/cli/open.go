@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"regexp"
 	"slices"
 
 	"github.com/metacache/metacache/cmd/metacache/internal/address"
@@ -56,6 +58,8 @@ func (a *app) openStore(ctx context.Context, arg string, writes bool) (*place, e
 	return p, nil
 }
 
+var hostAndPort = regexp.MustCompile(`:\d+(/|$)`)
+
 // openFile reads the wanted keys of a file, or of standard input.
 func (a *app) openFile(ctx context.Context, arg string, want snapshot.Cover) (p *place, err error) {
 	p = &place{name: address.Redact(arg)}
@@ -65,6 +69,9 @@ func (a *app) openFile(ctx context.Context, arg string, want snapshot.Cover) (p 
 	switch {
 	case arg != "-":
 		p.file, err = source.Open(ctx, arg, want, tick)
+		if errors.Is(err, fs.ErrNotExist) && hostAndPort.MatchString(arg) {
+			err = fmt.Errorf("%w. A store begins with etcd://, zookeeper:// or postgres://", err)
+		}
 	case console.IsTerminal(a.env.Stdin):
 		err = errors.New("standard input is a terminal; give it a file or a pipe")
 	default:

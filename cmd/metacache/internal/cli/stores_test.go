@@ -238,3 +238,16 @@ func exportOf(cover string, keys ...string) string {
 	}
 	return text + fmt.Sprintf("{\"end\":true,\"keys\":%d}\n", len(keys))
 }
+
+func TestLsOfAStoreHasSizesOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	s, sh := openSite(t, postgresURL(t)), shell{t: t}
+	s.put("k", "four")
+	assert.JSONEq(t, `{"key":"k"}`, sh.run(0, "ls", s.url).stdout)
+	assert.Contains(t, sh.run(0, "ls", "-l", s.url).stdout, `"size":4`)
+}
+
+func TestAnAddressWithoutASchemeIsExplained(t *testing.T) {
+	t.Parallel()
+	shell{t: t}.run(2, "ls", deadAddress(t)).says("A store begins with etcd://")
+}
