@@ -321,3 +321,65 @@ func TestWithoutBackgroundAuditNothingIsAudited(t *testing.T) {
 		require.Zero(t, c.Stats().Audited)
 	})
 }
+
+func TestAWriteThatMeetsALostEventDoesNotWaitForTheRound(t *testing.T) {
+	type collection interface {
+		Get(context.Context, string) (*cache.Entry[string], error)
+		Upsert(context.Context, string, func(string, bool) (string, error), ...cache.WriteOption) (*cache.Entry[string], error)
+		GetOrCreate(context.Context, string, string, ...cache.WriteOption) (*cache.Entry[string], bool, error)
+	}
+	for _, mirror := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			b := testbed.Memory(t)
+			c := open(t, dropping(b.Store))
+			newMirror(t, c, "", cache.WithKeyFilter(func(string) bool { return false }))
+			m := newMap(t, c, "", cache.String())
+			var col collection = m
+			if mirror {
+				col = newMirror(t, c, "")
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), bound/2)
+			defer cancel()
+
+			_, _ = col.Get(ctx, "lost")
+			b.Put("/b/lost", "1")
+			e, created, err := col.GetOrCreate(ctx, "lost", "mine")
+			require.Equal(t, "1", must(e, err).Value())
+			require.False(t, created)
+
+			b.Put("/b/lost", "10")
+			require.Equal(t, "11", must(col.Upsert(ctx, "lost", addOne)).Value())
+
+			_, _ = m.Get(ctx, "lost")
+			b.Delete("/b/lost")
+			must(c.Txn(ctx, func(tx *cache.Tx) error { return m.In(tx).Upsert("lost", addOne) }))
+			require.Equal(t, "1", string(b.Dump("/b/")["/b/lost"].Value))
+			require.Zero(t, c.Stats().Restores)
+		})
+	}
+}
+
+func TestConflictsAddNoReadsToTheAuditOfAHealthyCache(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := testbed.Memory(t)
+		b.Fill(10, numbered)
+		meter := &sliceMeter{Store: b.Store}
+		c := open(t, meter)
+		m := newMirror(t, c, "")
+		meter.reads.Store(0)
+		for range 100 { // the key is gone again by the time that the cache hears of the conflict
+			b.Put("/b/lock", "")
+			answer := b.Store.Hold(storetest.AfterCommit, nil)
+			create := testbed.Go(func() (*cache.Entry[string], error) { return m.Create(t.Context(), "lock", "") })
+			<-answer.Reached()
+			b.Delete("/b/lock")
+			synctest.Wait()
+			answer.Release()
+			require.ErrorIs(t, errOf(create()), cache.ErrExists)
+			time.Sleep(bound / 10)
+		}
+		require.LessOrEqual(t, meter.reads.Load(), int64(10))
+		require.Greater(t, c.Stats().Audited, uint64(30), "the round goes on")
+		require.Empty(t, c.Stats().Transitions)
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/observe"
 	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/internal/write"
@@ -91,7 +92,8 @@ func (col *collection[T]) Delete(ctx context.Context, key string, opts ...WriteO
 // GetOrCreate returns key's entry, first creating it with v if it is absent.
 // created says whether this call did. The options apply only to the creation.
 func (col *collection[T]) GetOrCreate(ctx context.Context, key string, v T, opts ...WriteOption) (e *Entry[T], created bool, err error) {
-	for {
+	pause := backoff.Conflict()
+	for first := true; ; first = false {
 		e, err = col.getToWrite(ctx, key)
 		if !errors.Is(err, ErrNotFound) {
 			return e, false, err
@@ -99,6 +101,12 @@ func (col *collection[T]) GetOrCreate(ctx context.Context, key string, v T, opts
 		e, err = col.Create(ctx, key, v, opts...)
 		if !errors.Is(err, ErrExists) || errors.Is(err, ErrConflict) {
 			return e, err == nil, err
+		}
+		if first { // which may mean only that the cache was behind
+			continue
+		}
+		if err := pause.Wait(ctx); err != nil {
+			return nil, false, keyError("create", key, err)
 		}
 	}
 }

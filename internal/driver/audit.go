@@ -12,33 +12,69 @@ import (
 	"github.com/metacache/metacache/store"
 )
 
+// Doubt takes guards that have failed at a revision that the cache has reached. If that was for
+// a lost event, a write that starts from the cache's entry fails again and again, so it cannot
+// wait for the round to come to the key. Doubt does not block; such a write soon calls again.
+func (d *Driver) Doubt(failed []store.Guard) {
+	select {
+	case d.doubts <- failed:
+	default:
+	}
+}
+
 // keepAudited compares one slice of the cache with the store in each staleness bound. A slice
 // that cannot be compared is tried again; confirmations report any trouble with the store.
 func (d *Driver) keepAudited() {
 	var round state.Round
+	bound, doubts := d.config.MaxStaleness, d.doubts
+	timer := time.NewTimer(bound)
+	defer timer.Stop()
 	for {
 		select {
 		case <-d.life.Done():
 			return
-		case <-time.After(d.config.MaxStaleness):
-		}
-		if d.Status().Phase != follow.Live || !d.state.Head().Serving() {
-			continue
-		}
-		next, err := d.auditSlice(round)
-		if err == nil {
-			round = next
+		case failed := <-doubts:
+			wasted := d.auditGuards(failed)
+			if wasted { // safeguard: doubt-takes-the-place-of-a-slice
+				doubts = nil
+				timer.Reset(2 * bound)
+			}
+		case <-timer.C:
+			next := round
+			_, err := d.auditPart(func(read state.Reader) (found *state.Findings, err error) {
+				found, next, err = d.state.AuditSlice(read, round, d.config.Store.Limits().MaxOps)
+				return found, err
+			})
+			if err == nil {
+				round = next
+			}
+			doubts = d.doubts
+			timer.Reset(bound)
 		}
 	}
 }
 
-// auditSlice audits everything if the slice differs, since only the whole shows how many keys
-// are wrong, and whether the store was restored.
-func (d *Driver) auditSlice(round state.Round) (state.Round, error) {
-	ctx, cancel := context.WithTimeout(d.life, d.Timeout())
-	defer cancel()
+// auditGuards reports whether it has asked the store, and repaired nothing.
+func (d *Driver) auditGuards(failed []store.Guard) (wasted bool) {
+	for _, g := range failed {
+		found, err := d.auditPart(func(read state.Reader) (*state.Findings, error) { return d.state.AuditGuard(read, g) })
+		if err != nil || found.Checked > 0 {
+			return err != nil || found.Mismatched == 0
+		}
+	}
+	return false
+}
+
+// auditPart makes a small comparison, if the cache is live. If that finds a difference it audits
+// everything, since only the whole shows how many keys are wrong, and whether the store was restored.
+func (d *Driver) auditPart(compare func(state.Reader) (*state.Findings, error)) (*state.Findings, error) {
+	if d.Status().Phase != follow.Live || !d.state.Head().Serving() {
+		return new(state.Findings), nil
+	}
 	// Unlike d.Reader, this asks for no page that it will not take.
-	read := func(req store.ReadRequest, take func(store.Page) error) error {
+	found, err := compare(func(req store.ReadRequest, take func(store.Page) error) error {
+		ctx, cancel := context.WithTimeout(d.life, d.Timeout())
+		defer cancel()
 		for page, err := range d.config.Store.Read(ctx, req) {
 			if err == nil {
 				err = take(page)
@@ -48,8 +84,7 @@ func (d *Driver) auditSlice(round state.Round) (state.Round, error) {
 			}
 		}
 		return nil
-	}
-	found, next, err := d.state.AuditSlice(read, round, d.config.Store.Limits().MaxOps)
+	})
 	switch {
 	case err != nil:
 	case found.Mismatched > 0:
@@ -57,7 +92,7 @@ func (d *Driver) auditSlice(round state.Round) (state.Round, error) {
 	default:
 		d.Audited.Add(uint64(found.Checked))
 	}
-	return next, err
+	return found, err
 }
 
 // auditTries bounds how often an audit starts again because the cache has moved on.

@@ -65,6 +65,7 @@ type Driver struct {
 	pauses   backoff.Backoff       // for the goroutine that does the tasks
 	waiters  waiters
 	confirms *load.Batcher[struct{}]
+	doubts   chan []store.Guard // for the background audit
 
 	// Audited counts the keys that audits have compared, and Mismatched those that differed.
 	Audited, Mismatched atomic.Uint64
@@ -79,7 +80,7 @@ type Driver struct {
 
 // New returns a driver that has not started.
 func New(s *state.State, config Config) *Driver {
-	d := &Driver{config: config, state: s, pauses: backoff.Reconnect()}
+	d := &Driver{config: config, state: s, pauses: backoff.Reconnect(), doubts: make(chan []store.Guard, 1)}
 	d.life, d.end = context.WithCancel(context.Background())
 	d.waiters.init(s, d.want, d.Timeout())
 	d.confirms = load.NewBatcher(1, d.confirm) // a second read would only split the callers between two

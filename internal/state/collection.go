@@ -19,10 +19,11 @@ type collection interface {
 	closeLocked(next *Head)
 	// published returns a mirror's view in h, or nil if it has none.
 	published(h *Head) feed.View
-	// These four return nil if the collection has nothing for them.
+	// These five return nil if the collection has nothing for them.
 	comparerLocked(since Point) comparer
 	auditorLocked(Depth) auditor
 	sliceLocked(at *place, maxKeys int) slice
+	suspectLocked(store.Guard) slice
 	witnessesLocked(reachedOnly bool) witnesses
 
 	statsLocked() CollectionStats

@@ -72,6 +72,17 @@ func (r *routes) all() []collection {
 	return all
 }
 
+// covering returns the collections whose ranges have key, in no order.
+func (r *routes) covering(key string) []collection {
+	found := slices.Collect(maps.Values(r.byRange[store.Range{Key: key}]))
+	for _, n := range r.lengths {
+		if n <= len(key) {
+			found = slices.AppendSeq(found, maps.Values(r.byRange[store.Range{Key: key[:n], Prefix: true}]))
+		}
+	}
+	return found
+}
+
 // route returns an update for each collection with an id above after that the
 // step has events for.
 func (r *routes) route(st *step, after uint64) (updates []update) {

@@ -55,6 +55,9 @@ func (w *Writer) commit(ctx context.Context, g *group) (late error) {
 	case a.at.Revision != 0: // no event will come
 		late = w.config.Follower.Wait(ctx, a.at, driver.ForProgress)
 	}
+	if a.failed != nil && late == nil {
+		w.config.Follower.Doubt(a.failed) // safeguard: conflict-asks-for-an-audit
+	}
 	switch {
 	case a.at.Revision != 0 && late == nil:
 		w.pipeline.answered.Store(int64(w.pipeline.now()))

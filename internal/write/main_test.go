@@ -239,3 +239,5 @@ func (b *bed) occupySenders(col *Collection[string]) (release func()) {
 	require.Len(b.t, b.commits(), maxSenders, "a write goes at once if there is a sender for it")
 	return first.Release
 }
+
+func (*bed) Doubt([]store.Guard) {}

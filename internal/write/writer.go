@@ -33,6 +33,7 @@ type Follower interface {
 	Observe(known state.Point, answered store.Revision) state.Epoch
 	Wait(context.Context, state.Point, driver.WaitKind) error
 	Sync(context.Context) error
+	Doubt(failed []store.Guard)
 	Read(context.Context, store.ReadRequest) iter.Seq2[driver.Page, error]
 	ReadKey(ctx context.Context, key string) (state.Point, store.KeyValue, error)
 	Life() context.Context

@@ -38,6 +38,8 @@ var readBugs = []bug{
 	{"audit", "contradiction-proves-a-restore", drop, unit, "TestE7_TheAudit"},
 	{"audit", "audit-checks-the-past", instead("_ = had"), unit, "TestE7_TheAudit"},
 	{"audit", "audit-lets-the-watch-speak", drop, unit, "TestW11_AnAudit"},
+	{"audit", "conflict-asks-for-an-audit", drop, unit, "TestAWriteThatMeetsALostEvent"},
+	{"audit", "doubt-takes-the-place-of-a-slice", never, unit, "TestConflictsAddNoReads"},
 	{"audit", "one-repair-for-each-fault", never, unit, "TestAuditsThatFind"},
 	{"audit", "audit-waits-for-its-repair", never, unit, "TestAnAuditThatCannotRepair"},
 	{"checkpoints", "checkpoint-needs-a-shared-key", always, "./internal/persist", "TestJudge"},
