@@ -33,6 +33,8 @@ func (r *Reconciler) moved(s standing, plan Report) bool {
 		return true
 	case saved.Created == 0:
 		return r.looksCopied(s.stored, saved, stored, plan)
+	case r.storeMoves < saved.Moves: // a checkpoint was copied over the store, and has left the token as it was
+		return true
 	}
 	// A copy may give the token its old revisions by chance. But it writes the key
 	// once, and advance never leaves it so.
@@ -48,7 +50,7 @@ func (r *Reconciler) looksCopied(e *cache.Entry[[]byte], saved, stored token, pl
 	if len(plan.Removed) == 0 {
 		return false
 	}
-	noneMatches := len(plan.Removed) == r.held.count()
+	noneMatches := !r.held.anyWanted(r.source.view())
 	switch {
 	case e.Created() == e.Modified() && (stored.Serial > 1 || noneMatches):
 		return true
@@ -144,14 +146,17 @@ func (r *Reconciler) adopt(ctx context.Context, s standing) error {
 		return err
 	}
 	mover, ok := r.resources.(Mover)
+	moves := s.last().Moves
 	if !ok && len(a.renames)+len(a.orphans) > 0 {
 		if s.stored == nil && len(a.orphans) == r.held.count() { // no copy, but an empty store
+			if err := r.removals.countMove(ctx, moves); err != nil {
+				return err
+			}
 			return r.tokens.advance(ctx, anyStore, r.keepUp(ctx))
 		}
 		return errors.New("the store is a copy, and the resources are no reconcile.Mover: implement that, " +
 			"or rename and set aside by hand what a dry run lists, and accept again")
 	}
-	moves := s.last().Moves
 	err = r.tokens.advance(ctx, anyStore, func(t *token) error {
 		t.Home, t.Moves, t.Moving = rand.Text(), moves, true
 		return nil

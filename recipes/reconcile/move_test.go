@@ -295,3 +295,33 @@ func TestAnUpgradeAloneNeedsNoOperator(t *testing.T) {
 		s.has(b, []string{"kept"})
 	}
 }
+
+// The token of the last release is written once, and a broken value hides its key's incarnation.
+func TestABrokenKeyHidesNoCopyFromTheLastReleasesToken(t *testing.T) {
+	from, to := withKeys(t, "a", "broken"), testbed.Memory(t)
+	root := fillAsReleased(t, from, 1)
+	to.Raise(from.Revision())
+	to.Put(tokenKey, string(from.Dump(tokenKey)[tokenKey].Value))
+	put(to, "a")
+	to.Put(parts+"broken", "{")
+	s := start(t, to.Store, root, setup{}).settle()
+	put(to, "broken")
+	s.has(to, []string{"a", "broken"})
+}
+
+// A checkpoint has no token, so a copy of it leaves the one that the server wrote to the emptied store.
+func TestARebuildOverAnAcceptedStoreRemovesNothing(t *testing.T) {
+	lost, b := withKeys(t, "old"), testbed.Memory(t)
+	root := fill(t, lost, "s1")
+	s := start(t, b.Store, root, setup{})
+	require.NoError(t, s.Accept(t.Context()))
+	since := put(b, "since")
+	s.pass()
+	write(t, "since", s.path(since), "log")
+	require.NoError(t, s.cache.Close())
+
+	b.Delete(parts + "since")
+	b.Delete("/b/reconcile/.removed/moves")
+	put(b, "old")
+	start(t, b.Store, root, setup{}).settle().has(b, nil, "old", "since")
+}

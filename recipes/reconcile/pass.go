@@ -109,6 +109,9 @@ func (r *Reconciler) plan(ctx context.Context, keys []string) (plan Report, err 
 	if err := r.removals.open(ctx); err != nil {
 		return plan, err
 	}
+	if r.storeMoves, err = r.removals.moves(ctx); err != nil {
+		return plan, err
+	}
 	v := r.source.view()
 	if full {
 		if keys, err = v.keys(); err != nil {

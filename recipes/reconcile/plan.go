@@ -19,6 +19,16 @@ func (in inventory) count() (n int) {
 	return n
 }
 
+// anyWanted reports whether v shows any of the incarnations to be its key's current one.
+func (in inventory) anyWanted(v view) bool {
+	for key, incarnations := range in {
+		if says, err := v.verdict(key); err == nil && slices.Contains(incarnations, says.created) {
+			return true
+		}
+	}
+	return false
+}
+
 func (in inventory) has(id ID) bool { return slices.Contains(in[id.Key], id.Created) }
 
 func (in inventory) add(id ID) {

@@ -65,11 +65,12 @@ type Reconciler struct {
 	config       Config
 	mirrorPrefix string // relative to the cache's
 
-	turn     chan struct{} // held throughout a pass; guards what follows
-	tokens   tokens
-	removals removals
-	held     inventory // as of the last List, and the changes since
-	refusing bool      // a mass removal is outstanding
+	turn       chan struct{} // held throughout a pass; guards what follows
+	tokens     tokens
+	removals   removals
+	held       inventory // as of the last List, and the changes since
+	storeMoves uint64    // the store's count of moves, as of the last plan
+	refusing   bool      // a mass removal is outstanding
 }
 
 // New returns a Reconciler that gives each key of mirror, which belongs to c,
@@ -127,7 +128,9 @@ func (r *Reconciler) Reconcile(ctx context.Context) (Report, error) {
 //
 // If the store is a copy, or has no token, Accept instead hands each resource to
 // the key of its name. It sets aside those whose keys are absent, or are known to
-// have been created again. That needs resources that are a [Mover].
+// have been created again. That needs resources that are a [Mover]. For others
+// Accept fails, unless the store has neither the token nor any of their keys: the next
+// pass then removes them.
 //
 // Call it on an operator's order only, and never as a part of starting up. If
 // it fails, it may have taken effect, or may yet, and it is safe to repeat.

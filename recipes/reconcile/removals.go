@@ -103,7 +103,7 @@ func (l *removals) countMove(ctx context.Context, n uint64) error {
 }
 
 // load returns the record at key, which is zero if it is absent or broken. The list is
-// only evidence, so damage to it stops no server.
+// only evidence, so damage to it costs a server one Accept at worst.
 func load[T any](ctx context.Context, m *cache.Mirror[[]byte], key string, codec cache.Codec[T]) (v T, err error) {
 	e, err := m.Get(ctx, key)
 	if err == nil {
