@@ -3,6 +3,7 @@ package writer_test
 import (
 	"fmt"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
@@ -90,4 +91,34 @@ func TestACheckpointHasTheWriters(t *testing.T) {
 	defer c.Close()
 	saved := must(must(cache.NewMirror(ctx, c, "writers/", cache.Bytes())).Peek("w"))
 	require.Equal(t, b.Dump("")["writers/w"].Value, saved.Value())
+}
+
+// In a bubble the clock stands still, and the record may be from a clock that was ahead.
+func TestALostInstanceSharesNoEpochWithALaterOne(t *testing.T) {
+	for _, record := range []string{"", `{"format":1,"epoch":8000000000000000}`} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, from, rebuilt := t.Context(), testbed.Memory(t), testbed.Memory(t)
+			if record != "" {
+				from.Put("writers/w", record)
+			}
+			rebuilt.Raise(10)
+			from.CopyTo(rebuilt, 1)
+			lost := must(newReplica(t, from.Store).Register(ctx, "w"))
+			r := newReplica(t, rebuilt.Store)
+			renewed := must(r.Register(ctx, "w"))
+			require.Error(t, r.send(lost))
+			require.NoError(t, r.send(renewed))
+		})
+	}
+}
+
+// ErrExpired would tell it to register again, and so to fence its successor.
+func TestAnInstanceThatTheLastReleaseReplacedIsFenced(t *testing.T) {
+	b := testbed.Memory(t)
+	r := newReplica(t, b.Store)
+	old := must(r.Register(t.Context(), "w"))
+	require.NoError(t, r.send(old))
+	b.Put("writers/w", fmt.Sprintf(`{"format":1,"epoch":0,"next":1,"prior":%d,"first":1}`, old.Epoch))
+	require.ErrorIs(t, r.send(old), writer.ErrDuplicate)
+	require.ErrorIs(t, r.send(old.Next()), writer.ErrFenced)
 }

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/metacache/metacache/cache"
@@ -102,10 +103,7 @@ func (r *Registry) Register(ctx context.Context, writer string) (Batch, error) {
 		if err != nil {
 			return err
 		}
-		// The epoch is above those in the record. The clock keeps it from repeating one that
-		// was deleted or lost, as a revision might after a move to another store.
-		first.Epoch = max(s.Epoch+1, s.Prior+1, time.Now().UnixMicro())
-		first.Sequence = s.Next
+		first.Epoch, first.Sequence = r.epochAfter(max(s.Epoch, s.Prior)), s.Next
 		if s.Next > s.First { // an instance that applied nothing has nothing to ask about
 			s.Prior, s.First = s.Epoch, s.Next
 		}
@@ -115,6 +113,16 @@ func (r *Registry) Register(ctx context.Context, writer string) (Batch, error) {
 		return Batch{}, fmt.Errorf("writer: register %q: %w", writer, err)
 	}
 	return first, nil
+}
+
+// epochAfter returns an epoch above last. It must not repeat one that was deleted, or lost with
+// a store. The clock sees to that where revisions start again, the revision where the clock
+// stands still, and chance where last is from a clock that was ahead.
+func (r *Registry) epochAfter(last int64) int64 {
+	if epoch := time.Now().UnixMicro() + int64(r.c.Revision()); epoch > last {
+		return epoch
+	}
+	return last + 1 + rand.Int64N(1<<24)
 }
 
 // Apply commits what fn writes, if b is its writer's next batch, and returns the
@@ -164,7 +172,7 @@ func (r *Registry) admit(tx *cache.Tx, key string, b Batch) (state, error) {
 		err = ErrExpired
 	case b.Epoch == s.Epoch && b.Sequence < s.Next, b.Epoch == s.Prior && b.Sequence < s.First:
 		err = ErrDuplicate
-	case b.Epoch > s.Epoch:
+	case b.Epoch > max(s.Epoch, s.Prior): // Prior is the higher if an earlier release has registered since
 		err = ErrExpired
 	case b.Epoch != s.Epoch: // safeguard: old-instance-is-fenced
 		err = ErrFenced
