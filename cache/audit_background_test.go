@@ -1,6 +1,7 @@
 package cache_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -206,6 +207,23 @@ func TestGrowthDoesNotKeepTheAuditFromOlderKeys(t *testing.T) {
 	}
 }
 
+// A swappedStore gives reads and new watches to another store, once that is set. The cache's
+// timers make such calls, so nothing else orders them after the swap.
+type swappedStore struct {
+	store.Store
+	other atomic.Pointer[store.Store]
+}
+
+func (s *swappedStore) current() store.Store { return *cmp.Or(s.other.Load(), &s.Store) }
+
+func (s *swappedStore) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
+	return s.current().Read(ctx, req)
+}
+
+func (s *swappedStore) Watch(ctx context.Context, req store.WatchRequest) (store.Watcher, error) {
+	return s.current().Watch(ctx, req)
+}
+
 // The store is swapped for one that has the same revision, and the watch goes on.
 func TestE7_TheAuditNoticesARestoreThatNothingElseCan(t *testing.T) {
 	const idle = "/elsewhere="
@@ -220,14 +238,14 @@ func TestE7_TheAuditNoticesARestoreThatNothingElseCan(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				st := &switchedStore{Store: history(3, "/b/k=first", "/b/k=lost", idle)}
-				c := open(t, st)
+				st := &swappedStore{Store: history(3, "/b/k=first", "/b/k=lost", idle)}
+				c := open(t, &switchedStore{Store: st})
 				m := newMirror(t, c, "")
 				old := must(m.Peek("k"))
 				synctest.Wait()
-				st.Store = history(3, tc.now...)
+				st.other.Store(new(history(3, tc.now...)))
 				if tc.want == "first" { // so that only the versions can show it
-					compacted(st.Store, c.Revision())
+					compacted(st.current(), c.Revision())
 				}
 				time.Sleep(2 * bound)
 				require.Equal(t, tc.want, held(c, m)["k"])
@@ -245,12 +263,13 @@ func compacted(st store.Store, rev store.Revision) store.Store {
 
 func TestW11_AnAuditThatMeetsAStrangerFirstDeletesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		st := &switchedStore{Store: history(5, "/elsewhere="), batches: make(chan store.Batch, 1)}
+		swapped := &swappedStore{Store: history(5, "/elsewhere=")}
+		st := &switchedStore{Store: swapped, batches: make(chan store.Batch, 1)}
 		c := open(t, st)
 		m := newMirror(t, c, "")
 		deletions := countDeletions(t, m)
 		synctest.Wait()
-		st.Store = compacted(busy(), c.Revision())
+		swapped.other.Store(new(compacted(busy(), c.Revision())))
 		audit := testbed.Go(func() (cache.AuditReport, error) { return c.Audit(t.Context()) })
 		time.Sleep(time.Second)
 		st.batches <- store.Batch{Revision: c.Revision(), Unproven: true}

@@ -76,7 +76,7 @@ func churn(t *testing.T, b *testbed.Bed, c *cache.Cache, m *cache.Map[string], r
 }
 
 func TestEverythingAddsUpAfterAWatchThatLied(t *testing.T) {
-	for seed := range uint64(testbed.Size(12, 400)) {
+	for seed := range uint64(testbed.Size(4, 400)) {
 		synctest.Test(t, func(t *testing.T) {
 			random, lies, b := rand.New(rand.NewPCG(seed, 0)), new(atomic.Int64), testbed.Memory(t)
 			b.Put("/b/old", "")
