@@ -386,6 +386,7 @@ func TestConflictsAddNoReadsToTheAuditOfAHealthyCache(t *testing.T) {
 		c := open(t, meter)
 		m := newMirror(t, c, "")
 		meter.reads.Store(0)
+		began := time.Now()
 		for range 100 { // the key is gone again by the time that the cache hears of the conflict
 			b.Put("/b/lock", "")
 			answer := b.Store.Hold(storetest.AfterCommit, nil)
@@ -395,9 +396,10 @@ func TestConflictsAddNoReadsToTheAuditOfAHealthyCache(t *testing.T) {
 			synctest.Wait()
 			answer.Release()
 			require.ErrorIs(t, errOf(create()), cache.ErrExists)
+			synctest.Wait()
+			require.LessOrEqual(t, meter.reads.Load(), int64(time.Since(began)/bound)+1, "only the next slice's read is made early")
 			time.Sleep(bound / 10)
 		}
-		require.LessOrEqual(t, meter.reads.Load(), int64(10))
 		require.Greater(t, c.Stats().Audited, uint64(30), "the round goes on")
 		require.Empty(t, c.Stats().Transitions)
 	})
