@@ -1,5 +1,5 @@
 // Command bench measures metacache beside its peers, prints tables in Markdown,
-// and draws the README's chart. docs/performance.md explains the method.
+// and draws the README's chart. README.md explains the method.
 //
 //	go run -C bench . -chart ../docs/hits.svg
 //

@@ -101,7 +101,7 @@ func judge(result, target string, met bool) verdict {
 // String writes the result, and then the target in brackets.
 func (v verdict) String() string { return fmt.Sprintf("%s [%s]", v.result, v.target) }
 
-// A table is one section of docs/performance.md.
+// A table is one section of the report.
 type table struct {
 	title string
 	head  []string
