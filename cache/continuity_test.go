@@ -205,3 +205,24 @@ func TestReloadsOfLargeCachesAreSpreadOut(t *testing.T) {
 		require.LessOrEqual(t, latest, 40*time.Millisecond)
 	})
 }
+
+// The search for a shared key asks for the cache's version of it. PostgreSQL answers that a
+// restore has lost that revision, which is no news.
+func TestW5_ARestoreIsFollowedThoughTheSharedKeyChangedInBothHistories(t *testing.T) {
+	t.Parallel()
+	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
+		b.Put("/b/k", "first")
+		c := open(t, b.Store)
+		m := newMirror(t, c, "")
+		restore := b.Backup()
+		require.NoError(t, c.WaitFor(t.Context(), b.Put("/b/k", "lost")))
+		b.Cut()
+		restore()
+		b.Put("/elsewhere", "")
+		b.Put("/b/k", "new")
+		b.Heal()
+		require.NoError(t, c.Sync(t.Context()))
+		require.Equal(t, "new", must(m.Get(t.Context(), "k")).Value())
+		require.EqualValues(t, 1, c.Stats().Restores)
+	})
+}

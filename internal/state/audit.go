@@ -175,6 +175,9 @@ func (a *audit[T]) checkHistory(read Reader) error {
 	if errors.Is(err, store.ErrCompacted) {
 		return nil
 	}
+	if errors.Is(err, store.ErrRestored) { // the store knows that it has lost that revision
+		err = nil
+	}
 	a.found.Restored = !had // safeguard: audit-checks-the-past
 	return err
 }

@@ -248,7 +248,8 @@ func (e *Entry[T]) lookUp(read Reader, kv *store.KeyValue, rev store.Revision) (
 		same = e.Is(*then)
 		return then.Modified == e.Modified, nil
 	})
-	if errors.Is(err, store.ErrCompacted) && kv.Modified > e.Modified {
+	// A store that gives out no revision twice says of a lost one that it was restored.
+	if (errors.Is(err, store.ErrCompacted) || errors.Is(err, store.ErrRestored)) && kv.Modified > e.Modified {
 		err = nil
 	}
 	return same, found && !same, err
