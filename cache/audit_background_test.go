@@ -27,7 +27,7 @@ const bound = 10 * time.Second
 
 // dropping returns a store whose watches lose the events of the keys that end in "lost".
 func dropping(st store.Store) store.Store {
-	return lyingStore{st, func(ev *store.Event) bool { return !strings.HasSuffix(ev.Key, "lost") }}
+	return testbed.Lying(st, func(ev *store.Event) bool { return !strings.HasSuffix(ev.Key, "lost") })
 }
 
 func TestP6_ADroppedEventIsRepairedWithNoCall(t *testing.T) {
@@ -228,13 +228,15 @@ func (s *swappedStore) Watch(ctx context.Context, req store.WatchRequest) (store
 func TestE7_TheAuditNoticesARestoreThatNothingElseCan(t *testing.T) {
 	const idle = "/elsewhere="
 	for name, tc := range map[string]struct {
-		now  []string
-		want string // empty if the key is absent
+		now   []string
+		want  string // empty if the key is absent
+		knows bool   // the store says that it has lost the revision of the cache's version
 	}{
-		"another value at the same revision": {[]string{"/b/k=first", "/b/k=other", idle}, "other"},
-		"an older version":                   {[]string{"/b/k=first", idle, idle}, "first"},
-		"a newer version":                    {[]string{"/b/k=first", idle, "/b/k=other"}, "other"},
-		"a lost key":                         {[]string{idle, idle, idle}, ""},
+		"another value at the same revision": {[]string{"/b/k=first", "/b/k=other", idle}, "other", false},
+		"an older version":                   {[]string{"/b/k=first", idle, idle}, "first", false},
+		"a newer version":                    {[]string{"/b/k=first", idle, "/b/k=other"}, "other", false},
+		"a lost key":                         {[]string{idle, idle, idle}, "", false},
+		"a revision that the store disowns":  {[]string{"/b/k=first", idle, "/b/k=other"}, "other", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -244,6 +246,9 @@ func TestE7_TheAuditNoticesARestoreThatNothingElseCan(t *testing.T) {
 				old := must(m.Peek("k"))
 				synctest.Wait()
 				st.other.Store(new(history(3, tc.now...)))
+				if tc.knows {
+					st.other.Store(new(store.Store(disowningStore{st.current(), old.Modified()})))
+				}
 				if tc.want == "first" { // so that only the versions can show it
 					compacted(st.current(), c.Revision())
 				}
@@ -254,6 +259,19 @@ func TestE7_TheAuditNoticesARestoreThatNothingElseCan(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A disowningStore fails reads at one revision, as PostgreSQL does for those that a restore has lost.
+type disowningStore struct {
+	store.Store
+	lost store.Revision
+}
+
+func (s disowningStore) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
+	if req.Revision == s.lost {
+		return func(yield func(store.Page, error) bool) { yield(store.Page{}, store.ErrRestored) }
+	}
+	return s.Store.Read(ctx, req)
 }
 
 func compacted(st store.Store, rev store.Revision) store.Store {

@@ -2,7 +2,6 @@ package state
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -171,14 +170,8 @@ func (a *audit[T]) checkHistory(read Reader) error {
 		return nil
 	}
 	req := store.ReadRequest{Ranges: []store.Range{{Key: e.Prefix + e.Key}}, Revision: e.Modified}
-	had, err := find(read, req, func(kv *store.KeyValue) (bool, error) { return e.Is(*kv), nil })
-	if errors.Is(err, store.ErrCompacted) {
-		return nil
-	}
-	if errors.Is(err, store.ErrRestored) { // the store knows that it has lost that revision
-		err = nil
-	}
-	a.found.Restored = !had // safeguard: audit-checks-the-past
+	answer, err := askPast(read, req, func(kv *store.KeyValue) (bool, error) { return e.Is(*kv), nil })
+	a.found.Restored = answer == lacked // safeguard: audit-checks-the-past
 	return err
 }
 

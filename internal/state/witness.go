@@ -1,7 +1,6 @@
 package state
 
 import (
-	"errors"
 	"fmt"
 	"math"
 
@@ -58,28 +57,6 @@ func (s *State) witnessesLocked() (all []witnesses) {
 	return all
 }
 
-// errFound ends a read that has found what it was looking for.
-var errFound = errors.New("found")
-
-// find reports whether a read has a key for which match is true.
-func find(read Reader, req store.ReadRequest, match func(*store.KeyValue) (bool, error)) (bool, error) {
-	err := read(req, func(page store.Page) error {
-		for i := range page.KVs {
-			switch matches, err := match(&page.KVs[i]); {
-			case err != nil:
-				return err
-			case matches:
-				return errFound
-			}
-		}
-		return nil
-	})
-	if errors.Is(err, errFound) {
-		return true, nil
-	}
-	return false, err
-}
-
 // Search looks in the store, at a revision, for the witnesses that the cache had when its
 // history was lost. Collections that were closed since then still count.
 func (s *State) Search(read Reader, rev store.Revision) (Evidence, error) {
@@ -134,11 +111,8 @@ func (s *State) checkPast(read Reader, rev store.Revision) error {
 // It then has another history.
 func checkHad(read Reader, held store.KeyValue, rev store.Revision) error {
 	req := store.ReadRequest{Ranges: []store.Range{{Key: held.Key}}, Revision: rev, KeysOnly: true}
-	found, err := find(read, req, func(kv *store.KeyValue) (bool, error) { return kv.Created == held.Created, nil })
-	switch {
-	case found || errors.Is(err, store.ErrCompacted):
-		return nil
-	case err == nil || errors.Is(err, store.ErrFutureRevision):
+	answer, err := askPast(read, req, func(kv *store.KeyValue) (bool, error) { return kv.Created == held.Created, nil })
+	if answer == lacked {
 		return fmt.Errorf("%w: it does not have %q as the cache saw it at revision %d", store.ErrRestored, held.Key, rev)
 	}
 	return err
@@ -241,16 +215,16 @@ func (e *Entry[T]) lookUp(read Reader, kv *store.KeyValue, rev store.Revision) (
 	if kv.Modified < e.Modified {
 		return false, false, nil
 	}
-	if kv.Modified > e.Modified {
-		rev = e.Modified
-	}
-	found, err := find(read, store.ReadRequest{Ranges: []store.Range{{Key: kv.Key}}, Revision: rev}, func(then *store.KeyValue) (bool, error) {
+	req := store.ReadRequest{Ranges: []store.Range{{Key: kv.Key}}, Revision: rev}
+	isVersion := func(then *store.KeyValue) (bool, error) {
 		same = e.Is(*then)
 		return then.Modified == e.Modified, nil
-	})
-	// A store that gives out no revision twice says of a lost one that it was restored.
-	if (errors.Is(err, store.ErrCompacted) || errors.Is(err, store.ErrRestored)) && kv.Modified > e.Modified {
-		err = nil
 	}
-	return same, found && !same, err
+	if kv.Modified == e.Modified {
+		found, err := find(read, req, isVersion)
+		return same, found && !same, err
+	}
+	req.Revision = e.Modified
+	answer, err := askPast(read, req, isVersion)
+	return same, answer == had && !same, err
 }

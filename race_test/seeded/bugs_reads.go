@@ -36,7 +36,7 @@ var readBugs = []bug{
 	{"audit", "round-ends-despite-new-keys", never, unit, "TestGrowthDoesNot"},
 	{"audit", "round-ends-despite-new-collections", never, unit, "TestGrowthDoesNot"},
 	{"audit", "contradiction-proves-a-restore", drop, unit, "TestE7_TheAudit"},
-	{"audit", "audit-checks-the-past", instead("_ = had"), unit, "TestE7_TheAudit"},
+	{"audit", "audit-checks-the-past", instead("_ = answer"), unit, "TestE7_TheAudit"},
 	{"audit", "audit-lets-the-watch-speak", drop, unit, "TestW11_AnAudit"},
 	{"audit", "conflict-asks-for-an-audit", drop, unit, "TestAWriteThatMeetsALostEvent"},
 	{"audit", "doubt-takes-the-place-of-a-slice", never, unit, "TestConflictsAddNoReads"},
