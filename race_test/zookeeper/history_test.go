@@ -42,12 +42,16 @@ func (s state) accounts() state {
 
 // A commit is a multi that is known to have been applied.
 type commit struct {
-	zxid int64
-	ops  []any
+	zxid    int64
+	ops     []any          // of a foreign writer
+	changes map[string]int // of a teller, by key
 }
 
 func (s state) apply(c commit, root string) {
 	key := func(path string) string { return strings.TrimPrefix(path, root+"/") }
+	for key, change := range c.changes {
+		s[key] = version{add(s[key].value, change), s[key].created, c.zxid}
+	}
 	for _, op := range c.ops {
 		switch op := op.(type) {
 		case *zk.CreateRequest:
@@ -76,7 +80,7 @@ type foreignWriter struct {
 
 func newForeignWriter(b *bed, n int) *foreignWriter {
 	w := &foreignWriter{
-		conn: b.foreign(), root: b.root, dir: fmt.Sprint(b.root, "/w", n), clock: fmt.Sprint(b.root, "-clock", n),
+		conn: b.foreign(), root: b.root + "/tree", dir: fmt.Sprint(b.root, "/tree/w", n), clock: fmt.Sprint(b.root, "-clock", n),
 		rand: rand.New(rand.NewPCG(uint64(n), 0)), now: state{},
 	}
 	must(w.conn.Create(w.clock, nil, 0, anyone))
@@ -92,8 +96,8 @@ func (w *foreignWriter) create(name, value string) any {
 	return &zk.CreateRequest{Path: w.dir + name, Data: []byte(value), Acl: anyone}
 }
 
-func (w *foreignWriter) set(name string, value int) any {
-	return &zk.SetDataRequest{Path: w.dir + name, Data: []byte(strconv.Itoa(value)), Version: -1}
+func (w *foreignWriter) set(name, value string) any {
+	return &zk.SetDataRequest{Path: w.dir + name, Data: []byte(value), Version: -1}
 }
 
 func (w *foreignWriter) delete(name string) any {
@@ -117,8 +121,9 @@ func (w *foreignWriter) commit(ops ...any) error {
 			_, stat, err = w.conn.Get(w.clock)
 		}
 		if err == nil && stat.Version == tick.Version+1 {
-			w.log = append(w.log, commit{stat.Mzxid, ops})
-			w.now.apply(commit{stat.Mzxid, ops}, w.root)
+			c := commit{zxid: stat.Mzxid, ops: ops}
+			w.log = append(w.log, c)
+			w.now.apply(c, w.root)
 			return nil
 		} else if time.Now().After(deadline) {
 			return fmt.Errorf("the foreign writer gave up: %w", err)
@@ -137,7 +142,7 @@ func (w *foreignWriter) step() error {
 	case n == 1:
 		return w.commit(w.delete("/node"))
 	case n == 2 && hasNode:
-		return w.commit(w.set("/node", len(w.log)))
+		return w.commit(w.set("/node", strconv.Itoa(len(w.log))))
 	case n == 3 && hasTable:
 		return w.commit(w.delete("/table/p/1"), w.delete("/table/p/0"), w.delete("/table/p"), w.delete("/table"))
 	case n == 3:
@@ -148,7 +153,7 @@ func (w *foreignWriter) step() error {
 	for i, change := range []int{-2 * amount, amount, amount} {
 		name := fmt.Sprint("/account", order[i])
 		balance, _ := w.get(name)
-		ops = append(ops, w.set(name, must(strconv.Atoi(balance.value))+change))
+		ops = append(ops, w.set(name, add(balance.value, change)))
 	}
 	return w.commit(ops...)
 }
@@ -181,17 +186,20 @@ func (n *naiveCache) snapshot() string {
 	return n.held.String()
 }
 
-// With METACACHE_FULL=1 this checks over 10,000 snapshots.
 func TestEverySnapshotIsAStateThatTheTreeHad(t *testing.T) {
 	b, want, kills := newBed(t), 600, 1
 	if testbed.Full() {
-		want, kills = 12_000, 3
+		want, kills = 60_000, 10
 	}
-	must(b.foreign().Create(b.root, nil, 0, anyone))
+	tree, setUp := b.root+"/tree", b.foreign()
+	must(setUp.Create(b.root, nil, 0, anyone))
+	must(setUp.Create(tree, nil, 0, anyone))
 	writers := []*foreignWriter{newForeignWriter(b, 0), newForeignWriter(b, 1)}
+	require.NoError(t, openBank(writers[0]))
 	st, links := b.cuttable()
 	c := b.open(st)
-	mirror := b.mirror(c, "")
+	mirror := b.mirror(c, "tree/")
+	tellers := []*teller{newTeller(c, 0), newTeller(b.open(b.store()), 1)}
 
 	ctx, cancel := context.WithTimeout(t.Context(), 10*patience)
 	writing, stopWriting := context.WithCancel(ctx)
@@ -200,19 +208,23 @@ func TestEverySnapshotIsAStateThatTheTreeHad(t *testing.T) {
 	naive, naiveConn := &naiveCache{held: state{}}, b.foreign()
 	for _, w := range writers {
 		for key := range w.now.accounts() {
-			followed.Go(func() { naive.follow(ctx, naiveConn, b.root, key) })
+			followed.Go(func() { naive.follow(ctx, naiveConn, tree, key) })
 		}
 	}
 	require.Eventually(t, func() bool { return strings.Count(naive.snapshot(), "account") == 2*accounts }, patience, time.Millisecond)
-	for _, w := range writers {
-		written.Go(func() {
-			for writing.Err() == nil {
-				if err := w.step(); err != nil {
-					t.Error(err)
-					cancel()
-				}
+	repeat := func(step func() error) {
+		for writing.Err() == nil {
+			if err := step(); err != nil {
+				t.Error(err)
+				cancel()
 			}
-		})
+		}
+	}
+	for _, w := range writers {
+		written.Go(func() { repeat(w.step) })
+	}
+	for _, teller := range tellers {
+		written.Go(func() { repeat(func() error { return teller.step(ctx) }) })
 	}
 
 	snapshots, naiveSnapshots := map[int64]string{}, []string{}
@@ -255,11 +267,13 @@ func TestEverySnapshotIsAStateThatTheTreeHad(t *testing.T) {
 	require.NoError(t, c.Sync(ctx))
 	take(c.Snapshot())
 
-	log := slices.SortedFunc(slices.Values(slices.Concat(writers[0].log, writers[1].log)), func(a, b commit) int { return cmp.Compare(a.zxid, b.zxid) })
+	transfers := slices.Concat(tellers[0].applied(b), tellers[1].applied(b))
+	require.NotEmpty(t, transfers)
+	log := slices.SortedFunc(slices.Values(slices.Concat(writers[0].log, writers[1].log, transfers)), func(a, b commit) int { return cmp.Compare(a.zxid, b.zxid) })
 	replayed, everHeld, next := state{}, map[string]bool{}, 0
 	for _, rev := range slices.Sorted(maps.Keys(snapshots)) {
 		for ; next < len(log) && log[next].zxid <= rev; next++ {
-			replayed.apply(log[next], b.root)
+			replayed.apply(log[next], tree)
 			everHeld[replayed.accounts().String()] = true
 		}
 		require.Equal(t, replayed.String(), snapshots[rev], "the snapshot at zxid %#x", rev)
@@ -275,6 +289,7 @@ func TestEverySnapshotIsAStateThatTheTreeHad(t *testing.T) {
 	require.Positive(t, torn, "the naive cache must fail")
 	require.Eventually(t, func() bool { return everHeld[naive.snapshot()] }, patience, time.Millisecond)
 	t.Log(figure.New("Snapshots of a ZooKeeper tree under faults",
-		"All %v were exact, over %v commits (link cuts: %v; leaders killed: %v). Of a naive cache's %v, %v were states that the tree never had.",
-		len(snapshots), len(log), kills*cutsPerKill, kills, len(naiveSnapshots), torn))
+		"All %v were exact, over %v commits (link cuts: %v; leaders killed: %v). Caches wrote %v transactions, of which %v were applied. "+
+			"Of a naive cache's %v snapshots, %v were states that the tree never had.",
+		len(snapshots), len(log), kills*cutsPerKill, kills, len(tellers[0].transfers)+len(tellers[1].transfers), len(transfers), len(naiveSnapshots), torn))
 }
