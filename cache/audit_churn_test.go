@@ -81,7 +81,7 @@ func TestEverythingAddsUpAfterAWatchThatLied(t *testing.T) {
 			random, lies, b := rand.New(rand.NewPCG(seed, 0)), new(atomic.Int64), testbed.Memory(t)
 			b.Put("/b/old", "")
 			dir := t.TempDir()
-			c := open(t, lyingStore{b.Store, func(ev *store.Event) bool {
+			c := open(t, testbed.Lying(b.Store, func(ev *store.Event) bool {
 				if seed%4 == 0 || lies.Add(1)%11 != 0 {
 					return true
 				}
@@ -90,7 +90,7 @@ func TestEverythingAddsUpAfterAWatchThatLied(t *testing.T) {
 				}
 				ev.Value = []byte("garbled")
 				return true
-			}}, cache.WithMaxBytes(2<<10), cache.WithCheckpoint(dir))
+			}), cache.WithMaxBytes(2<<10), cache.WithCheckpoint(dir))
 			m, all := newMap(t, c, "", cache.String()), newMirror(t, c, "")
 			short := func(key string) bool { return len(key) == 1 }
 			filtered, bare := newMirror(t, c, "", cache.WithKeyFilter(short)), newMirror(t, c, "a", cache.WithBarePrefix())

@@ -1,7 +1,6 @@
 package cache_test
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,35 +15,6 @@ import (
 	"github.com/metacache/metacache/store/storetest"
 )
 
-// A lyingStore passes each event of its watches through lie, which drops it by
-// returning false.
-type lyingStore struct {
-	store.Store
-	lie func(*store.Event) bool
-}
-
-type lyingWatcher struct {
-	store.Watcher
-	lie func(*store.Event) bool
-}
-
-func (s lyingStore) Watch(ctx context.Context, req store.WatchRequest) (store.Watcher, error) {
-	w, err := s.Store.Watch(ctx, req)
-	return lyingWatcher{w, s.lie}, err
-}
-
-func (w lyingWatcher) Next() (store.Batch, error) {
-	b, err := w.Watcher.Next()
-	events := b.Events
-	b.Events = nil
-	for _, ev := range events {
-		if w.lie(&ev) {
-			b.Events = append(b.Events, ev)
-		}
-	}
-	return b, err
-}
-
 func TestAuditFindsAndRepairsEveryKindOfDifference(t *testing.T) {
 	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
@@ -55,10 +25,10 @@ func TestAuditFindsAndRepairsEveryKindOfDifference(t *testing.T) {
 		}
 		b.Put("/b/t/broken", "{")
 		b.Put("/b/t/filtered/out", "{}")
-		c := open(t, lyingStore{b.Store, func(ev *store.Event) bool {
+		c := open(t, testbed.Lying(b.Store, func(ev *store.Event) bool {
 			ev.Value = []byte(`{"partitions":3}`)
 			return strings.HasSuffix(ev.Key, "altered")
-		}}, cache.WithoutBackgroundAudit())
+		}), cache.WithoutBackgroundAudit())
 		filter := cache.WithKeyFilter(func(key string) bool { return !strings.Contains(key, "/") })
 		must(cache.NewMirror(ctx, c, "t/", cache.JSON[topic](), filter))
 		_, _ = newMap(t, c, "t/", cache.JSON[topic]()).GetMany(ctx, "a-deleted", "absent", "altered", "broken", "created", "same", "updated", "z-deleted")

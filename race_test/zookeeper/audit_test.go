@@ -1,9 +1,7 @@
 package zookeeper_test
 
 import (
-	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,24 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/store"
 )
-
-// A lossyStore's watches drop the events of the keys that end in "lost".
-type lossyStore struct{ store.Store }
-
-type lossyWatcher struct{ store.Watcher }
-
-func (s lossyStore) Watch(ctx context.Context, req store.WatchRequest) (store.Watcher, error) {
-	w, err := s.Store.Watch(ctx, req)
-	return lossyWatcher{w}, err
-}
-
-func (w lossyWatcher) Next() (store.Batch, error) {
-	b, err := w.Watcher.Next()
-	b.Events = slices.DeleteFunc(b.Events, func(ev store.Event) bool { return strings.HasSuffix(ev.Key, "lost") })
-	return b, err
-}
 
 // The keys fill several slices, and have directories between them, which are no keys.
 func TestP6_TheAuditRepairsADroppedEventAndNothingElse(t *testing.T) {
@@ -41,7 +24,8 @@ func TestP6_TheAuditRepairsADroppedEventAndNothingElse(t *testing.T) {
 	}
 	require.NoError(t, cache.Bulk(b.ctx, writer, keys, func(tx *cache.Tx, key string) error { return tables.In(tx).Put(key, "") }))
 
-	c := b.open(lossyStore{b.store()}, cache.WithMaxStaleness(300*time.Millisecond))
+	lossy := testbed.Lying(b.store(), func(ev *store.Event) bool { return !strings.HasSuffix(ev.Key, "lost") })
+	c := b.open(lossy, cache.WithMaxStaleness(300*time.Millisecond))
 	for ev, err := range b.mirror(c, "").WatchKey(b.ctx, "db6/lost") {
 		require.NoError(t, err)
 		if ev.Kind != cache.Synced {

@@ -1,16 +1,8 @@
 package zookeeper_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
-	"net"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -117,31 +109,20 @@ func TestANodeThatMayNotBeRead(t *testing.T) {
 
 func TestTLS(t *testing.T) {
 	t.Parallel()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	server, file := zkserver.NewWithTLS(t)
+	cert, err := tls.LoadX509KeyPair(file, file)
 	require.NoError(t, err)
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "test"}, IPAddresses: []net.IP{{127, 0, 0, 1}}, IsCA: true, BasicConstraintsValid: true,
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	require.NoError(t, err)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	require.NoError(t, err)
-	cert := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	file := filepath.Join(t.TempDir(), "server.pem")
-	require.NoError(t, os.WriteFile(file, append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), cert...), 0o600))
-	e := zkserver.New(t, zkserver.Options{Secure: true, Settings: []string{"ssl.keyStore.location=" + file, "ssl.trustStore.location=" + file}})
 
 	// This server is the test's own, so it can also try the root "/".
-	cfg := zookeeper.Config{Servers: []string{e.Members[0].SecureAddr}, Root: "/", Timeout: patience, TLS: &tls.Config{RootCAs: x509.NewCertPool()}}
+	cfg := zookeeper.Config{Servers: []string{server.SecureAddr}, Root: "/", Timeout: patience, TLS: &tls.Config{RootCAs: x509.NewCertPool()}}
 	_, err = zookeeper.Dial(t.Context(), cfg)
 	requireRefusal(t, err, "unknown authority")
 
-	cfg.TLS.RootCAs.AppendCertsFromPEM(cert)
-	cfg.TLS.Certificates = []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}
+	cfg.TLS.RootCAs.AddCert(cert.Leaf)
+	cfg.TLS.Certificates = []tls.Certificate{cert}
 	c := dial(t, cfg)
 	c.commit(store.Txn{Puts: c.puts("dir/a", "1", c.grant(time.Minute))})
-	newForeigner(t, e.Members[0].Addr).do(func(m *wire.Multi) { m.Create("/b", []byte("2"), open, false) })
+	newForeigner(t, server.Addr).do(func(m *wire.Multi) { m.Create("/b", []byte("2"), open, false) })
 	c.holds("dir/a", "1", "b", "2")
 	requireRefusal(t, c.try(store.Txn{Puts: c.puts("zookeeper/x", "", 0)}), "reserved")
 	c.commit(store.Txn{Deletes: []store.Range{{Prefix: true}}})

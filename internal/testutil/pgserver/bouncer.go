@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/metacache/metacache/internal/testutil/ports"
 )
 
 func bouncerPath() (string, error) {
@@ -38,7 +40,7 @@ func StartBouncer(addr string, connections int) (*Bouncer, error) {
 		return nil, err
 	}
 	host, port, _ := strings.Cut(addr, ":")
-	listen := freePort()
+	listen := ports.Free()
 	b := &Bouncer{Addr: "127.0.0.1:" + listen, dir: dir}
 	// Round robin gives a client another session each time, which shows any state that it relies on.
 	config := fmt.Sprintf(`[databases]

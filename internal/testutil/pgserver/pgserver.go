@@ -20,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/metacache/metacache/internal/testutil/ports"
 	"github.com/metacache/metacache/internal/testutil/testmain"
 )
 
@@ -116,7 +117,7 @@ func prepare(settings []string) (*Server, error) {
 		return nil, err
 	}
 	dir, err := newDir()
-	return &Server{Addr: "127.0.0.1:" + freePort(), bin: bin, dir: dir, settings: settings}, err
+	return &Server{Addr: "127.0.0.1:" + ports.Free(), bin: bin, dir: dir, settings: settings}, err
 }
 
 func (s *Server) startUnless(err error) (*Server, error) {

@@ -3,13 +3,9 @@ package pgserver
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"sync"
 	"syscall"
 	"time"
 
@@ -76,23 +72,4 @@ func (p *process) end(signal os.Signal) {
 		_ = p.cmd.Process.Signal(signal) // it fails only if the process has exited
 		<-p.exited
 	}
-}
-
-// taken holds the ports that this process has handed out.
-var taken sync.Map
-
-// freePort returns a port below the range that the kernel assigns from, so that no connection
-// takes it while its server is down. If none is free, the server says so.
-func freePort() (port string) {
-	for range 1000 {
-		port = strconv.Itoa(10000 + rand.N(22000))
-		if _, dup := taken.LoadOrStore(port, true); dup {
-			continue
-		}
-		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
-			l.Close()
-			break
-		}
-	}
-	return port
 }

@@ -6,8 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	mathrand "math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +14,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/metacache/metacache/internal/testutil/ports"
 	"github.com/metacache/metacache/internal/testutil/testmain"
 )
 
@@ -108,14 +107,14 @@ func (e *Ensemble) start(opts Options, jars string) error {
 		"tickTime=200", "initLimit=150", "syncLimit=50", "maxSessionTimeout=60000", "forceSync=no", "preAllocSize=1024",
 	}
 	for id := 1; id <= opts.Members && opts.Members > 1; id++ {
-		common = append(common, fmt.Sprintf("server.%d=127.0.0.1:%s:%s", id, freePort(), freePort()))
+		common = append(common, fmt.Sprintf("server.%d=127.0.0.1:%s:%s", id, ports.Free(), ports.Free()))
 	}
 	for id := 1; id <= max(opts.Members, 1); id++ {
-		dir, port := filepath.Join(e.dir, strconv.Itoa(id)), freePort()
+		dir, port := filepath.Join(e.dir, strconv.Itoa(id)), ports.Free()
 		m := &Member{Addr: "127.0.0.1:" + port, DataDir: filepath.Join(dir, "data"), log: filepath.Join(dir, "log")}
 		lines := append([]string{"dataDir=" + filepath.ToSlash(m.DataDir), "clientPort=" + port}, common...)
 		if opts.Secure {
-			port := freePort()
+			port := ports.Free()
 			m.SecureAddr = "127.0.0.1:" + port
 			lines = append(lines, "secureClientPortAddress=127.0.0.1", "secureClientPort="+port, "serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory")
 		}
@@ -217,22 +216,3 @@ func (s *Shared) Close() {
 
 // NewRoot returns a top-level path that nobody else uses.
 func NewRoot() string { return "/" + strings.ToLower(rand.Text()[:12]) }
-
-// taken holds the ports that this process has handed out.
-var taken sync.Map
-
-// freePort returns a port below the range that the kernel assigns from, so that no
-// connection takes it while its member is down. If none is free, the member says so.
-func freePort() (port string) {
-	for range 1000 {
-		port = strconv.Itoa(10000 + mathrand.N(22000))
-		if _, dup := taken.LoadOrStore(port, true); dup {
-			continue
-		}
-		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
-			l.Close()
-			break
-		}
-	}
-	return port
-}

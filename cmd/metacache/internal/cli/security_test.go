@@ -1,18 +1,9 @@
 package cli_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/pem"
 	"net"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -88,21 +79,7 @@ func TestTwoEtcdsWithOtherCredentials(t *testing.T) {
 
 func TestZooKeeperWithTLS(t *testing.T) {
 	t.Parallel()
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	require.NoError(t, err)
-	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "test"}, IPAddresses: []net.IP{{127, 0, 0, 1}}, IsCA: true, BasicConstraintsValid: true,
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-	}
-	certDER, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	require.NoError(t, err)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	require.NoError(t, err)
-	file := filepath.Join(t.TempDir(), "both.pem")
-	both := append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})...)
-	require.NoError(t, os.WriteFile(file, both, 0o600))
-	server := zkserver.New(t, zkserver.Options{Secure: true, Settings: []string{"ssl.keyStore.location=" + file, "ssl.trustStore.location=" + file}}).Members[0]
-
+	server, file := zkserver.NewWithTLS(t)
 	url := "zookeeper://" + server.SecureAddr + "/app"
 	sh := shell{t: t, stdin: exportOf(`{"prefix":"/app/"}`, "/app/k"), env: map[string]string{"ZOOKEEPER_CERT": file, "ZOOKEEPER_KEY": file}}
 	sh.run(2, "ls", url).says("unknown authority")
