@@ -28,7 +28,7 @@ type broker struct {
 	log     *slog.Logger
 	hangUp  func() error // closes the store
 	cache   *cache.Cache
-	offline atomic.Bool // it started without etcd, and has not joined the cluster yet
+	offline atomic.Bool // it started without the store, and has not joined the cluster yet
 
 	databases  *cache.Mirror[struct{}]    // databases/<db>
 	tables     *cache.Mirror[storedTable] // tables/<db>/<table>
@@ -62,7 +62,7 @@ func openBroker(ctx context.Context, cfg config, url string, log *slog.Logger, o
 	if err = b.openCollections(ctx); err == nil {
 		err = b.openData()
 	}
-	if b.offline.Store(b.cache.Stats().Offline); err == nil && !b.offline.Load() { // or else run joins, once etcd answers
+	if b.offline.Store(b.cache.Stats().Offline); err == nil && !b.offline.Load() { // or else run joins, once the store answers
 		err = b.join(ctx)
 	}
 	if err != nil {
@@ -179,7 +179,7 @@ func (b *broker) run(ctx context.Context, serveHTTP func(context.Context) error)
 }
 
 // joinLate is join after an offline start. It gives up only for what would have stopped
-// a start with etcd up.
+// a start with the store up.
 func (b *broker) joinLate(ctx context.Context) error {
 	for {
 		err := b.join(ctx)

@@ -129,7 +129,7 @@ func handle[In, Out any](b *broker, fn func(*request, In) (Out, error)) http.Han
 	})
 }
 
-// staleHeader marks a reply that etcd has not confirmed.
+// staleHeader marks a reply that the store has not confirmed.
 const staleHeader = "Metacache-Stale"
 
 // metadata is handle for a request that only peeks at mirrors. While the cache is stale

@@ -123,8 +123,7 @@ func serve(ctx context.Context, cfg config, stdout io.Writer, log *slog.Logger) 
 	url := "http://" + listener.Addr().String()
 	b, err := openBroker(ctx, cfg, url, log, cache.WithOfflineStart(cfg.offlineAfter))
 	if errors.Is(err, cache.ErrStale) {
-		log.Warn("there is no checkpoint to serve, so the broker waits for etcd")
-		b, err = openBroker(ctx, cfg, url, log)
+		b, err = awaitStore(ctx, cfg, url, log)
 	}
 	if err != nil {
 		return err
@@ -136,4 +135,21 @@ func serve(ctx context.Context, cfg config, stdout io.Writer, log *slog.Logger) 
 		defer context.AfterFunc(ctx, func() { server.Close() })()
 		return server.Serve(listener)
 	})
+}
+
+// awaitStore opens a broker that has no checkpoint to serve, once the store answers.
+func awaitStore(ctx context.Context, cfg config, url string, log *slog.Logger) (*broker, error) {
+	log.Warn("there is no checkpoint to serve, so the broker waits for the store")
+	for {
+		b, err := openBroker(ctx, cfg, url, log)
+		if !errors.Is(err, cache.ErrUnavailable) {
+			return b, err
+		}
+		log.Warn("the broker is still waiting for the store", "cause", err)
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(time.Second):
+		}
+	}
 }

@@ -1,12 +1,18 @@
 package main
 
 import (
+	"context"
+	"io"
+	"log/slog"
 	"net/http"
 	"os"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/metacache/metacache/internal/testutil/proxy"
 )
 
 func TestABrokerThatWasShutDownStartsOffline(t *testing.T) {
@@ -37,4 +43,31 @@ func TestABrokerThatWasShutDownStartsOffline(t *testing.T) {
 	require.NoError(t, waiting(), "a broker with no checkpoint waits for etcd")
 	fresh.kill()
 	require.NoError(t, until(ctx, func() error { return errOf(call[none](ctx, n, "PUT"+table+"/config", "{}")) }))
+}
+
+// onLine is a writer that calls do for each line that has text in it.
+type onLine struct {
+	text string
+	do   func()
+}
+
+func (w onLine) Write(line []byte) (int, error) {
+	if strings.Contains(string(line), w.text) {
+		w.do()
+	}
+	return len(line), nil
+}
+
+func TestABrokerWithNoCheckpointOutwaitsTheStoresTimeout(t *testing.T) {
+	t.Parallel()
+	_, addr := newEtcd(t)
+	link := must(proxy.New(addr))
+	defer link.Close()
+	link.Cut()
+	cfg := must(parseFlags([]string{"-id", "new", "-dir", t.TempDir(), "-topics", t.TempDir(), "-endpoints", link.Addr(), "-offline-after", "0s"}, io.Discard))
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	log := slog.New(slog.NewTextHandler(onLine{"still waiting", link.Heal}, nil))
+	err := serve(ctx, cfg, onLine{readyLine, stop}, log)
+	require.Error(t, ctx.Err(), "it ended before it served: %v", err)
 }
