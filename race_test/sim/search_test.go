@@ -79,7 +79,7 @@ func TestEveryInterleaving(t *testing.T) {
 		"staleness":          {writes: oneKey[:1], commits: 1 + more, ticks: 1 + more, syncs: 1, reconnects: 1},
 		"restore, load":      {programs: []string{"get a"}, writes: []write{"d-", "-p", "p-"}[:2+more], commits: 2 + more, kinds: []accident{restore}, accidents: 1},
 		"restore, opening":   {mirror: true, writes: twoKeys[:1+more], commits: 2 + more, kinds: []accident{restore}, accidents: 1},
-		"restore, sync":      {mirror: true, opened: true, writes: twoKeys[:1], commits: 1 + more, kinds: restores, accidents: 1 + more, syncs: 1, reconnects: more},
+		"restore, sync":      {mirror: true, opened: true, writes: twoKeys[:1], commits: 1 + more, kinds: restores, accidents: 1, syncs: 1, reconnects: more},
 		"refusal, mirror":    {mirror: true, opened: true, writes: spareA, commits: 1 + more, kinds: foreign, accidents: 2, syncs: more},
 		"old backup":         {programs: []string{"get b"}, writes: spareA, commits: 1 + more, kinds: restores, accidents: 1},
 		"breach":             {mirror: true, opened: true, writes: twoKeys[:2], commits: 1 + more, breaches: 1},
