@@ -2,6 +2,11 @@
 package docs_test
 
 import (
+	"fmt"
+	"go/build"
+	"go/format"
+	"go/scanner"
+	"go/token"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -15,9 +20,37 @@ import (
 )
 
 var (
-	goBlock = regexp.MustCompile("(?ms)^```go\n(.*?)^```$")
-	link    = regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
+	fence    = regexp.MustCompile("^[ \t>]*(```+|~~~+)(.*)")
+	indented = regexp.MustCompile(`^(    |\t)\s*\S`)
+	heading  = regexp.MustCompile(`(?m)^#+ (.*)`)
+	link     = regexp.MustCompile(`\]\(([^):# ]*)(?:#([^)]*))?\)`)
+	// notInAnchor is what GitHub drops from a heading to make its anchor.
+	notInAnchor = regexp.MustCompile(`[^\w -]`)
 )
+
+// A block is a page's block of code. One that is only indented has no language.
+type block struct{ language, code string }
+
+// split returns the blocks of code in a page, and the text around them.
+func split(page string) (blocks []block, prose string) {
+	var open, previous string // the fence of the block being read, and the line before
+	for line := range strings.Lines(strings.ReplaceAll(page, "\r\n", "\n")) {
+		switch m := fence.FindStringSubmatch(line); {
+		case open == "" && m != nil:
+			open, blocks = m[1], append(blocks, block{language: m[2]})
+		case m != nil && strings.HasPrefix(m[1], open):
+			open = ""
+		case open != "":
+			blocks[len(blocks)-1].code += line
+		case strings.TrimSpace(previous) == "" && indented.MatchString(line):
+			blocks = append(blocks, block{code: line})
+		default:
+			prose += line
+		}
+		previous = line
+	}
+	return blocks, prose
+}
 
 // files returns the text of the repository's files whose names end in suffix.
 func files(t *testing.T, suffix string) map[string]string {
@@ -27,45 +60,89 @@ func files(t *testing.T, suffix string) map[string]string {
 			return err
 		}
 		text, err := os.ReadFile(path)
-		texts[path] = strings.ReplaceAll(string(text), "\r\n", "\n")
+		texts[path] = string(text)
 		return err
 	}))
 	return texts
 }
 
-// A block of Go is either a whole program, or lines from a test, which the
-// compiler has checked already.
-func TestCodeInTheManualCompiles(t *testing.T) {
-	words := func(code string) string { return " " + strings.Join(strings.Fields(code), " ") + " " }
-	var tested strings.Builder
-	for _, code := range files(t, "_test.go") {
-		tested.WriteString(words(code))
+// tokens spells code so that its layout makes no difference, and so that it
+// matches no text inside a comment or a string.
+func tokens(code string) string {
+	var s scanner.Scanner
+	s.Init(token.NewFileSet().AddFile("", -1, len(code)), []byte(code), nil, scanner.ScanComments)
+	var out strings.Builder
+	for _, tok, text := s.Scan(); tok != token.EOF; _, tok, text = s.Scan() {
+		fmt.Fprintf(&out, "\n%v %q", tok, text)
 	}
-	programs := 0
+	return out.String()
+}
+
+// testedCode returns the tokens of the tests that a plain "go test" compiles on Linux.
+func testedCode(t *testing.T) string {
+	linux := build.Default
+	linux.GOOS = "linux"
+	ignored := regexp.MustCompile(`/(testdata/|[._])`)
+	var tested strings.Builder
+	for path, code := range files(t, "_test.go") {
+		if must(linux.MatchFile(filepath.Split(path))) && !ignored.MatchString(filepath.ToSlash(path)) {
+			tested.WriteString(tokens(code))
+		}
+	}
+	return tested.String()
+}
+
+// A block of Go is either a whole program, or lines from a test, which the
+// compiler has checked already. Every block names its language, so that none is overlooked.
+func TestCodeInTheManualCompiles(t *testing.T) {
+	tested, programs := testedCode(t), 0
 	for path, page := range files(t, ".md") {
-		for _, block := range goBlock.FindAllStringSubmatch(page, -1) {
-			code := block[1]
-			if !strings.HasPrefix(code, "package ") {
-				assert.True(t, strings.Contains(tested.String(), words(code)), "%s has code that is in no test:\n%s", path, code)
-				continue
+		blocks, _ := split(page)
+		for _, b := range blocks {
+			switch {
+			case b.language != "go":
+				assert.Contains(t, []string{"sh", "sql", "json", "yaml", "text"}, b.language, "%s has a block of no known language:\n%s", path, b.code)
+			case strings.HasPrefix(b.code, "package "):
+				programs++
+				source := filepath.Join(t.TempDir(), "main.go")
+				require.NoError(t, os.WriteFile(source, []byte(b.code), 0o600))
+				out, err := exec.Command("go", "list", "-export", source).CombinedOutput() // compiles, but does not link
+				assert.NoError(t, err, "%s: %s", path, out)
+			default:
+				_, err := format.Source([]byte(b.code))
+				assert.NoError(t, err, "%s has code that is not whole statements or declarations:\n%s", path, b.code)
+				assert.True(t, strings.Contains(tested, tokens(b.code)), "%s has code that is in no test:\n%s", path, b.code)
 			}
-			programs++
-			source := filepath.Join(t.TempDir(), "main.go")
-			require.NoError(t, os.WriteFile(source, []byte(code), 0o600))
-			out, err := exec.Command("go", "list", "-export", source).CombinedOutput() // compiles, but does not link
-			assert.NoError(t, err, "%s: %s", path, out)
 		}
 	}
 	require.NotZero(t, programs, "the README has one")
 }
 
-func TestLinksLeadToFiles(t *testing.T) {
-	for path, page := range files(t, ".md") {
-		for _, m := range link.FindAllStringSubmatch(goBlock.ReplaceAllString(page, ""), -1) {
-			if strings.ContainsAny(m[1], "./") && !strings.Contains(m[1], " ") { // and so is not a generic call
-				_, err := os.Stat(filepath.Join(filepath.Dir(path), m[1]))
+func TestLinksLeadToFilesAndHeadings(t *testing.T) {
+	pages := files(t, ".md")
+	for path, page := range pages {
+		_, prose := split(page)
+		for _, m := range link.FindAllStringSubmatch(prose, -1) {
+			target, anchor := path, m[2]
+			if m[1] != "" {
+				target = filepath.Join(filepath.Dir(path), m[1])
+			}
+			_, err := os.Stat(target)
+			if strings.ContainsAny(m[1], "./") { // and so is not a generic call
 				assert.NoError(t, err, path)
+			}
+			if anchor != "" {
+				assert.Contains(t, anchors(pages[target]), anchor, "%s links to %s", path, target)
 			}
 		}
 	}
+}
+
+// anchors returns the anchors of a page's headings.
+func anchors(page string) (all []string) {
+	_, prose := split(page)
+	for _, m := range heading.FindAllStringSubmatch(prose, -1) {
+		all = append(all, strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(m[1]), ""), " ", "-"))
+	}
+	return all
 }

@@ -51,12 +51,12 @@ func TestTheManualsBrokerHandsOverAndRestartsWithoutEtcd(t *testing.T) {
 	b1.stop()
 }
 
-// buildProgramIn builds the first block of Go in a page, and returns the executable.
+// buildProgramIn builds the first block of a page, and returns the executable.
 func buildProgramIn(t *testing.T, page string) string {
 	dir := t.TempDir()
 	source, program := filepath.Join(dir, "main.go"), filepath.Join(dir, "demo")
-	text := strings.ReplaceAll(string(must(os.ReadFile(page))), "\r\n", "\n")
-	require.NoError(t, os.WriteFile(source, []byte(goBlock.FindStringSubmatch(text)[1]), 0o600))
+	blocks, _ := split(string(must(os.ReadFile(page))))
+	require.NoError(t, os.WriteFile(source, []byte(blocks[0].code), 0o600))
 	out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", program, source).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	return program
