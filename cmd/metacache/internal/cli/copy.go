@@ -138,7 +138,8 @@ func (c *copying) makePlan(ctx context.Context) (err error) {
 func (c *copying) carryOut(ctx context.Context) error {
 	raising := !c.allowLower && c.raise.Needed()
 	if c.source.kind == c.target.kind && (raising || c.plan.Writes() > 0) {
-		if err := c.plan.CheckApart(ctx, c.source.store); err != nil {
+		namespaces := transfer.Namespaces{Source: c.source.store.Namespace, Target: c.target.store.Namespace}
+		if err := c.plan.CheckApart(ctx, c.source.store, namespaces); err != nil {
 			return err
 		}
 	}

@@ -147,6 +147,31 @@ Dry run: nothing was written.
 	sh.run(2, "copy", from.url, strings.Replace(from.url, "127.0.0.1", "localhost", 1)).says("the same store")
 }
 
+func TestCopyBetweenNamespacesNeverWritesItsOwnSource(t *testing.T) {
+	t.Parallel()
+	sh, all, other := shell{t: t}, openSite(t, etcdURL(t)), etcdURL(t)
+	in := func(namespace string) string { return all.url + "?namespace=" + namespace }
+	want := map[string]string{"/ns/app/a": "1", "/ns/ns/b": "2"}
+	all.put("/ns/app/a", "1", "/ns/ns/b", "2")
+	for _, args := range [][]string{
+		{in("/ns"), all.url},
+		{all.url, in("/ns")},
+		{in("/ns/app"), in("/ns")},
+		{in("/ns"), all.url, "/ns"},
+		{all.url, in("/ns"), "/n"},
+		{in("/ns"), strings.Replace(all.url, "127.0.0.1", "localhost", 1)},
+	} {
+		sh.run(2, append([]string{"copy", "--overwrite", "--delete"}, args...)...).says("the same store", "Give a PREFIX")
+		assert.Equal(t, want, all.dump(), args)
+	}
+
+	sh.run(0, "copy", "--delete", in("/ns"), other)
+	sh.run(0, "copy", "--delete", in("/ns"), all.url, "/app/")
+	sh.run(0, "copy", "--delete", in("/ns/app"), in("/next"))
+	want["/app/a"], want["/next/a"] = "1", "1"
+	assert.Equal(t, want, all.dump())
+}
+
 func TestCopyRefusesKeysThatTheTargetCannotHold(t *testing.T) {
 	t.Parallel()
 	sh, root := shell{t: t}, zkserver.NewRoot()

@@ -25,6 +25,8 @@ type Store struct {
 	store.Store
 	// Location is the same for two stores only if they are one. It may differ even so.
 	Location string
+	// Namespace is what the server has before each key.
+	Namespace string
 	// Unmade, if not nil, says that the store's tables or root do not exist. The first write
 	// makes them. Until then the store must not be used.
 	Unmade error

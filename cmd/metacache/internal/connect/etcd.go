@@ -23,7 +23,8 @@ func openEtcd(ctx context.Context, a address.Address, s settings, o Options) (*S
 	if err != nil {
 		return nil, err
 	}
-	opts := []etcd.Option{etcd.WithTimeout(o.Timeout), etcd.WithNamespace(s.get("namespace"))}
+	namespace := s.get("namespace")
+	opts := []etcd.Option{etcd.WithTimeout(o.Timeout), etcd.WithNamespace(namespace)}
 	maxRequest, err := s.number("max-request-bytes")
 	if err != nil {
 		return nil, err
@@ -42,8 +43,8 @@ func openEtcd(ctx context.Context, a address.Address, s settings, o Options) (*S
 		end()
 		return nil, err
 	}
-	location := fmt.Sprintln(a.Kind, cfg.Endpoints, s.get("namespace"))
-	return &Store{Store: etcd.New(client, opts...), Location: location, RaiseSteps: etcdRaiseSteps, Close: func() {
+	location := fmt.Sprintln(a.Kind, cfg.Endpoints, namespace)
+	return &Store{Store: etcd.New(client, opts...), Location: location, Namespace: namespace, RaiseSteps: etcdRaiseSteps, Close: func() {
 		client.Close()
 		end()
 	}}, nil

@@ -60,6 +60,15 @@ func (c Cover) Intersect(other Cover) Cover {
 	return NewCover(both...)
 }
 
+// Under returns c's keys with prefix before each.
+func (c Cover) Under(prefix string) Cover {
+	under := slices.Clone(c)
+	for i := range under {
+		under[i].Key = prefix + under[i].Key
+	}
+	return under
+}
+
 // String describes c for a person, and abridges it if it is long.
 func (c Cover) String() string {
 	const most = 8

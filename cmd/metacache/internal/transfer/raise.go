@@ -61,7 +61,7 @@ func (p *Plan) Raise(ctx context.Context, r Raise) error {
 
 // churn rewrites scratch keys until the target is above floor.
 func (p *Plan) churn(ctx context.Context, floor store.Revision, writers int) error {
-	s, err := newScratch(ctx, p.target, p.scratchPrefixes(p.target.Limits().PathsUnder)...)
+	s, err := newScratch(ctx, p.target, scratchPrefixes(p.target.Limits().PathsUnder, p.cover)...)
 	if err != nil {
 		return err
 	}

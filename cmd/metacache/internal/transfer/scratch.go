@@ -3,7 +3,6 @@ package transfer
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -35,7 +34,7 @@ func newScratch(ctx context.Context, st store.Store, prefixes ...string) (*scrat
 	s := &scratch{st: st, lease: lease.ID}
 	ctx, s.stop = context.WithCancel(ctx)
 	s.renewing.Go(func() { s.keepAlive(ctx) })
-	for _, prefix := range slices.Compact(prefixes) {
+	for _, prefix := range prefixes {
 		s.key = prefix + ".metacache-copy-" + rand.Text()
 		_, err = s.put(ctx, 0)
 		if err == nil {
@@ -75,46 +74,9 @@ func (s *scratch) close(ctx context.Context) {
 
 // scratchPrefixes returns root, where a program's caches are least likely to see a scratch
 // key, and then a place among the copied keys, for a user who may write only there.
-func (p *Plan) scratchPrefixes(root string) []string {
-	if i := slices.IndexFunc(p.cover, func(r store.Range) bool { return r.Prefix }); i >= 0 {
-		return []string{root, p.cover[i].Key}
+func scratchPrefixes(root string, copied snapshot.Cover) []string {
+	if i := slices.IndexFunc(copied, func(r store.Range) bool { return r.Prefix }); i >= 0 {
+		return slices.Compact([]string{root, copied[i].Key})
 	}
 	return []string{root}
-}
-
-// ErrSameStore means that a copy's source is its target. The copy would undo whatever was
-// written between its read of the one and its read of the other.
-var ErrSameStore = errors.New("the source and the target are the same store")
-
-// CheckApart returns [ErrSameStore] if a scratch key in the target shows up in source.
-// Neither addresses nor cluster IDs can tell: a store has many of the first, and shares the
-// second with its restored backups and with any etcd that was set up alike.
-func (p *Plan) CheckApart(ctx context.Context, source store.Store) error {
-	shared := snapshot.Prefix(source.Limits().PathsUnder).Intersect(snapshot.Prefix(p.target.Limits().PathsUnder))
-	if len(shared) == 0 {
-		return nil
-	}
-	var err error
-	for _, prefix := range slices.Compact(p.scratchPrefixes(shared[0].Key)) {
-		err = p.probe(ctx, source, prefix)
-		if err == nil || errors.Is(err, ErrSameStore) {
-			break
-		}
-	}
-	return err
-}
-
-func (p *Plan) probe(ctx context.Context, source store.Store, prefix string) error {
-	s, err := newScratch(ctx, p.target, prefix)
-	if err != nil {
-		return err
-	}
-	defer s.close(ctx)
-	for _, err := range snapshot.Read(ctx, source, snapshot.Cover{{Key: s.name(0)}}, 0) {
-		if err != nil {
-			return fmt.Errorf("looking for a scratch key in the source: %w", err)
-		}
-		return ErrSameStore
-	}
-	return nil
 }

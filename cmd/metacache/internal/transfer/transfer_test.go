@@ -158,7 +158,7 @@ func TestARaiseLeavesNoKey(t *testing.T) {
 
 func TestAStoreIsToldFromItself(t *testing.T) {
 	p := newPair(t)
-	assert.NoError(t, p.planTo(p.link).CheckApart(t.Context(), p.source))
-	assert.ErrorIs(t, p.planTo(p.link).CheckApart(t.Context(), p.target), ErrSameStore)
+	assert.NoError(t, p.planTo(p.link).CheckApart(t.Context(), p.source, Namespaces{}))
+	assert.ErrorIs(t, p.planTo(p.link).CheckApart(t.Context(), p.target, Namespaces{}), ErrSameStore)
 	assert.Empty(t, p.dump(p.target))
 }
