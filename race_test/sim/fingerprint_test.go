@@ -16,7 +16,7 @@ import (
 func (w *world) fingerprint() (sum [sha256.Size]byte) {
 	b := sha256.New()
 	fmt.Fprint(b, w.commits, w.accidents, w.compactions, w.reconnects, w.breaches, w.restarts, w.ticks, w.syncs, w.invalidations,
-		w.down, w.tickEra, w.tickRevision, w.store, w.held(), w.state.Known(), w.checker.holdsOurs)
+		w.down, w.heardStranger, w.tickEra, w.tickRevision, w.store, w.held(), w.state.Known(), w.checker.holdsOurs)
 	if w.store.foreign {
 		fmt.Fprint(b, w.ours)
 	}

@@ -68,7 +68,9 @@ func (f *follower) step(input follow.Input) {
 			held := strings.Contains(f.heldWhenLost, "created") || len(w.clients) > 0 // whose holds may keep a key
 			w.require(held, "P6: a cache with nothing to lose refuses the store")
 			oldest := f.watch.yielded.get(f.watch.yielded.revision(), "a")
-			w.require(f.watch.cluster != w.state.Head().Cluster || oldest.Created != first, "P6: the cache refuses a backup of its own cluster")
+			isBackup := f.watch.cluster == w.state.Head().Cluster && oldest.Created == first
+			// Once it has seen an emptied store, only a key that it holds can show that its own is back.
+			w.require(!isBackup || w.heardStranger && !w.checker.holdsOurs && !w.sharesKey(), "P6: the cache refuses a backup of its own cluster")
 			w.require(w.state.Head().Refusal == nil, "a cache that refuses its store judges it anew")
 			w.state.Refuse(a.Err)
 		case follow.SetStale:

@@ -48,7 +48,9 @@ type world struct {
 	ours  server // as it was before the last accident
 	era   int    // accidents so far
 	down  bool
-	now   time.Time
+	// heardStranger says that a foreign store has answered a request.
+	heardStranger bool
+	now           time.Time
 	// tickEra and tickRevision are the store's when the clock last ticked.
 	tickEra      int
 	tickRevision store.Revision
@@ -202,6 +204,7 @@ func (w *world) tick() {
 
 // observe takes a linearizable answer as the driver does, and returns its epoch.
 func (w *world) observe(known state.Point, answered store.Revision) state.Epoch {
+	w.heardStranger = w.heardStranger || w.store.foreign
 	restored := w.state.Observe(known, answered)
 	if !restored {
 		return known.Epoch
