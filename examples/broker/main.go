@@ -122,7 +122,8 @@ func serve(ctx context.Context, cfg config, stdout io.Writer, log *slog.Logger) 
 	defer listener.Close()
 	url := "http://" + listener.Addr().String()
 	b, err := openBroker(ctx, cfg, url, log, cache.WithOfflineStart(cfg.offlineAfter))
-	if errors.Is(err, cache.ErrStale) {
+	if errors.Is(err, cache.ErrStale) || errors.Is(err, cache.ErrUnavailable) {
+		log.Warn("the broker cannot start from a checkpoint, so it waits for the store", "cause", err)
 		b, err = awaitStore(ctx, cfg, url, log)
 	}
 	if err != nil {
@@ -137,9 +138,8 @@ func serve(ctx context.Context, cfg config, stdout io.Writer, log *slog.Logger) 
 	})
 }
 
-// awaitStore opens a broker that has no checkpoint to serve, once the store answers.
+// awaitStore opens a broker once the store answers.
 func awaitStore(ctx context.Context, cfg config, url string, log *slog.Logger) (*broker, error) {
-	log.Warn("there is no checkpoint to serve, so the broker waits for the store")
 	for {
 		b, err := openBroker(ctx, cfg, url, log)
 		if !errors.Is(err, cache.ErrUnavailable) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"os"
 	"runtime"
@@ -70,4 +71,16 @@ func TestABrokerWithNoCheckpointOutwaitsTheStoresTimeout(t *testing.T) {
 	log := slog.New(slog.NewTextHandler(onLine{"still waiting", link.Heal}, nil))
 	err := serve(ctx, cfg, onLine{readyLine, stop}, log)
 	require.Error(t, ctx.Err(), "it ended before it served: %v", err)
+}
+
+// ZooKeeper's store fails sooner than the others, before there is a cache.
+func TestABrokerWaitsForZooKeeper(t *testing.T) {
+	t.Parallel()
+	silent := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer silent.Close()
+	cfg := must(parseFlags([]string{"-id", "new", "-dir", t.TempDir(), "-topics", t.TempDir(), "-zookeeper", silent.Addr().String()}, io.Discard))
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	log := slog.New(slog.NewTextHandler(onLine{"waits for the store", stop}, nil))
+	require.ErrorIs(t, serve(ctx, cfg, io.Discard, log), context.Canceled)
 }
