@@ -87,6 +87,11 @@ func rolledBack(err error) bool {
 	return inClass(sqlState(err), ours, badData, constraint, rollback, accessRule, codeReadOnly, codeNoSchema, codeLockTimeout)
 }
 
+// isFromPooler tells PgBouncer's errors apart by their text, since it has one code for all.
+func isFromPooler(err error, text string) bool {
+	return sqlState(err) == codeProtocol && strings.Contains(err.Error(), text)
+}
+
 // isOutage reports whether err may pass.
 func (s *Store) isOutage(err error) bool {
 	_, refused := errors.AsType[refusedError](err)
@@ -94,11 +99,11 @@ func (s *Store) isOutage(err error) bool {
 	switch code := sqlState(err); {
 	case refused, untrusted, errors.Is(err, errMalformed), errors.Is(err, puddle.ErrClosedPool):
 		return false
-	case errors.Is(err, errStandby), code == codeNoDatabase, code == codeReadOnly:
+	case errors.Is(err, errStandby), code == codeNoDatabase, isFromPooler(err, "no such database"), code == codeReadOnly:
 		// At first these are mistakes in the address. Later they are a failover or a restore.
 		return s.server.Load() != nil
-	case code == codeProtocol && strings.Contains(err.Error(), "authentication failed"):
-		return false // PgBouncer has this one code for all of its errors
+	case isFromPooler(err, "authentication failed"):
+		return false
 	case code == "", isStrange(err):
 		return true
 	default:

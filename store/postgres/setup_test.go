@@ -249,6 +249,7 @@ func TestAWrongAddressIsRefused(t *testing.T) {
 	srv, schema := shared(t)
 	requireRefused(t, open(t, srv.URL()+"&user=nobody", schema), `role "nobody" does not exist`)
 	requireRefused(t, open(t, srv.URL()+"&dbname=nothing", schema), `database "nothing" does not exist`)
+	requireRefused(t, open(t, pgserver.NewBouncer(t, srv.Addr).URL()+"&dbname=nothing", schema), "no such database: nothing")
 }
 
 func TestInvalidArgumentsFailEveryCall(t *testing.T) {
