@@ -72,6 +72,8 @@ func (c *copying) run(ctx context.Context, places []string, prefix string) error
 		if err := c.carryOut(ctx); err != nil {
 			return err
 		}
+	} else if c.source.kind == c.target.kind {
+		c.Notef("not checked: whether the target is the source under another address or namespace, since that takes a write")
 	}
 	c.summarize()
 	return nil
@@ -94,22 +96,29 @@ func (c *copying) openBoth(ctx context.Context, places []string, prefix string) 
 	case c.source.guessed && c.Delete:
 		return errors.New("--delete needs to know what the source covers: give as PREFIX the one that etcdctl was given")
 	}
-	c.snapshot, err = c.source.read(ctx, c.coverToCopy())
+	cover, err := c.coverToCopy()
+	if err != nil {
+		return err
+	}
+	c.snapshot, err = c.source.read(ctx, cover)
 	return err
 }
 
 // coverToCopy leaves out the older parts of a checkpoint. With the rest, they would make a
 // state that never was, such as a writer's old sequence number beside its newer data.
-func (c *copying) coverToCopy() snapshot.Cover {
+func (c *copying) coverToCopy() (snapshot.Cover, error) {
 	f := c.source.file
 	if f == nil || f.Oldest == 0 || c.includeOlder {
-		return c.source.cover
+		return c.source.cover, nil
 	}
 	newest := c.source.cover.Intersect(f.Newest)
+	if len(newest) == 0 && len(c.source.cover) > 0 {
+		return nil, errors.New("nothing was written. These keys are in mirrors of older revisions, which may not agree with the rest of the checkpoint. Add --include-older to copy them")
+	}
 	if !slices.Equal(newest, c.source.cover) {
 		c.Notef("left out: the mirrors of older revisions, which may not agree with the rest. Only this is copied: %v. Add --include-older for all", newest)
 	}
-	return newest
+	return newest, nil
 }
 
 // makePlan fails if anything stands in the way, and then says all that does.

@@ -82,6 +82,18 @@ func TestTheNewestOfOverlappingMirrorsDecides(t *testing.T) {
 	}
 }
 
+func TestAPrefixDoesNotHideTheAgeOfAMirror(t *testing.T) {
+	t.Parallel()
+	sh, to := shell{t: t, stdin: checkpointOf(t, "/a/ 5 x", "/b/ 9 y")}, openSite(t, postgresURL(t))
+	to.put("/a/newer", "v")
+	for _, sh.stdin = range []string{sh.stdin, sh.run(0, "export", "-").stdout, sh.run(0, "export", "-", "/a/").stdout} {
+		sh.run(2, "copy", "--delete", "-", to.url, "/a/").says("nothing was written", "--include-older")
+		assert.Equal(t, map[string]string{"/a/newer": "v"}, to.dump())
+	}
+	sh.run(0, "copy", "--include-older", "-", to.url)
+	assert.Equal(t, "5", to.dump()["/a/x"])
+}
+
 func TestCheckpointsThatWereSetAsideAreOffered(t *testing.T) {
 	t.Parallel()
 	sh, dir, content := shell{t: t}, t.TempDir(), checkpointOf(t, "/ 9 a")

@@ -165,6 +165,7 @@ func TestCopyBetweenNamespacesNeverWritesItsOwnSource(t *testing.T) {
 		assert.Equal(t, want, all.dump(), args)
 	}
 
+	sh.run(0, "copy", "--dry-run", in("/ns"), all.url).says("not checked")
 	sh.run(0, "copy", "--delete", in("/ns"), other)
 	sh.run(0, "copy", "--delete", in("/ns"), all.url, "/app/")
 	sh.run(0, "copy", "--delete", in("/ns/app"), in("/next"))

@@ -9,7 +9,7 @@ import (
 	"github.com/metacache/metacache/cmd/metacache/internal/snapshot"
 )
 
-var errUnknown = errors.New("it is not a checkpoint, an export with its first line, or the output of etcdctl get --prefix -w json")
+var errUnknown = errors.New("it is not a checkpoint, an export with its first line, or the output of etcdctl get --prefix -w json. If it is compressed, decompress it")
 
 // An Add receives an entry, and the line on which it starts.
 type Add func(e snapshot.Entry, line int64) error

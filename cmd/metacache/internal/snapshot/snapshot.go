@@ -39,8 +39,8 @@ const (
 type Info struct {
 	Origin   Origin
 	Revision store.Revision
-	// Oldest, if not zero, says that the keys are not all of one revision, and go back to this
-	// one. Newest then covers those that are of the last.
+	// Oldest, if not zero, says that some keys are older than a checkpoint's newest, and go back
+	// to this revision. Newest then covers the others.
 	Oldest store.Revision
 	Newest Cover
 	// Cover holds the keys that the snapshot would have if they existed.

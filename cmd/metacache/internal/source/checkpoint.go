@@ -75,15 +75,16 @@ func (f *File) readSections(ctx context.Context, r io.ReaderAt, size int64) erro
 			return err
 		}
 	}
-	f.noteAges(wanted)
+	f.noteAges(wanted, mirrors[0].Revision)
 	return nil
 }
 
-// noteAges records which of some sections, of which the first is the newest, are older than others.
-func (f *File) noteAges(sections []checkpoint.Section) {
+// noteAges records which of some sections, newest first, are older than the checkpoint's newest
+// mirror. That one need not be among them: what is restored prefix by prefix must agree too.
+func (f *File) noteAges(sections []checkpoint.Section, last store.Revision) {
 	var newest, older []store.Range
 	for _, s := range sections {
-		if s.Revision == sections[0].Revision {
+		if s.Revision == last {
 			newest = append(newest, rangeOf(s))
 		} else {
 			f.Oldest, f.Newest = s.Revision, snapshot.NewCover(newest...)
