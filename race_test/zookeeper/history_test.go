@@ -259,8 +259,8 @@ func TestEverySnapshotIsAStateThatTheTreeHad(t *testing.T) {
 		leader := must(b.Leader())
 		leader.Kill()
 		require.NoError(t, leader.Start())
+		require.NoError(t, b.Await()) // until there is a quorum, Sync rightly fails
 		collect(share)
-		require.NoError(t, b.Await())
 	}
 	stopWriting()
 	written.Wait()
