@@ -91,7 +91,7 @@ func percentile[T time.Duration | uint64](samples []T, p int) T {
 
 func (r *run) logFigures(title, syncTitle string) {
 	f, t := r.figures, r.t
-	t.Log(figure.New(title, "%v checked operations and %v faults, with no violation. %v were writes, of which %v were applied, and %v went through porcupine.",
+	t.Log(figure.New(title, "%v checked operations and %v faults, with no violation. %v were writes, of which %v were applied. %v operations went through Porcupine.",
 		f.checked, r.checker.round, f.writes(), f.outcomes["applied"], r.checker.linearized))
 	t.Logf("operations: %v", f.operations)
 	t.Logf("faults: %v", f.faults)
