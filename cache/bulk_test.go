@@ -494,6 +494,25 @@ func TestBulkPutsAKeyThatEarlierItemsCreatedAndDeleted(t *testing.T) {
 	require.Equal(t, "second", must(m.Get(t.Context(), "k")).Value())
 }
 
+// The item is refused as a Txn would be, though the key is new in the batch that it could share.
+func TestABulkItemCannotCreateAgainWhatItDeleted(t *testing.T) {
+	c, m := stringMap(t, testbed.Memory(t))
+	items := []func(cache.TxCollection[string]) error{
+		func(in cache.TxCollection[string]) error { return in.Create("k", "first") },
+		func(in cache.TxCollection[string]) error {
+			return errors.Join(in.Delete("k"), in.Create("k", "second"))
+		},
+	}
+	err := cache.Bulk(t.Context(), c, items, func(tx *cache.Tx, item func(cache.TxCollection[string]) error) error {
+		return item(m.In(tx))
+	})
+	var failed *cache.BulkError
+	require.ErrorAs(t, err, &failed)
+	require.NoError(t, failed.Items[0])
+	require.ErrorContains(t, failed.Items[1], "use two transactions")
+	require.Equal(t, "first", must(m.Get(t.Context(), "k")).Value())
+}
+
 func TestBulkBadInput(t *testing.T) {
 	b, ctx, keys := testbed.Memory(t), t.Context(), numberedKeys(2)
 	c, m := stringMap(t, b)

@@ -27,7 +27,6 @@ type request struct {
 type change struct {
 	store.KeyValue      // without Modified, and with Created only if that is known
 	absent         bool // whether it is deleted, or else put
-	wasAbsent      bool // whether it is known not to have existed before the commit
 }
 
 func (c *change) size() int {

@@ -32,6 +32,9 @@ type record struct {
 	change             // the key as the transaction sees it, unless cached is set
 	dirty  bool        // whether change is to be committed
 	guard  store.Guard // holds while the key is as it was read; zero if it was not
+	// wasAbsent says that this transaction itself has read the key as absent. An item of a
+	// Bulk does not inherit it, or its outcome would depend on how the items were packed.
+	wasAbsent bool
 	// cached is the entry that was read, until the key is written.
 	cached interface {
 		stored(context.Context) (store.KeyValue, error)

@@ -98,9 +98,10 @@ func (t TxKey[T]) Delete() error {
 	}
 	t.expectWrite()
 	*k = record{
-		change: change{KeyValue: store.KeyValue{Key: t.key.StoreName}, absent: true, wasAbsent: k.wasAbsent},
-		guard:  k.guard,
-		dirty:  k.guard.Condition != store.Absent, // or else it only takes back its own creation
+		change:    change{KeyValue: store.KeyValue{Key: t.key.StoreName}, absent: true},
+		wasAbsent: k.wasAbsent,
+		guard:     k.guard,
+		dirty:     k.guard.Condition != store.Absent, // or else it only takes back its own creation
 	}
 	return nil
 }
