@@ -65,6 +65,7 @@ func (d *Driver) outlastRefusal(at state.Point) error {
 	if refusal == nil {
 		return nil
 	}
+	w := d.watch.Load()
 	ctx, cancel := context.WithTimeout(d.life, d.Timeout())
 	defer cancel()
 	found, err := d.state.Search(d.Reader(ctx), at.Revision)
@@ -73,7 +74,11 @@ func (d *Driver) outlastRefusal(at state.Point) error {
 	}
 	err = d.Wait(ctx, at, ForFuture)
 	if errors.Is(err, context.DeadlineExceeded) && d.state.Head().Refusal != nil {
-		d.watch.Load().close() // which has not reconnected, so that the follower searches again
+		// A watch that has not reconnected is closed, so that the follower searches again.
+		// One on which it is searching or reloading is left, however long that takes.
+		if w.refused.Load() { // safeguard: slow-return-is-not-cut-short
+			w.close() // safeguard: watch-of-a-stranger-is-given-up
+		}
 		return refusal
 	}
 	return nil // the caller's own wait reports any other failure

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/metacache/metacache/internal/follow"
@@ -19,6 +20,8 @@ type watch struct {
 	// life ends when the watch is closed, and with it the reads that are made for it.
 	life context.Context
 	end  context.CancelFunc
+	// refused says that the follower has refused the store at the watch's start.
+	refused atomic.Bool
 }
 
 // close does not wait. It does nothing if w is nil.
@@ -101,6 +104,7 @@ func (d *Driver) isWatched(ctx context.Context, start state.Point) error {
 // discountUntilReconnect does the task [follow.Await]. It returns nil when the watcher has
 // reconnected, and otherwise the error that ends the watch.
 func (d *Driver) discountUntilReconnect(epoch state.Epoch) error {
+	d.watch.Load().refused.Store(true)
 	for backlog := d.backlog(epoch); ; {
 		batches, err := backlog.take(d.stepLimit)
 		if err != nil {

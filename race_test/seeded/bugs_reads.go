@@ -29,6 +29,8 @@ var readBugs = []bug{
 	{"refusal", "early-load-is-no-witness", before("reachedOnly = false"), sim, everyInterleaving},
 	{"refusal", "later-writes-are-no-backup", before("seen = rev"), unit, "TestW11_AWrite"},
 	{"refusal", "later-writes-end-no-refusal", drop, unit, "TestW11_KeysThat"},
+	{"refusal", "slow-return-is-not-cut-short", before("w.close()"), unit, "TestW11_ARefusalEnds"},
+	{"refusal", "watch-of-a-stranger-is-given-up", drop, unit, "TestW11_ARefusalEnds"},
 	{"refusal", "search-and-watch-share-a-store", before("return nil"), unit, "TestW11_AStoreThatReturns"},
 	{"refusal", "coincidence-is-no-witness", before("same = true"), unit, "TestW11_"},
 	{"audit", "mismatch-is-repaired", drop, unit, "TestTheAuditFindsALostEvent"},
