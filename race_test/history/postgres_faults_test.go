@@ -120,9 +120,7 @@ func (b *postgresBackend) empty(r *run, w *worker) func() {
 		if written != "0" {
 			w.violations = append(w.violations, violated("P7", "another store got %s changes and leases", written))
 		}
-		for _, c := range r.caches() {
-			r.await("a cache recovers", func() bool { return c.Stats().Err == nil })
-		}
+		r.awaitRecovery()
 	}
 }
 

@@ -122,9 +122,7 @@ func swapStore(start func(*run) *member.Member) func(*run, *worker) func() {
 			if rev, leases := other.Server().KV().Rev(), granted.Leases; rev != before || len(leases) > 0 {
 				w.violations = append(w.violations, violated("P7", "another store got %d commits and %d leases", rev-before, len(leases)))
 			}
-			for _, c := range r.caches() {
-				r.await("a cache recovers", func() bool { return c.Stats().Err == nil })
-			}
+			r.awaitRecovery()
 		}
 	}
 }
@@ -152,6 +150,24 @@ func (r *run) awaitVerdict(c *cache.Cache, restores uint64) (s cache.Stats) {
 		return s.Refused || s.Restores > restores && s.Err == nil && !s.Reloading
 	})
 	return s
+}
+
+// awaitRecovery waits until each cache has caught up with its own store, and serves. A Sync that
+// took longer than the staleness bound, as on a busy machine, rightly leaves the cache stale.
+func (r *run) awaitRecovery() {
+	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	defer cancel()
+	for _, c := range r.caches() {
+		for err := cache.ErrStale; err != nil; time.Sleep(5 * time.Millisecond) {
+			require.NoError(r.t, ctx.Err(), "P6: a cache of %s does not recover: %v; it says: %v", c.Stats().Prefix, err, c.Stats().Err)
+			began := time.Now()
+			if err = c.Sync(ctx); err == nil {
+				if unfit := c.Stats().Err; time.Since(began) < staleness {
+					err = unfit
+				}
+			}
+		}
+	}
 }
 
 func (r *run) await(what string, done func() bool) {
