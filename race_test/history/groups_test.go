@@ -56,10 +56,7 @@ func (w *worker) putIfOtherUnchanged(ctx context.Context) {
 		return modified(w.node.grouped.Put(ctx, key, value, guard))
 	})
 	w.writes[len(w.writes)-1].reads = []sighting{{key: other, version: versionOf(e)}}
-	if w.run.swapped.Load() && errors.Is(err, cache.ErrRestored) {
-		return // an entry from before the cache met another store guards nothing, whatever its version
-	}
-	if now, _ := mirror.Peek(other); errors.Is(err, cache.ErrConflict) && e != nil && versionOf(now) == versionOf(e) {
+	if now, _ := mirror.Peek(other); errors.Is(err, cache.ErrConflict) && !w.guardVoided(err) && e != nil && versionOf(now) == versionOf(e) {
 		w.violations = append(w.violations, violated("P7", "a write of %s failed under a guard that holds: %v", key, err))
 	}
 }

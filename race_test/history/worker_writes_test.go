@@ -53,6 +53,8 @@ func (w *worker) attempt(kind string, parts []part, fn func() (revision, error))
 		wr.outcome = failed
 	case w.node == nil || errors.Is(err, cache.ErrUnknownOutcome):
 		wr.outcome = unknown
+	case w.guardVoided(err):
+		wr.outcome = failed
 	case len(parts) == 1 && (errors.Is(err, cache.ErrExists) || errors.Is(err, cache.ErrConflict)) && ownCondition(kind):
 		wr.outcome = lost
 	case errors.Is(err, cache.ErrNotFound) && kind == "Delete":
@@ -66,6 +68,12 @@ func (w *worker) attempt(kind string, parts []part, fn func() (revision, error))
 	w.run.known.raise(wr.rev)
 	w.writes = append(w.writes, wr)
 	return err
+}
+
+// guardVoided reports whether a write failed for a guard from before the cache met another
+// history. The store is not asked then, so the failure says nothing of the key.
+func (w *worker) guardVoided(err error) bool {
+	return w.run.swapped.Load() && errors.Is(err, cache.ErrConflict) && errors.Is(err, cache.ErrRestored)
 }
 
 // ownCondition reports whether a kind of write gives up when it loses a race.
