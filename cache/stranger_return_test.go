@@ -2,7 +2,9 @@ package cache_test
 
 import (
 	"context"
+	"fmt"
 	"iter"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,17 +16,41 @@ import (
 	"github.com/metacache/metacache/store/memory"
 )
 
-// A largeStore takes a minute over each read of a whole prefix with its values.
-type largeStore struct{ store.Store }
+// A trickle yields a key a second, as if each stood for a page of a large store.
+type trickle struct {
+	store.Store
+	valueBytes *atomic.Int64 // that it has yielded
+}
 
-func (s largeStore) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
-	if req.Ranges[0].Prefix && !req.KeysOnly {
-		select {
-		case <-time.After(time.Minute):
-		case <-ctx.Done(): // which the store reports
+func newTrickle(st store.Store) trickle { return trickle{st, new(atomic.Int64)} }
+
+func (s trickle) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
+	return func(yield func(store.Page, error) bool) {
+		for page, err := range s.Store.Read(ctx, req) {
+			for _, kv := range page.KVs {
+				select {
+				case <-time.After(time.Second):
+				case <-ctx.Done():
+					yield(store.Page{}, ctx.Err())
+					return
+				}
+				s.valueBytes.Add(int64(len(kv.Value)))
+				if !yield(store.Page{Revision: page.Revision, KVs: []store.KeyValue{kv}}, nil) {
+					return
+				}
+			}
+			if len(page.KVs) == 0 && !yield(page, err) {
+				return
+			}
 		}
 	}
-	return s.Store.Read(ctx, req)
+}
+
+// redirect leads new calls to another store, and leaves the watchers on the old one.
+func (a *address) redirect(to store.Store, cluster string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.to, a.cluster = to, cluster
 }
 
 // refusing returns a mirror of ours, whose cache has been led to another store and has refused it.
@@ -38,27 +64,42 @@ func refusing(t *testing.T, ours store.Store) (*address, *cache.Cache, *cache.Mi
 	return st, c, m
 }
 
-func TestW11_ARefusalEndsHoweverLongTheReloadTakes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		ours := history(5)
-		st, c, m := refusing(t, ours)
-		reloads := c.Stats().Reloads
-		st.moveTo(largeStore{ours}, "first")
-		time.Sleep(2 * time.Minute)
-		require.NoError(t, c.Stats().Err)
-		require.Equal(t, reloads+1, c.Stats().Reloads)
-		require.Equal(t, "old", must(m.Get(t.Context(), "k0001")).Value())
-	})
+func TestW11_ARefusalEndsHoweverLongTheStoreTakesToRead(t *testing.T) {
+	for name, tc := range map[string]struct {
+		newKeys string // their names' start, which puts them before the cache's keys or after
+		lead    func(*address, store.Store, string)
+	}{
+		"a long reload":                         {"z", (*address).moveTo},
+		"a long search":                         {"a", (*address).moveTo},
+		"a long reload, and a watch that stays": {"z", (*address).redirect},
+		"a long search, and a watch that stays": {"a", (*address).redirect},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ours := history(5)
+				st, c, m := refusing(t, ours)
+				for i := range 60 {
+					put(ours, fmt.Sprint("/b/", tc.newKeys, i), "new")
+				}
+				reloads := c.Stats().Reloads
+				tc.lead(st, newTrickle(ours), "first")
+				time.Sleep(5 * time.Minute)
+				require.NoError(t, c.Stats().Err)
+				require.Equal(t, reloads+1, c.Stats().Reloads)
+				require.Equal(t, 65, must(m.Len()))
+			})
+		})
+	}
 }
 
-func TestW11_ARefusalEndsThoughTheWatchStaysOnTheOtherStore(t *testing.T) {
+func TestW11_ARefusingCacheReadsNoValueOfAnotherKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ours := history(5)
-		st, _, m := refusing(t, ours)
-		st.mu.Lock()
-		st.to, st.cluster = largeStore{ours}, "first"
-		st.mu.Unlock()
-		time.Sleep(2 * time.Minute)
-		require.Equal(t, "old", must(m.Get(t.Context(), "k0001")).Value())
+		st, c, m := refusing(t, history(5))
+		other := newTrickle(st.target())
+		put(other, "/b/theirs", "value")
+		st.redirect(other, "second")
+		time.Sleep(time.Minute)
+		requireRefused(t, c, m, 5)
+		require.Zero(t, other.valueBytes.Load())
 	})
 }

@@ -71,20 +71,7 @@ func (d *Driver) auditPart(compare func(state.Reader) (*state.Findings, error)) 
 	if d.Status().Phase != follow.Live || !d.state.Head().Serving() {
 		return new(state.Findings), nil
 	}
-	// Unlike d.Reader, this asks for no page that it will not take.
-	found, err := compare(func(req store.ReadRequest, take func(store.Page) error) error {
-		ctx, cancel := context.WithTimeout(d.life, d.Timeout())
-		defer cancel()
-		for page, err := range d.config.Store.Read(ctx, req) {
-			if err == nil {
-				err = take(page)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	found, err := compare(d.readByPage)
 	switch {
 	case err != nil:
 	case found.Mismatched > 0:

@@ -66,13 +66,12 @@ func (d *Driver) outlastRefusal(at state.Point) error {
 		return nil
 	}
 	w := d.watch.Load()
-	ctx, cancel := context.WithTimeout(d.life, d.Timeout())
-	defer cancel()
-	found, err := d.state.Search(d.Reader(ctx), at.Revision)
-	if err != nil || found == state.EmptyStore || found == state.OtherKeys {
+	if found, err := d.state.FindWitness(d.readByPage, at.Revision); err != nil || found == state.OtherKeys {
 		return refusal
 	}
-	err = d.Wait(ctx, at, ForFuture)
+	ctx, cancel := context.WithTimeout(d.life, d.Timeout())
+	defer cancel()
+	err := d.Wait(ctx, at, ForFuture)
 	if errors.Is(err, context.DeadlineExceeded) && d.state.Head().Refusal != nil {
 		// A watch that has not reconnected is closed, so that the follower searches again.
 		// One on which it is searching or reloading is left, however long that takes.

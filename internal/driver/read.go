@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/internal/state"
@@ -52,6 +53,26 @@ func (d *Driver) Reader(ctx context.Context) state.Reader {
 	return func(req store.ReadRequest, take func(store.Page) error) error {
 		return state.Pipeline(d.config.Store.Read(ctx, req), take)
 	}
+}
+
+// readByPage is a [state.Reader] for work that nothing else would end. Each page has the
+// timeout, so a long read fails only if it stalls. It asks for no page that it will not take.
+func (d *Driver) readByPage(req store.ReadRequest, take func(store.Page) error) error {
+	ctx, cancel := context.WithCancel(d.life)
+	defer cancel()
+	stalled := time.AfterFunc(d.Timeout(), cancel)
+	defer stalled.Stop()
+	for page, err := range d.config.Store.Read(ctx, req) {
+		stalled.Stop()
+		if err == nil {
+			err = take(page)
+		}
+		if err != nil {
+			return err
+		}
+		stalled.Reset(d.Timeout())
+	}
+	return nil
 }
 
 // RevisionLost reports whether a read has failed because the store no longer has the revision

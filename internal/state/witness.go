@@ -57,12 +57,17 @@ func (s *State) witnessesLocked() (all []witnesses) {
 	return all
 }
 
-// Search looks in the store, at a revision, for the witnesses that the cache had when its
-// history was lost. Collections that were closed since then still count.
-func (s *State) Search(read Reader, rev store.Revision) (Evidence, error) {
+// lostWitnesses returns those that the cache had when its history was lost. Collections that
+// were closed since then still count.
+func (s *State) lostWitnesses() []witnesses {
 	s.mu.Lock()
-	all := s.witnesses
-	s.mu.Unlock()
+	defer s.mu.Unlock()
+	return s.witnesses
+}
+
+// FindWitness is the cheap part of [State.Search], which tells no EmptyStore from OtherKeys.
+func (s *State) FindWitness(read Reader, rev store.Revision) (Evidence, error) {
+	all := s.lostWitnesses()
 	if len(all) == 0 {
 		return NothingHeld, nil
 	}
@@ -70,6 +75,14 @@ func (s *State) Search(read Reader, rev store.Revision) (Evidence, error) {
 		if found, err := w.search(read, rev); found || err != nil {
 			return SharedKey, err
 		}
+	}
+	return OtherKeys, nil
+}
+
+// Search says what the store, at a revision, has in common with the lost history.
+func (s *State) Search(read Reader, rev store.Revision) (Evidence, error) {
+	if found, err := s.FindWitness(read, rev); found != OtherKeys {
+		return found, err
 	}
 	prefix := store.ReadRequest{Ranges: []store.Range{{Key: s.config.Prefix, Prefix: true}}, Revision: rev}
 	s.known.mu.Lock()
@@ -86,10 +99,7 @@ func (s *State) Search(read Reader, rev store.Revision) (Evidence, error) {
 
 // Discount takes events from the watch of a refused store. What they write is not from a backup.
 func (s *State) Discount(events []store.Event) {
-	s.mu.Lock()
-	all := s.witnesses
-	s.mu.Unlock()
-	for _, w := range all {
+	for _, w := range s.lostWitnesses() {
 		for i := range events {
 			w.discount(&events[i].KeyValue)
 		}

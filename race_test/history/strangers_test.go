@@ -152,21 +152,18 @@ func (r *run) awaitVerdict(c *cache.Cache, restores uint64) (s cache.Stats) {
 	return s
 }
 
-// awaitRecovery waits until each cache has caught up with its own store, and serves. A Sync that
-// took longer than the staleness bound, as on a busy machine, rightly leaves the cache stale.
+// awaitRecovery waits until each cache has accepted its own store, and has then had itself
+// confirmed. If that took longer than the staleness bound, as on a busy machine, it is rightly stale.
 func (r *run) awaitRecovery() {
-	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
-	defer cancel()
 	for _, c := range r.caches() {
-		for err := cache.ErrStale; err != nil; time.Sleep(5 * time.Millisecond) {
-			require.NoError(r.t, ctx.Err(), "P6: a cache of %s does not recover: %v; it says: %v", c.Stats().Prefix, err, c.Stats().Err)
-			began := time.Now()
-			if err = c.Sync(ctx); err == nil {
-				if unfit := c.Stats().Err; time.Since(began) < staleness {
-					err = unfit
-				}
-			}
-		}
+		r.await("a cache accepts its own store", func() bool { s := c.Stats(); return !s.Refused && !s.Reloading })
+	}
+	accepted := time.Now()
+	for _, c := range r.caches() {
+		r.await("a cache is confirmed", func() bool {
+			s := c.Stats()
+			return s.Confirmed.After(accepted) && (s.Err == nil || time.Since(s.Confirmed) >= staleness)
+		})
 	}
 }
 
