@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"sync/atomic"
@@ -102,4 +103,46 @@ func TestW11_ARefusingCacheReadsNoValueOfAnotherKey(t *testing.T) {
 		requireRefused(t, c, m, 5)
 		require.Zero(t, other.valueBytes.Load())
 	})
+}
+
+// A lateDenial calls meanwhile before it passes on an answer that there is no such lease.
+type lateDenial struct {
+	store.Store
+	meanwhile func()
+}
+
+func (s *lateDenial) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease, error) {
+	lease, err := s.Store.Lease(ctx, req)
+	if errors.Is(err, store.ErrLeaseNotFound) {
+		s.meanwhile()
+	}
+	return lease, err
+}
+
+// A stranger has no such lease. The store that the cache then asks for a confirmation is its own.
+func TestW11_ALeaseIsRevokedThoughTheStoreReturnsJustAfterAStrangerAnswers(t *testing.T) {
+	for name, away := range map[string]time.Duration{"refused": time.Minute, "not yet noticed": 0} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ctx, ours := t.Context(), history(5)
+				st := newAddress(ours, "first")
+				link := &lateDenial{Store: st}
+				c := open(t, link)
+				m := newMirror(t, c, "")
+				session := must(c.NewSession(ctx, time.Hour))
+				must(m.Put(ctx, "leader", "me", cache.WithSession(session)))
+				var refusal error
+				link.meanwhile = func() {
+					refusal = c.Sync(ctx)
+					st.moveTo(ours, "first")
+				}
+				st.redirect(memory.New(), "second")
+				time.Sleep(away)
+
+				require.NoError(t, session.Close())
+				require.ErrorIs(t, refusal, cache.ErrStale)
+				require.ErrorIs(t, errOf(m.Get(ctx, "leader")), cache.ErrNotFound)
+			})
+		})
+	}
 }

@@ -284,6 +284,9 @@ func (d *Driver) Join() {
 	d.confirms.Close()
 }
 
+// Head returns what the cache publishes now.
+func (d *Driver) Head() *state.Head { return d.state.Head() }
+
 // Life returns a context that ends when the driver is stopped.
 func (d *Driver) Life() context.Context { return d.life }
 

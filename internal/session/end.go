@@ -122,17 +122,31 @@ func (s *Session) revoke(ctx context.Context) error {
 		return nil
 	default:
 	}
-	_, err := s.config.Store.Lease(ctx, store.LeaseRequest{Op: store.Revoke, ID: s.id})
-	if errors.Is(err, store.ErrLeaseNotFound) {
-		// Any stranger says that. Sync fails if the store is not the cache's own.
-		err = s.config.Follower.Sync(ctx)
-		if s.config.Follower.Life().Err() != nil {
-			err = nil
-		}
-	}
-	if err != nil {
+	if err := s.askToRevoke(ctx); err != nil {
 		return err
 	}
 	close(s.revoked)
 	return nil
+}
+
+// askToRevoke returns nil if the cache's own store no longer has the lease. Any stranger says
+// that it has no such lease, so that answer counts only if the cache followed one history from
+// before the request until a Sync after it.
+func (s *Session) askToRevoke(ctx context.Context) error {
+	follower := s.config.Follower
+	for {
+		before := follower.Head()
+		_, err := s.config.Store.Lease(ctx, store.LeaseRequest{Op: store.Revoke, ID: s.id})
+		if !errors.Is(err, store.ErrLeaseNotFound) {
+			return err
+		}
+		err = follower.Sync(ctx)
+		if follower.Life().Err() != nil {
+			return nil
+		}
+		oneHistory := !before.Restored && follower.Head().Epoch == before.Epoch
+		if err != nil || oneHistory { // safeguard: stranger-revokes-nothing
+			return err
+		}
+	}
 }

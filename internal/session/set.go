@@ -22,6 +22,7 @@ var ErrLost = errors.New("session is lost")
 // A Follower keeps the cache current. It is the part of the driver that sessions use.
 type Follower interface {
 	CurrentEpoch(context.Context) (state.Epoch, error)
+	Head() *state.Head
 	Sync(context.Context) error
 	Life() context.Context
 	Bind(context.Context) (context.Context, context.CancelFunc)

@@ -31,6 +31,7 @@ var readBugs = []bug{
 	{"refusal", "later-writes-end-no-refusal", drop, unit, "TestW11_KeysThat"},
 	{"refusal", "slow-return-is-not-cut-short", before("w.close()"), unit, "TestW11_ARefusalEnds"},
 	{"refusal", "watch-of-a-stranger-is-given-up", drop, unit, "TestW11_ARefusalEnds"},
+	{"refusal", "stranger-revokes-nothing", before("oneHistory = true"), unit, "TestW11_ALeaseIsRevoked"},
 	{"refusal", "search-and-watch-share-a-store", before("return nil"), unit, "TestW11_AStoreThatReturns"},
 	{"refusal", "coincidence-is-no-witness", before("same = true"), unit, "TestW11_"},
 	{"audit", "mismatch-is-repaired", drop, unit, "TestTheAuditFindsALostEvent"},
