@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/metacache/metacache/store/zookeeper/internal/wire"
 )
@@ -71,6 +72,9 @@ func (e *ensemble) connect(ctx context.Context, session wire.Session, onEvent fu
 		}
 		e.avoid(server)
 		failures = append(failures, fmt.Errorf("%s: %w", e.cfg.Servers[server], err))
+		if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+			<-ctx.Done() // a dialer heeds the deadline by a timer of its own, which may fire first
+		}
 		if ctx.Err() != nil {
 			return connection{}, delayed{ctx.Err(), failures.Error()}
 		}

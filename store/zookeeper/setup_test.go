@@ -108,14 +108,22 @@ func TestX7_AnIdThatTheServerRepeatsIsNotGivenAgain(t *testing.T) {
 	require.NotEqual(t, first, c.grant(time.Minute))
 }
 
+// A lateContext ends some time after its deadline, as any context does on a busy machine.
+type lateContext struct {
+	context.Context
+	deadline time.Time
+}
+
+func (c lateContext) Deadline() (time.Time, bool) { return c.deadline, true }
+
 func TestE15_AServerThatHangsUp(t *testing.T) {
 	t.Parallel()
 	e := zkserver.New(t, zkserver.Options{Settings: []string{"maxClientCnxns=2"}})
 	cfg := zookeeper.Config{Servers: e.Addrs(), Root: "/app", Timeout: patience}
 	briefly := func() context.Context {
-		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 		t.Cleanup(cancel)
-		return ctx
+		return lateContext{ctx, time.Now().Add(2 * time.Second)}
 	}
 	c := dial(t, cfg)
 	dial(t, cfg)
