@@ -1,8 +1,11 @@
 package zookeeper_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -33,7 +36,12 @@ func TestW14_ARegistryHoldsAllItsClaimsAndTheServerStartsAgain(t *testing.T) {
 		sessions[owner.Session()] = true
 	}
 	require.LessOrEqual(t, len(sessions), 3, "each takes a connection")
-	require.NoError(t, r.Close())
+	// Close waits only 2 s, and says so if that many deletions take longer. The time is not under test.
+	err, began := r.Close(), time.Now()
+	for errors.Is(err, context.DeadlineExceeded) && time.Since(began) < patience/2 { // after which the sessions might expire
+		err = r.Close()
+	}
+	require.NoError(t, err)
 
 	e.Members[0].Kill()
 	require.NoError(t, e.Members[0].Start())
