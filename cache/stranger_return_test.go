@@ -47,13 +47,6 @@ func (s trickle) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[stor
 	}
 }
 
-// redirect leads new calls to another store, and leaves the watchers on the old one.
-func (a *address) redirect(to store.Store, cluster string) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.to, a.cluster = to, cluster
-}
-
 // refusing returns a mirror of ours, whose cache has been led to another store and has refused it.
 func refusing(t *testing.T, ours store.Store) (*address, *cache.Cache, *cache.Mirror[string]) {
 	st := newAddress(ours, "first")

@@ -46,6 +46,13 @@ func (a *address) moveTo(to store.Store, cluster string) {
 	}
 }
 
+// redirect leads new calls to another store, and leaves the watchers on the old one.
+func (a *address) redirect(to store.Store, cluster string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.to, a.cluster = to, cluster
+}
+
 func (a *address) target() store.Store {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -479,9 +486,7 @@ func TestG9_AWatchThatSendsNothingHoldsUpNoCall(t *testing.T) {
 		c := open(t, st, cache.WithOfflineStart(time.Second))
 		require.True(t, c.Stats().Offline)
 		time.Sleep(time.Minute)
-		st.mu.Lock()
-		st.to = memory.New() // and the silent watch is left open
-		st.mu.Unlock()
+		st.redirect(memory.New(), "") // and the silent watch is left open
 		time.Sleep(time.Minute)
 		require.NoError(t, c.Stats().Err)
 	})
