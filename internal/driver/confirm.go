@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/metacache/metacache/internal/backoff"
@@ -40,9 +39,7 @@ func (d *Driver) confirm(_ []struct{}, readDone func()) error {
 		readDone()
 	}
 	if err == nil {
-		err = d.outlastRefusal(at)
-	}
-	if err == nil {
+		d.outlastRefusal(at)
 		err = d.Wait(context.Background(), at, ForProgress) // safeguard: confirmation-waits-for-the-watch
 	}
 	if err == nil {
@@ -56,31 +53,6 @@ func (d *Driver) askRevision(ctx context.Context) (state.Point, error) {
 	// Any key will do that a role limited to the prefix may read.
 	at, _, err := d.readAll(ctx, store.ReadRequest{Ranges: []store.Range{{Key: d.config.Prefix + "\x00"}}, KeysOnly: true})
 	return at, err
-}
-
-// outlastRefusal returns nil unless the store is refused. Then it fails at once if the store,
-// at a point, is still not the cache's own, and otherwise waits for the follower to accept it.
-func (d *Driver) outlastRefusal(at state.Point) error {
-	refusal := d.state.Head().Refusal
-	if refusal == nil {
-		return nil
-	}
-	w := d.watch.Load()
-	if found, err := d.state.FindWitness(d.readByPage, at.Revision); err != nil || found == state.OtherKeys {
-		return refusal
-	}
-	ctx, cancel := context.WithTimeout(d.life, d.Timeout())
-	defer cancel()
-	err := d.Wait(ctx, at, ForFuture)
-	if errors.Is(err, context.DeadlineExceeded) && d.state.Head().Refusal != nil {
-		// A watch that has not reconnected is closed, so that the follower searches again.
-		// One on which it is searching or reloading is left, however long that takes.
-		if w.refused.Load() { // safeguard: slow-return-is-not-cut-short
-			w.close() // safeguard: watch-of-a-stranger-is-given-up
-		}
-		return refusal
-	}
-	return nil // the caller's own wait reports any other failure
 }
 
 // keepConfirmed confirms the cache whenever nobody else has for a while. Its

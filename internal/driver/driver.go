@@ -66,6 +66,8 @@ type Driver struct {
 	waiters  waiters
 	confirms *load.Batcher[struct{}]
 	doubts   chan []store.Guard // for the background audit
+	// searching holds a token while a confirmation searches a refused store.
+	searching chan struct{}
 
 	// Audited counts the keys that audits have compared, and Mismatched those that differed.
 	Audited, Mismatched atomic.Uint64
@@ -81,6 +83,7 @@ type Driver struct {
 // New returns a driver that has not started.
 func New(s *state.State, config Config) *Driver {
 	d := &Driver{config: config, state: s, pauses: backoff.Reconnect(), doubts: make(chan []store.Guard, 1)}
+	d.searching = make(chan struct{}, 1) // safeguard: one-search-at-a-time
 	d.life, d.end = context.WithCancel(context.Background())
 	d.waiters.init(s, d.want, d.Timeout())
 	d.confirms = load.NewBatcher(1, d.confirm) // a second read would only split the callers between two
@@ -280,8 +283,8 @@ func (d *Driver) Stop() {
 
 // Join waits for the goroutines of a driver that was stopped.
 func (d *Driver) Join() {
+	d.confirms.Close() // first, since a confirmation may start a goroutine
 	d.goroutines.Wait()
-	d.confirms.Close()
 }
 
 // Head returns what the cache publishes now.
