@@ -20,13 +20,18 @@ import (
 // A trickle yields a key a second, as if each stood for a page of a large store.
 type trickle struct {
 	store.Store
-	valueBytes *atomic.Int64 // that it has yielded
+	valueBytes atomic.Int64 // that it has yielded
+	listings   atomic.Int64 // of a prefix, under way
 }
 
-func newTrickle(st store.Store) trickle { return trickle{st, new(atomic.Int64)} }
+func newTrickle(st store.Store) *trickle { return &trickle{Store: st} }
 
-func (s trickle) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
+func (s *trickle) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store.Page, error] {
 	return func(yield func(store.Page, error) bool) {
+		if req.Ranges[0].Prefix {
+			s.listings.Add(1)
+			defer s.listings.Add(-1)
+		}
 		for page, err := range s.Store.Read(ctx, req) {
 			for _, kv := range page.KVs {
 				select {
@@ -50,7 +55,7 @@ func (s trickle) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[stor
 // refusing returns a mirror of ours, whose cache has been led to another store and has refused it.
 func refusing(t *testing.T, ours store.Store) (*address, *cache.Cache, *cache.Mirror[string]) {
 	st := newAddress(ours, "first")
-	c := open(t, st)
+	c := open(t, st, cache.WithoutBackgroundAudit())
 	m := newMirror(t, c, "")
 	st.moveTo(memory.New(), "second")
 	time.Sleep(time.Minute)
@@ -76,9 +81,12 @@ func TestW11_ARefusalEndsHoweverLongTheStoreTakesToRead(t *testing.T) {
 					put(ours, fmt.Sprint("/b/", tc.newKeys, i), "new")
 				}
 				reloads := c.Stats().Reloads
-				tc.lead(st, newTrickle(ours), "first")
-				time.Sleep(5 * time.Minute)
+				large := newTrickle(ours)
+				tc.lead(st, large, "first")
+				require.Eventually(t, func() bool { return !c.Stats().Refused }, 5*time.Minute, time.Second)
+				time.Sleep(3 * time.Second) // for a confirmation
 				require.NoError(t, c.Stats().Err)
+				require.Zero(t, large.listings.Load())
 				require.Equal(t, reloads+1, c.Stats().Reloads)
 				require.Equal(t, 65, must(m.Len()))
 			})
@@ -98,6 +106,23 @@ func TestW11_ARefusingCacheReadsNoValueOfAnotherKey(t *testing.T) {
 	})
 }
 
+func TestW11_ALargeStrangerIsSearchedOnceAtATimeAndHoldsUpNoSync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st, c, _ := refusing(t, history(5))
+		for i := range 120 {
+			put(st.target(), fmt.Sprint("/b/a", i), "theirs")
+		}
+		other := newTrickle(st.target())
+		st.redirect(other, "second")
+		for range 30 {
+			began := time.Now()
+			require.ErrorContains(t, c.Sync(t.Context()), "refused")
+			require.LessOrEqual(t, time.Since(began), 11*time.Second)
+			require.LessOrEqual(t, other.listings.Load(), int64(1))
+		}
+	})
+}
+
 // A lateDenial calls meanwhile before it passes on an answer that there is no such lease.
 type lateDenial struct {
 	store.Store
@@ -112,9 +137,23 @@ func (s *lateDenial) Lease(ctx context.Context, req store.LeaseRequest) (store.L
 	return lease, err
 }
 
+// leading returns a session that has the key "leader" in m.
+func leading(t *testing.T, c *cache.Cache, m *cache.Mirror[string]) *cache.Session {
+	session := must(c.NewSession(t.Context(), time.Hour))
+	must(m.Put(t.Context(), "leader", "me", cache.WithSession(session)))
+	return session
+}
+
 // A stranger has no such lease. The store that the cache then asks for a confirmation is its own.
 func TestW11_ALeaseIsRevokedThoughTheStoreReturnsJustAfterAStrangerAnswers(t *testing.T) {
-	for name, away := range map[string]time.Duration{"refused": time.Minute, "not yet noticed": 0} {
+	for name, tc := range map[string]struct {
+		away    time.Duration
+		noticed bool
+	}{
+		"refused before": {time.Minute, true},
+		"refused since":  {0, true},
+		"never noticed":  {0, false},
+	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, ours := t.Context(), history(5)
@@ -122,20 +161,33 @@ func TestW11_ALeaseIsRevokedThoughTheStoreReturnsJustAfterAStrangerAnswers(t *te
 				link := &lateDenial{Store: st}
 				c := open(t, link)
 				m := newMirror(t, c, "")
-				session := must(c.NewSession(ctx, time.Hour))
-				must(m.Put(ctx, "leader", "me", cache.WithSession(session)))
+				session := leading(t, c, m)
 				var refusal error
 				link.meanwhile = func() {
-					refusal = c.Sync(ctx)
+					if tc.noticed {
+						refusal = c.Sync(ctx)
+					}
 					st.moveTo(ours, "first")
 				}
 				st.redirect(memory.New(), "second")
-				time.Sleep(away)
+				time.Sleep(tc.away)
 
 				require.NoError(t, session.Close())
-				require.ErrorIs(t, refusal, cache.ErrStale)
+				require.Equal(t, tc.noticed, errors.Is(refusal, cache.ErrStale))
 				require.ErrorIs(t, errOf(m.Get(ctx, "leader")), cache.ErrNotFound)
 			})
 		})
 	}
+}
+
+func TestW11_ClosingARefusingCacheSaysThatKeysMayBeLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st := newAddress(history(5), "first")
+		c := must(cache.Open(t.Context(), st, "/b/"))
+		session := leading(t, c, newMirror(t, c, ""))
+		st.moveTo(memory.New(), "second")
+		time.Sleep(time.Minute)
+		require.ErrorContains(t, c.Close(), "the keys of 1 sessions may exist")
+		require.ErrorContains(t, session.Close(), "may not be the one that granted it")
+	})
 }

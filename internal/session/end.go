@@ -21,7 +21,10 @@ const (
 	revokeTimeout = 2 * time.Second
 )
 
-var errStillStopping = errors.New("a function given to OnEnd has not returned")
+var (
+	errStillStopping    = errors.New("a function given to OnEnd has not returned")
+	errDeniedByStranger = errors.New("the store has no such lease, but may not be the one that granted it")
+)
 
 // OnEnd calls stop once the session has ended, and holds back the revocation until it returns.
 func (s *Session) OnEnd(stop func()) (remove func() bool) {
@@ -130,22 +133,26 @@ func (s *Session) revoke(ctx context.Context) error {
 }
 
 // askToRevoke returns nil if the cache's own store no longer has the lease. Any stranger says
-// that it has no such lease, so that answer counts only if the cache followed one history from
-// before the request until a Sync after it.
+// that it has no such lease. So that answer counts only if the cache followed one history from
+// before the request until a Sync after it, and has by then seen the session's keys go.
+// A closed cache cannot Sync, and doubts only a store that it knew to have another history.
 func (s *Session) askToRevoke(ctx context.Context) error {
 	follower := s.config.Follower
-	for {
+	for retry := backoff.Reconnect(); ; sleep(ctx, retry.Next()) {
 		before := follower.Head()
 		_, err := s.config.Store.Lease(ctx, store.LeaseRequest{Op: store.Revoke, ID: s.id})
 		if !errors.Is(err, store.ErrLeaseNotFound) {
 			return err
 		}
 		err = follower.Sync(ctx)
+		oneHistory := !before.Restored && follower.Head().Epoch == before.Epoch
 		if follower.Life().Err() != nil {
+			if !oneHistory && s.used.Load() { // safeguard: closed-cache-doubts-a-stranger
+				return errDeniedByStranger
+			}
 			return nil
 		}
-		oneHistory := !before.Restored && follower.Head().Epoch == before.Epoch
-		if err != nil || oneHistory { // safeguard: stranger-revokes-nothing
+		if err != nil || oneHistory && !s.set.hasKeys(s) { // safeguard: stranger-revokes-nothing
 			return err
 		}
 	}

@@ -21,17 +21,37 @@ type boundKey struct {
 	writes int            // the cache's own, in flight
 }
 
+// setOwner keeps the sessions' counts of their keys.
+func (k *boundKey) setOwner(s *Session) {
+	if k.owner != nil {
+		k.owner.keys--
+	}
+	if k.owner = s; s != nil {
+		s.keys++
+		s.used.Store(true)
+	}
+}
+
+// hasKeys reports whether the cache knows of a key that is bound to s.
+func (ss *Set) hasKeys(s *Session) bool {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	return ss.byID[s.id] == s && s.keys > 0 // safeguard: keys-outweigh-a-denial
+}
+
 // noteLocked records that key had a lease, or none, at a revision.
 func (ss *Set) noteLocked(key string, lease store.LeaseID, rev store.Revision) {
 	k, owner := ss.keys[key], ss.byID[lease]
 	if k == nil {
-		if owner != nil {
-			ss.keys[key] = &boundKey{owner: owner, asOf: rev}
+		if owner == nil {
+			return
 		}
-		return
+		k = &boundKey{}
+		ss.keys[key] = k
 	}
 	if rev > k.asOf {
-		k.owner, k.asOf = owner, rev
+		k.setOwner(owner)
+		k.asOf = rev
 	}
 	if k.owner == nil && k.writes == 0 {
 		delete(ss.keys, key)
@@ -66,8 +86,11 @@ func (ss *Set) Writing(txn store.Txn) (done func(store.Result, error)) {
 	}
 	var changes []change
 	note := func(key string, lease store.LeaseID) {
-		if ss.keys[key] == nil && ss.byID[lease] != nil {
-			ss.keys[key] = &boundKey{}
+		if s := ss.byID[lease]; s != nil {
+			s.used.Store(true)
+			if ss.keys[key] == nil {
+				ss.keys[key] = &boundKey{}
+			}
 		}
 		if k := ss.keys[key]; k != nil {
 			k.writes++
@@ -102,7 +125,7 @@ func (ss *Set) Writing(txn store.Txn) (done func(store.Result, error)) {
 		for _, ch := range changes {
 			ch.writes--
 			if errors.Is(err, store.ErrUnknownOutcome) && ch.owner != ss.byID[ch.lease] {
-				ch.owner = nil // the owner may have given it up
+				ch.setOwner(nil) // the owner may have given it up
 			}
 			if ss.keys[ch.key] == ch.boundKey { // or else a restore came between
 				ss.noteLocked(ch.key, ch.lease, res.Revision) // zero, and so no news, after an error

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/metacache/metacache/internal/backoff"
@@ -21,6 +22,9 @@ type Session struct {
 	id     store.LeaseID
 	ttl    time.Duration // as granted
 	epoch  state.Epoch
+
+	keys int         // how many of the set's keys it owns; guarded by the set's mu
+	used atomic.Bool // whether it may ever have had a key
 
 	ctx context.Context // ends with the session
 	end context.CancelCauseFunc
