@@ -106,7 +106,7 @@ func TestW11_ARefusingCacheReadsNoValueOfAnotherKey(t *testing.T) {
 	})
 }
 
-func TestW11_ALargeStrangerIsSearchedOnceAtATimeAndHoldsUpNoSync(t *testing.T) {
+func TestW11_ALargeStrangerIsSearchedOnceAtATimeAndSyncFailsInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		st, c, _ := refusing(t, history(5))
 		for i := range 120 {

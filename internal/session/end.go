@@ -152,7 +152,7 @@ func (s *Session) askToRevoke(ctx context.Context) error {
 			}
 			return nil
 		}
-		if err != nil || oneHistory && !s.set.hasKeys(s) { // safeguard: stranger-revokes-nothing
+		if err != nil || oneHistory && !s.set.showsKeys(s) { // safeguard: stranger-revokes-nothing
 			return err
 		}
 	}

@@ -19,42 +19,52 @@ type boundKey struct {
 	owner  *Session       // nil if it has none
 	asOf   store.Revision // of the newest news
 	writes int            // the cache's own, in flight
+	// shown is its owner by the follower's news alone. The follower will report the end of
+	// a key that it has shown, but may never see one that came and went.
+	shown *Session
 }
 
-// setOwner keeps the sessions' counts of their keys.
-func (k *boundKey) setOwner(s *Session) {
-	if k.owner != nil {
-		k.owner.keys--
+// show sets k.shown, and keeps the sessions' counts.
+func (k *boundKey) show(s *Session) {
+	if k.shown != nil {
+		k.shown.shownKeys--
 	}
-	if k.owner = s; s != nil {
-		s.keys++
+	if k.shown = s; s != nil {
+		s.shownKeys++
 		s.used.Store(true)
 	}
 }
 
-// hasKeys reports whether the cache knows of a key that is bound to s.
-func (ss *Set) hasKeys(s *Session) bool {
+// showsKeys reports whether the follower has seen a key bound to s, and has not seen it go.
+func (ss *Set) showsKeys(s *Session) bool {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	return ss.byID[s.id] == s && s.keys > 0 // safeguard: keys-outweigh-a-denial
+	return ss.byID[s.id] == s && s.shownKeys > 0 // safeguard: keys-outweigh-a-denial
 }
 
 // noteLocked records that key had a lease, or none, at a revision.
 func (ss *Set) noteLocked(key string, lease store.LeaseID, rev store.Revision) {
 	k, owner := ss.keys[key], ss.byID[lease]
 	if k == nil {
-		if owner == nil {
-			return
+		if owner != nil {
+			ss.keys[key] = &boundKey{owner: owner, asOf: rev}
 		}
-		k = &boundKey{}
-		ss.keys[key] = k
+		return
 	}
 	if rev > k.asOf {
-		k.setOwner(owner)
-		k.asOf = rev
+		k.owner, k.asOf = owner, rev
 	}
 	if k.owner == nil && k.writes == 0 {
+		k.show(nil)
 		delete(ss.keys, key)
+	}
+}
+
+// followLocked is noteLocked for news from the follower, which comes in order.
+func (ss *Set) followLocked(key string, lease store.LeaseID, rev store.Revision) {
+	ss.noteLocked(key, lease, rev)
+	if k := ss.keys[key]; k != nil {
+		k.show(ss.byID[lease])
 	}
 }
 
@@ -68,9 +78,9 @@ func (ss *Set) Apply(events []store.Event) {
 	for i := range events {
 		ev := &events[i]
 		if ev.Deleted {
-			ss.noteLocked(ev.Key, 0, ev.Modified)
+			ss.followLocked(ev.Key, 0, ev.Modified)
 		} else {
-			ss.noteLocked(ev.Key, ev.Lease, ev.Modified)
+			ss.followLocked(ev.Key, ev.Lease, ev.Modified)
 		}
 	}
 }
@@ -125,7 +135,7 @@ func (ss *Set) Writing(txn store.Txn) (done func(store.Result, error)) {
 		for _, ch := range changes {
 			ch.writes--
 			if errors.Is(err, store.ErrUnknownOutcome) && ch.owner != ss.byID[ch.lease] {
-				ch.setOwner(nil) // the owner may have given it up
+				ch.owner = nil // the owner may have given it up
 			}
 			if ss.keys[ch.key] == ch.boundKey { // or else a restore came between
 				ss.noteLocked(ch.key, ch.lease, res.Revision) // zero, and so no news, after an error
@@ -177,7 +187,7 @@ func (ss *Set) Verify(ctx context.Context, st store.Store, at state.Point) error
 		if k.owner != nil && k.writes == 0 && k.asOf <= at.Revision && leases[r.Key] != k.owner.id { // safeguard: lost-key-ends-its-session
 			k.owner.lose(fmt.Errorf("after a gap in the watch, %q is no longer bound to it; the store may have been restored", r.Key))
 		}
-		ss.noteLocked(r.Key, leases[r.Key], at.Revision)
+		ss.followLocked(r.Key, leases[r.Key], at.Revision)
 	}
 	return nil
 }

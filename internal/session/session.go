@@ -23,8 +23,8 @@ type Session struct {
 	ttl    time.Duration // as granted
 	epoch  state.Epoch
 
-	keys int         // how many of the set's keys it owns; guarded by the set's mu
-	used atomic.Bool // whether it may ever have had a key
+	shownKeys int         // how many boundKeys show it; guarded by the set's mu
+	used      atomic.Bool // whether it may ever have had a key
 
 	ctx context.Context // ends with the session
 	end context.CancelCauseFunc

@@ -146,6 +146,29 @@ func TestAKeyThatVanishedUnseenEndsOnlyItsSession(t *testing.T) {
 	})
 }
 
+// As on ZooKeeper, or after a restore that lost only commits which the watch had not reached.
+func TestASessionClosesThoughItsKeyCameAndWentUnseen(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		s := b.withKey("k")
+		_, err := b.direct.Lease(t.Context(), store.LeaseRequest{Op: store.Revoke, ID: s.ID()})
+		require.NoError(t, err)
+		require.NoError(t, s.Close())
+	})
+}
+
+func TestADenialIsNotBelievedWhileTheFollowerShowsAKey(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		s := b.withKey("k")
+		b.Apply([]store.Event{{KeyValue: store.KeyValue{Key: "k", Lease: s.ID(), Modified: 2}}})
+		_, err := b.direct.Lease(t.Context(), store.LeaseRequest{Op: store.Revoke, ID: s.ID()})
+		require.NoError(t, err)
+		require.ErrorContains(t, s.Close(), "may still exist")
+		// What the follower finds after a gap counts, whatever its revision.
+		require.NoError(t, b.Verify(t.Context(), memory.New(), state.Point{}))
+		require.NoError(t, s.Close())
+	})
+}
+
 func TestARestoreEndsTheSessionsFromBeforeIt(t *testing.T) {
 	onBed(t, func(t *testing.T, b *bed) {
 		s := b.withKey("k")
