@@ -68,7 +68,8 @@ func TestW1_IdleWatchSurvivesRestart(t *testing.T) {
 	w := verifying(t, s)
 	m.Stop()
 	require.NoError(t, m.Start(t.Context()))
-	requireEvents(t, w, put(t, s, "other", ""))
+	// Another client writes. Until s notices that its connection is gone, its outcome would be unknown.
+	requireEvents(t, w, put(t, direct(t, m), "other", ""))
 }
 
 func TestW2_DeleteAtCompaction(t *testing.T) {
