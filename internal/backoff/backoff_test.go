@@ -44,3 +44,7 @@ func TestWaitEndsWithTheDelayOrTheContext(t *testing.T) {
 		require.Equal(t, time.Second, time.Since(start))
 	})
 }
+
+func TestASleepOfNoTimeStartsNoTimer(t *testing.T) {
+	require.Zero(t, testing.AllocsPerRun(100, func() { _ = Sleep(context.Background(), 0) }))
+}

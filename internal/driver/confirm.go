@@ -59,26 +59,29 @@ func (d *Driver) askRevision(ctx context.Context) (state.Point, error) {
 // confirmations may overlap, so that one that hangs does not make the cache stale.
 func (d *Driver) keepConfirmed() {
 	period := d.config.MaxStaleness / confirmsPerBound
-	// A checkpoint's time is by the wall clock, and may be in the future.
-	due := func() time.Duration { return period - max(time.Since(d.Status().Confirmed), 0) }
 	retry := backoff.Reconnect()
-	timer := time.NewTimer(due())
+	timer := time.NewTimer(period)
 	defer timer.Stop()
-	results := make(chan error, confirmsPerBound)
-	for inFlight := 0; ; {
+	results, inFlight := make(chan error, confirmsPerBound), 0
+	confirmWhenDue := func() {
+		// A checkpoint's time is by the wall clock, and may be in the future.
+		if wait := period - max(time.Since(d.Status().Confirmed), 0); wait > 0 {
+			timer.Reset(wait)
+			return
+		}
+		timer.Reset(period)
+		if inFlight < cap(results) {
+			inFlight++
+			d.goroutines.Go(func() { results <- d.Sync(d.life) })
+		}
+	}
+	confirmWhenDue()
+	for {
 		select {
 		case <-d.life.Done():
 			return
 		case <-timer.C:
-			if wait := due(); wait > 0 {
-				timer.Reset(wait)
-				continue
-			}
-			timer.Reset(period)
-			if inFlight < cap(results) {
-				inFlight++
-				d.goroutines.Go(func() { results <- d.Sync(d.life) })
-			}
+			confirmWhenDue()
 		case err := <-results:
 			inFlight--
 			switch {
@@ -88,7 +91,7 @@ func (d *Driver) keepConfirmed() {
 				timer.Reset(min(retry.Next(), period))
 			default:
 				retry.Reset()
-				timer.Reset(due())
+				confirmWhenDue()
 			}
 		}
 	}

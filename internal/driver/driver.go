@@ -262,10 +262,7 @@ func (d *Driver) stagger(ctx context.Context) {
 	for _, c := range d.state.Stats().Collections {
 		keys += c.Entries
 	}
-	select {
-	case <-time.After(rand.N(1 + min(time.Duration(keys)*perKey, d.config.MaxStaleness/4))):
-	case <-ctx.Done():
-	}
+	_ = backoff.Sleep(ctx, rand.N(1+min(time.Duration(keys)*perKey, d.config.MaxStaleness/4)))
 }
 
 // Stop shuts the state, and makes all of the driver's work end.

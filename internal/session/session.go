@@ -117,9 +117,4 @@ func (s *Session) renew(timeout time.Duration) (store.Lease, error) {
 }
 
 // sleep waits for d, or until ctx ends.
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}
+func sleep(ctx context.Context, d time.Duration) { _ = backoff.Sleep(ctx, d) }

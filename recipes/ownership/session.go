@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/recipes/internal/backoff"
 )
 
 const (
@@ -247,9 +248,7 @@ func (r *Registry[T]) closeLaterLocked(l *lease, delay time.Duration) {
 	}
 	r.running.Go(func() {
 		for pause := newBackoff(); ; delay = pause.Next() {
-			select {
-			case <-time.After(delay):
-			case <-r.life.Done():
+			if backoff.Sleep(r.life, delay) != nil {
 				return
 			}
 			if err := l.session.Close(); err == nil {

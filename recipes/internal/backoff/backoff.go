@@ -24,13 +24,16 @@ func (b *Backoff) Next() time.Duration {
 func (b *Backoff) Reset() { b.ceiling = 0 }
 
 // Wait sleeps for the next delay. It returns ctx's error if ctx ends first.
-func (b *Backoff) Wait(ctx context.Context) error {
-	t := time.NewTimer(b.Next())
-	defer t.Stop()
-	select {
-	case <-t.C:
-		return ctx.Err()
-	case <-ctx.Done():
-		return ctx.Err()
+func (b *Backoff) Wait(ctx context.Context) error { return Sleep(ctx, b.Next()) }
+
+// Sleep waits for d, and returns ctx's error if ctx ends first. It starts no timer that is due
+// at once: under testing/synctest, two of those can crash the race detector (go.dev/issue/78156).
+func Sleep(ctx context.Context, d time.Duration) error {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
 	}
+	return ctx.Err()
 }
