@@ -2,7 +2,9 @@ package history_test
 
 import (
 	"runtime"
+	"runtime/pprof"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/metacache/metacache/cache"
@@ -77,7 +79,20 @@ func (f *figures) sampleHeap() {
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	f.heap = append(f.heap, m.HeapAlloc)
-	f.goroutines = append(f.goroutines, uint64(runtime.NumGoroutine()))
+	f.goroutines = append(f.goroutines, countGoroutines())
+}
+
+// countGoroutines leaves out those of the HTTP connections between etcd's members, which
+// keep as many open as their busiest moment needed.
+func countGoroutines() uint64 {
+	stacks := goroutineProfile(2)
+	return uint64(strings.Count(stacks, "\ncreated by ") - strings.Count(stacks, "\ncreated by net/http."))
+}
+
+func goroutineProfile(detail int) string {
+	var out strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&out, detail) // a Builder does not fail
+	return out.String()
 }
 
 // quarter returns the median of the samples in a quarter of the run, from 0 to 3.

@@ -123,7 +123,7 @@ func runLong(t *testing.T, seed uint64) {
 	}
 	before, after := quarter(f.goroutines, 1), quarter(f.goroutines, 3)
 	t.Logf("median goroutines: %d in the second quarter, %d in the last", before, after)
-	require.LessOrEqual(t, after, before+before/10, "goroutines pile up")
+	require.LessOrEqual(t, after, before+before/20, "goroutines pile up:\n%s", goroutineProfile(1))
 
 	// The heap is that of the members too. They fill their logs in the first quarter.
 	early, late := quarter(f.heap, 1), quarter(f.heap, 3)
