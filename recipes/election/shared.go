@@ -3,9 +3,9 @@ package election
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/recipes/internal/backoff"
 )
 
 // leaveShared is leave for a session that others go on using, so that the key has
@@ -72,10 +72,7 @@ func (q *queue) deleteIfItLands(key string, session *cache.Session) {
 			if _, err := q.delete(key); err == nil {
 				return
 			}
-			select {
-			case <-time.After(retryPause):
-			case <-session.Context().Done():
-			}
+			_ = backoff.Sleep(session.Context(), retryPause) // the loop sees the session end
 		}
 	})
 }

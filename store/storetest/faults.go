@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/store"
 )
 
@@ -34,12 +35,7 @@ func (f *Faulty) Delay(point Point, d time.Duration) (remove func()) {
 		if call.Point != point {
 			return nil
 		}
-		select {
-		case <-time.After(d):
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+		return backoff.Sleep(ctx, d)
 	})
 }
 
