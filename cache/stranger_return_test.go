@@ -15,6 +15,7 @@ import (
 	"github.com/metacache/metacache/cache"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/memory"
+	"github.com/metacache/metacache/store/storetest"
 )
 
 // A trickle yields a key a second, as if each stood for a page of a large store.
@@ -147,21 +148,28 @@ func leading(t *testing.T, c *cache.Cache, m *cache.Mirror[string]) *cache.Sessi
 // A stranger has no such lease. The store that the cache then asks for a confirmation is its own.
 func TestW11_ALeaseIsRevokedThoughTheStoreReturnsJustAfterAStrangerAnswers(t *testing.T) {
 	for name, tc := range map[string]struct {
-		away    time.Duration
-		noticed bool
+		away       time.Duration
+		noticed    bool
+		lostDelete bool
 	}{
-		"refused before": {time.Minute, true},
-		"refused since":  {0, true},
-		"never noticed":  {0, false},
+		"refused before": {away: time.Minute, noticed: true},
+		"refused since":  {noticed: true},
+		"never noticed":  {},
+		"after a deletion that may have happened": {lostDelete: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, ours := t.Context(), history(5)
 				st := newAddress(ours, "first")
 				link := &lateDenial{Store: st}
-				c := open(t, link)
+				faulty := storetest.Wrap(link)
+				c := open(t, faulty)
 				m := newMirror(t, c, "")
 				session := leading(t, c, m)
+				if tc.lostDelete {
+					faulty.Hold(storetest.BeforeCommit, nil).Fail(store.ErrUnknownOutcome)
+					require.ErrorIs(t, errOf(m.Delete(ctx, "leader")), store.ErrUnknownOutcome)
+				}
 				var refusal error
 				link.meanwhile = func() {
 					if tc.noticed {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
@@ -42,30 +43,42 @@ func (ss *Set) showsKeys(s *Session) bool {
 	return ss.byID[s.id] == s && s.shownKeys > 0 // safeguard: keys-outweigh-a-denial
 }
 
-// noteLocked records that key had a lease, or none, at a revision.
-func (ss *Set) noteLocked(key string, lease store.LeaseID, rev store.Revision) {
-	k, owner := ss.keys[key], ss.byID[lease]
-	if k == nil {
-		if owner != nil {
-			ss.keys[key] = &boundKey{owner: owner, asOf: rev}
-		}
-		return
+// trackLocked returns what is known of a key, or nil. It begins to track the key if lease is a session's.
+func (ss *Set) trackLocked(key string, lease store.LeaseID) *boundKey {
+	if ss.keys[key] == nil && ss.byID[lease] != nil {
+		ss.keys[key] = &boundKey{}
 	}
+	return ss.keys[key]
+}
+
+// noteLocked records that a tracked key had a lease, or none, at a revision.
+func (ss *Set) noteLocked(k *boundKey, key string, lease store.LeaseID, rev store.Revision) {
 	if rev > k.asOf {
-		k.owner, k.asOf = owner, rev
+		k.owner, k.asOf = ss.byID[lease], rev
 	}
-	if k.owner == nil && k.writes == 0 {
-		k.show(nil)
+	if k.owner == nil && k.shown == nil && k.writes == 0 {
 		delete(ss.keys, key)
 	}
 }
 
 // followLocked is noteLocked for news from the follower, which comes in order.
 func (ss *Set) followLocked(key string, lease store.LeaseID, rev store.Revision) {
-	ss.noteLocked(key, lease, rev)
-	if k := ss.keys[key]; k != nil {
+	if k := ss.trackLocked(key, lease); k != nil {
 		k.show(ss.byID[lease])
+		ss.noteLocked(k, key, lease, rev)
 	}
+}
+
+// sweepLocked forgets the keys that came and went: the follower has passed their commits and
+// has not shown them, so no news will come. It looks only when the keys have doubled in number.
+func (ss *Set) sweepLocked() {
+	if len(ss.keys) <= 2*ss.swept { // safeguard: unseen-keys-are-forgotten
+		return
+	}
+	maps.DeleteFunc(ss.keys, func(_ string, k *boundKey) bool {
+		return k.shown == nil && k.writes == 0 && k.asOf <= k.owner.config.Follower.Head().Revision
+	})
+	ss.swept = len(ss.keys)
 }
 
 // Apply takes the watch's events.
@@ -89,6 +102,7 @@ func (ss *Set) Apply(events []store.Event) {
 func (ss *Set) Writing(txn store.Txn) (done func(store.Result, error)) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
+	ss.sweepLocked()
 	type change struct {
 		*boundKey
 		key   string
@@ -98,11 +112,8 @@ func (ss *Set) Writing(txn store.Txn) (done func(store.Result, error)) {
 	note := func(key string, lease store.LeaseID) {
 		if s := ss.byID[lease]; s != nil {
 			s.used.Store(true)
-			if ss.keys[key] == nil {
-				ss.keys[key] = &boundKey{}
-			}
 		}
-		if k := ss.keys[key]; k != nil {
+		if k := ss.trackLocked(key, lease); k != nil {
 			k.writes++
 			changes = append(changes, change{k, key, lease})
 		}
@@ -138,7 +149,7 @@ func (ss *Set) Writing(txn store.Txn) (done func(store.Result, error)) {
 				ch.owner = nil // the owner may have given it up
 			}
 			if ss.keys[ch.key] == ch.boundKey { // or else a restore came between
-				ss.noteLocked(ch.key, ch.lease, res.Revision) // zero, and so no news, after an error
+				ss.noteLocked(ch.boundKey, ch.key, ch.lease, res.Revision) // zero, and so no news, after an error
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package session_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"testing"
 	"testing/synctest"
@@ -28,6 +29,7 @@ type bed struct {
 	life    context.Context
 	stop    context.CancelFunc
 	refusal error
+	head    state.Head
 }
 
 // onBed runs test in a bubble of testing/synctest, whose clock the sleeps below advance.
@@ -44,7 +46,7 @@ func onBed(t *testing.T, test func(*testing.T, *bed)) {
 }
 
 func (b *bed) CurrentEpoch(context.Context) (state.Epoch, error) { return 0, b.refusal }
-func (b *bed) Head() *state.Head                                 { return new(state.Head) }
+func (b *bed) Head() *state.Head                                 { return &b.head }
 func (b *bed) Sync(context.Context) error                        { return nil }
 func (b *bed) Life() context.Context                             { return b.life }
 
@@ -60,10 +62,18 @@ func (b *bed) start() (*session.Session, error) {
 func (b *bed) withKey(key string) *session.Session {
 	s, err := b.start()
 	require.NoError(b.t, err)
+	b.put(key, s)
+	return s
+}
+
+// put binds a key to s, by a commit that the follower has not reached.
+func (b *bed) put(key string, s *session.Session) store.Revision {
 	txn := store.Txn{Puts: []store.Put{{Key: key, Lease: s.ID()}}}
 	done := b.Writing(txn)
-	done(b.direct.Commit(b.t.Context(), txn))
-	return s
+	res, err := b.direct.Commit(b.t.Context(), txn)
+	require.NoError(b.t, err)
+	done(res, nil)
+	return res.Revision
 }
 
 func (b *bed) has(key string) bool {
@@ -156,10 +166,37 @@ func TestASessionClosesThoughItsKeyCameAndWentUnseen(t *testing.T) {
 	})
 }
 
+func TestOnlyKeysThatCameAndWentUnseenAreForgotten(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		s := b.withKey("shown")
+		b.Apply([]store.Event{{KeyValue: store.KeyValue{Key: "shown", Lease: s.ID(), Modified: 2}}})
+		b.Writing(store.Txn{Puts: []store.Put{{Key: "in flight", Lease: s.ID()}}})
+		for i := range 1000 {
+			b.head.Revision = b.put(fmt.Sprint("passed ", i), s)
+		}
+		want := []store.Range{{Key: "shown"}, {Key: "in flight"}}
+		for i := range 20 {
+			want = append(want, store.Range{Key: fmt.Sprint("ahead ", i)})
+			b.put(want[len(want)-1].Key, s)
+		}
+		var tracked []store.Range
+		b.store.Intercept(func(_ context.Context, call storetest.Call) error {
+			if call.Point == storetest.BeforeRead {
+				tracked = call.Read.Ranges
+			}
+			return nil
+		})
+		require.NoError(t, b.Verify(t.Context(), b.store, state.Point{}))
+		require.ElementsMatch(t, want, tracked)
+	})
+}
+
 func TestADenialIsNotBelievedWhileTheFollowerShowsAKey(t *testing.T) {
 	onBed(t, func(t *testing.T, b *bed) {
 		s := b.withKey("k")
 		b.Apply([]store.Event{{KeyValue: store.KeyValue{Key: "k", Lease: s.ID(), Modified: 2}}})
+		// The cache's own news does not change what the follower shows.
+		b.Writing(store.Txn{Deletes: []store.Range{{Key: "k"}}})(store.Result{}, store.ErrUnknownOutcome)
 		_, err := b.direct.Lease(t.Context(), store.LeaseRequest{Op: store.Revoke, ID: s.ID()})
 		require.NoError(t, err)
 		require.ErrorContains(t, s.Close(), "may still exist")

@@ -45,6 +45,7 @@ type Set struct {
 	mu     sync.Mutex
 	byID   map[store.LeaseID]*Session
 	keys   map[string]*boundKey // by their names in the store
+	swept  int                  // how many keys the last sweep left
 	epoch  state.Epoch          // sessions from before it are lost
 	closed bool
 	// Of the leases that could not be revoked before the cache was closed.

@@ -24,5 +24,6 @@ var writeBugs = []bug{
 	{"fairness", "busy-writer-leaves-gaps", always, unit, "TestG5_ASteadyWriter"},
 	{"IfHeld", "held-means-the-same-session", drop, unit, "TestIfHeldFollows/memory"},
 	{"sessions", "lost-key-ends-its-session", never, unit, "TestC10_"},
+	{"sessions", "unseen-keys-are-forgotten", always, "./internal/session", "TestOnlyKeysThatCame"},
 	{"sessions", "revoke-until-it-is-gone", always, "./internal/session", "TestARevocationIsRepeated"},
 }
