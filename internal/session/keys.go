@@ -198,7 +198,11 @@ func (ss *Set) Verify(ctx context.Context, st store.Store, at state.Point) error
 		if k.owner != nil && k.writes == 0 && k.asOf <= at.Revision && leases[r.Key] != k.owner.id { // safeguard: lost-key-ends-its-session
 			k.owner.lose(fmt.Errorf("after a gap in the watch, %q is no longer bound to it; the store may have been restored", r.Key))
 		}
-		ss.followLocked(r.Key, leases[r.Key], at.Revision)
+		asOf := at.Revision
+		if k.owner == nil && k.writes == 0 {
+			asOf = 0 // no news of its owner, who may have given it up after this point
+		}
+		ss.followLocked(r.Key, leases[r.Key], asOf)
 	}
 	return nil
 }

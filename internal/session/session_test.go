@@ -156,6 +156,23 @@ func TestAKeyThatVanishedUnseenEndsOnlyItsSession(t *testing.T) {
 	})
 }
 
+func TestASessionOutlivesItsOwnDeletionWhoseAnswerWasLost(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		s := b.withKey("k")
+		b.Apply([]store.Event{{KeyValue: store.KeyValue{Key: "k", Lease: s.ID(), Modified: 2}}})
+		before := b.put("other", s)
+		txn := store.Txn{Deletes: []store.Range{{Key: "k"}}}
+		done := b.Writing(txn)
+		res, err := b.direct.Commit(t.Context(), txn)
+		require.NoError(t, err)
+		done(store.Result{}, store.ErrUnknownOutcome)
+		for _, rev := range []store.Revision{before, res.Revision} {
+			require.NoError(t, b.Verify(t.Context(), b.store, state.Point{Revision: rev}))
+		}
+		require.NoError(t, s.Err())
+	})
+}
+
 // As on ZooKeeper, or after a restore that lost only commits which the watch had not reached.
 func TestASessionClosesThoughItsKeyCameAndWentUnseen(t *testing.T) {
 	onBed(t, func(t *testing.T, b *bed) {
