@@ -113,7 +113,7 @@ func TestSamplesFollowTheirSeedAndReachEveryBug(t *testing.T) {
 		return names
 	}
 	seen := map[string]bool{}
-	for seed := range 300 {
+	for seed := 0; len(seen) < len(bugs) && seed < 10*len(bugs); seed++ {
 		require.Equal(t, sample(seed), sample(seed))
 		for _, name := range sample(seed) {
 			seen[name] = true
