@@ -57,6 +57,16 @@ func connected(t *testing.T, endpoints ...string) *clientv3.Client {
 	return client
 }
 
+// callUntilLogged repeats call until the log says text of an endpoint. No fixed number of calls
+// would do: one that is slow to answer its check is avoided for a while, and so not found out.
+func callUntilLogged(t *testing.T, log *logBuffer, text string, call func()) {
+	t.Helper()
+	for start := time.Now(); !strings.Contains(log.String(), text); {
+		require.Less(t, time.Since(start), patience, "%q is not logged", text)
+		call()
+	}
+}
+
 func TestE3_AnEndpointBeginsToLeadToAnotherCluster(t *testing.T) {
 	t.Parallel()
 	// Whatever is sent first meets the new connection before anything else has.
@@ -99,11 +109,7 @@ func TestE3_AnEndpointBeginsToLeadToAnotherCluster(t *testing.T) {
 					}
 				}
 				requireEvents(t, w, put(t, s, "p/b", ""), "p/b")
-				// An endpoint that is slow to answer is avoided for a while, and so not found out.
-				for start := time.Now(); !strings.Contains(log.String(), "endpoint="+bad.Addr()); {
-					require.Less(t, time.Since(start), patience, "nothing is logged")
-					calls["read"](t, s, lease)
-				}
+				callUntilLogged(t, &log, "endpoint="+bad.Addr(), func() { calls["read"](t, s, lease) })
 				require.EqualValues(t, foreignRev, foreign.Server().KV().Rev(), "nothing is written there")
 				require.Equal(t, 1, strings.Count(log.String(), "endpoint="+bad.Addr()+" cluster="+foreign.Server().Cluster().ID().String()), log.String())
 			})
@@ -257,12 +263,11 @@ func TestAnEndpointThatIsNotEtcdIsNamedAndNotUsed(t *testing.T) {
 
 	var log logBuffer
 	s := etcd.New(connected(t, listener.Addr().String(), serve(t).Endpoint()), log.option())
-	for start := time.Now(); !strings.Contains(log.String(), listener.Addr().String()); {
-		require.Less(t, time.Since(start), patience, "nothing is logged")
+	callUntilLogged(t, &log, listener.Addr().String(), func() {
 		put(t, s, "p/k", "")
 		keys, err := readKeys(t.Context(), s, prefix)
 		require.NoError(t, err)
 		require.Equal(t, []string{"p/k"}, keys)
-	}
+	})
 	require.Equal(t, 1, strings.Count(log.String(), "lacks etcd's API, and is not used; correct or remove it"))
 }

@@ -149,11 +149,12 @@ func TestW11_AnEmptiedEndpointIsNotUsedWhileAnotherHasTheData(t *testing.T) {
 		require.NoError(t, err)
 		reached = resp.Header.Revision == 1
 	}
+	write := func() { requireEvents(t, w, put(t, s, "p/b", ""), "p/b") }
+	callUntilLogged(t, &log, "lacks revision", write)
 	for range 4 {
-		requireEvents(t, w, put(t, s, "p/b", ""), "p/b")
+		write()
 	}
 	require.EqualValues(t, 1, emptied.Server().KV().Rev())
-	require.Contains(t, log.String(), "lacks revision")
 }
 
 // Both servers number their leases from 1, as etcd does from the time at which it
