@@ -43,6 +43,7 @@ func (d *Driver) confirm(_ []struct{}, readDone func()) error {
 		err = d.Wait(context.Background(), at, ForProgress) // safeguard: confirmation-waits-for-the-watch
 	}
 	if err == nil {
+		d.config.Sessions.Confirm(began)
 		d.step(follow.Confirmed{Epoch: at.Epoch, AsOf: began}) // safeguard: fresh-as-of-the-request
 	}
 	return err

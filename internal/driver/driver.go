@@ -35,8 +35,10 @@ type Config struct {
 
 // Sessions is told what a cache's sessions need to know, before readers can see it.
 type Sessions interface {
-	// Apply takes the events of one revision.
-	Apply(events []store.Event)
+	// Apply takes a batch of the watch.
+	Apply(b store.Batch)
+	// Confirm says that the cache has every commit from before a time.
+	Confirm(asOf time.Time)
 	// LoseBefore says that a restore has begun an epoch.
 	LoseBefore(epoch state.Epoch)
 	// Verify says that events up to a point may have been missed.

@@ -18,7 +18,8 @@ import (
 // sessions records what the driver tells a cache's sessions.
 type sessions struct{ lost chan state.Epoch }
 
-func (sessions) Apply([]store.Event)                                    {}
+func (sessions) Confirm(time.Time)                                      {}
+func (sessions) Apply(store.Batch)                                      {}
 func (s sessions) LoseBefore(epoch state.Epoch)                         { s.lost <- epoch }
 func (sessions) Verify(context.Context, store.Store, state.Point) error { return nil }
 

@@ -128,7 +128,7 @@ func (d *Driver) applyUntilUnproven(epoch state.Epoch) error {
 			return err
 		}
 		for _, b := range batches {
-			d.config.Sessions.Apply(b.Events)
+			d.config.Sessions.Apply(b)
 		}
 		err = d.state.Apply(epoch, batches...)
 		d.waiters.wake()

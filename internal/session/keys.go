@@ -3,9 +3,10 @@ package session
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"maps"
+	"slices"
+
+	"github.com/tidwall/btree"
 
 	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
@@ -13,16 +14,25 @@ import (
 
 // A boundKey is what is known of a key that a session has, or is being given.
 //
-// The cache tracks these keys because a restore with a revision bump looks like a
-// compaction, and may have kept a lease and lost its keys. News of a key comes from
-// the watch and from the cache's own commits, in either order, and the newest wins.
+// The cache tracks these keys because a restore may keep a lease and lose its keys, with no
+// other sign. Events and the answers to the cache's own commits say whose a key should be.
+// Once the follower has caught up with the newest of those, it must show the same.
 type boundKey struct {
-	owner  *Session       // nil if it has none
-	asOf   store.Revision // of the newest news
-	writes int            // the cache's own, in flight
-	// shown is its owner by the follower's news alone. The follower will report the end of
-	// a key that it has shown, but may never see one that came and went.
-	shown *Session
+	name  string
+	owner *Session       // whose it should be; nil for nobody's
+	asOf  store.Revision // of the news that says so
+	shown *Session       // whose the follower says it is
+
+	// The cache's own writes that may explain a difference.
+	sent  []store.LeaseID // in flight, by the lease that each would leave it with
+	doubt *doubt          // with an unknown outcome; nil if there are none
+}
+
+// newKeyQueue returns a set of keys in the order in which the follower reaches their news.
+func newKeyQueue() *btree.BTreeG[*boundKey] {
+	return btree.NewBTreeGOptions(func(a, b *boundKey) bool {
+		return cmp.Or(cmp.Compare(a.asOf, b.asOf), cmp.Compare(a.name, b.name)) < 0
+	}, btree.Options{NoLocks: true})
 }
 
 // show sets k.shown, and keeps the sessions' counts.
@@ -46,127 +56,82 @@ func (ss *Set) showsKeys(s *Session) bool {
 // trackLocked returns what is known of a key, or nil. It begins to track the key if lease is a session's.
 func (ss *Set) trackLocked(key string, lease store.LeaseID) *boundKey {
 	if ss.keys[key] == nil && ss.byID[lease] != nil {
-		ss.keys[key] = &boundKey{}
+		ss.keys[key] = &boundKey{name: key}
 	}
 	return ss.keys[key]
 }
 
-// noteLocked records that a tracked key had a lease, or none, at a revision.
-func (ss *Set) noteLocked(k *boundKey, key string, lease store.LeaseID, rev store.Revision) {
-	if rev > k.asOf {
+// expectLocked takes the news that k had a lease, or none, at a revision.
+func (ss *Set) expectLocked(k *boundKey, lease store.LeaseID, rev store.Revision) {
+	if rev > k.asOf { // safeguard: newest-news-of-a-key-wins
+		ss.unsettled.Delete(k)
 		k.owner, k.asOf = ss.byID[lease], rev
 	}
-	if k.owner == nil && k.shown == nil && k.writes == 0 {
-		delete(ss.keys, key)
+	ss.unsettled.Set(k)
+}
+
+// settleLocked judges the keys whose news the follower has reached.
+func (ss *Set) settleLocked() {
+	for ss.unsettled != nil {
+		k, ok := ss.unsettled.Min()
+		if !ok || k.asOf > ss.reached { // safeguard: keys-are-judged-once-reached
+			return
+		}
+		ss.unsettled.PopMin()
+		ss.judgeLocked(k)
+		if k.owner == nil && len(k.sent) == 0 && k.doubt == nil { // safeguard: settled-keys-are-forgotten
+			delete(ss.keys, k.name)
+		}
 	}
 }
 
-// followLocked is noteLocked for news from the follower, which comes in order.
-func (ss *Set) followLocked(key string, lease store.LeaseID, rev store.Revision) {
-	if k := ss.trackLocked(key, lease); k != nil {
-		k.show(ss.byID[lease])
-		ss.noteLocked(k, key, lease, rev)
+// judgeLocked ends the session that should have k, if it has not and nothing explains that.
+func (ss *Set) judgeLocked(k *boundKey) {
+	if k.owner != nil && k.owner != k.shown && !ss.explainedLocked(k) { // safeguard: lost-key-ends-its-session
+		if ss.mayShowLocked(k, k.sent) { // safeguard: verdict-waits-for-the-write
+			return // it is judged again when that write returns
+		}
+		k.owner.lose(fmt.Errorf("%q is no longer bound to it, and no event says why; the store may have been restored", k.name))
 	}
+	k.owner = k.shown
 }
 
-// sweepLocked forgets the keys that came and went: the follower has passed their commits and
-// has not shown them, so no news will come. It looks only when the keys have doubled in number.
-func (ss *Set) sweepLocked() {
-	if len(ss.keys) <= 2*ss.swept { // safeguard: unseen-keys-are-forgotten
-		return
+// explainedLocked reports whether k may have left its owner with no loss of history.
+func (ss *Set) explainedLocked(k *boundKey) bool {
+	if k.asOf > ss.verified && k.owner.config.Store.Limits().MergesCommits { // safeguard: merged-key-is-no-loss
+		return true // it came and went between two batches
 	}
-	maps.DeleteFunc(ss.keys, func(_ string, k *boundKey) bool {
-		return k.shown == nil && k.writes == 0 && k.asOf <= k.owner.config.Follower.Head().Revision
-	})
-	ss.swept = len(ss.keys)
+	return k.doubt != nil && ss.mayShowLocked(k, k.doubt.leases) // safeguard: unknown-outcome-explains-a-key
 }
 
-// Apply takes the watch's events.
-func (ss *Set) Apply(events []store.Event) {
+// mayShowLocked reports whether a write with one of these leases would leave k as it is shown.
+func (ss *Set) mayShowLocked(k *boundKey, leases []store.LeaseID) bool {
+	return slices.ContainsFunc(leases, func(id store.LeaseID) bool { return ss.byID[id] == k.shown })
+}
+
+// Apply takes a batch of the watch.
+func (ss *Set) Apply(b store.Batch) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
+	ss.reached = b.Revision
 	if len(ss.byID)+len(ss.keys) == 0 {
 		return
 	}
-	for i := range events {
-		ev := &events[i]
+	for i := range b.Events {
+		ev := &b.Events[i]
+		lease := ev.Lease
 		if ev.Deleted {
-			ss.followLocked(ev.Key, 0, ev.Modified)
-		} else {
-			ss.followLocked(ev.Key, ev.Lease, ev.Modified)
+			lease = 0
+		}
+		if k := ss.trackLocked(ev.Key, lease); k != nil {
+			k.show(ss.byID[lease])
+			ss.expectLocked(k, lease, ev.Modified)
 		}
 	}
+	ss.settleLocked()
 }
 
-// Writing takes a transaction that is about to be sent, and done takes its outcome.
-func (ss *Set) Writing(txn store.Txn) (done func(store.Result, error)) {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	ss.sweepLocked()
-	type change struct {
-		*boundKey
-		key   string
-		lease store.LeaseID
-	}
-	var changes []change
-	note := func(key string, lease store.LeaseID) {
-		if s := ss.byID[lease]; s != nil {
-			s.used.Store(true)
-		}
-		if k := ss.trackLocked(key, lease); k != nil {
-			k.writes++
-			changes = append(changes, change{k, key, lease})
-		}
-	}
-	for _, p := range txn.Puts {
-		note(p.Key, p.Lease)
-	}
-	for _, r := range txn.Deletes {
-		if !r.Prefix {
-			note(r.Key, 0)
-			continue
-		}
-		for key := range ss.keys {
-			if r.Contains(key) {
-				note(key, 0)
-			}
-		}
-	}
-	if len(changes) == 0 {
-		return func(store.Result, error) {}
-	}
-	return func(res store.Result, err error) {
-		ss.mu.Lock()
-		defer ss.mu.Unlock()
-		if errors.Is(err, store.ErrLeaseNotFound) {
-			if s := ss.byID[onlyLease(txn)]; s != nil {
-				s.lose(store.ErrLeaseNotFound)
-			}
-		}
-		for _, ch := range changes {
-			ch.writes--
-			if errors.Is(err, store.ErrUnknownOutcome) && ch.owner != ss.byID[ch.lease] {
-				ch.owner = nil // the owner may have given it up
-			}
-			if ss.keys[ch.key] == ch.boundKey { // or else a restore came between
-				ss.noteLocked(ch.boundKey, ch.key, ch.lease, res.Revision) // zero, and so no news, after an error
-			}
-		}
-	}
-}
-
-// onlyLease returns the one lease that txn binds keys to, or zero if there are several.
-func onlyLease(txn store.Txn) (only store.LeaseID) {
-	for _, p := range txn.Puts {
-		only = cmp.Or(only, p.Lease)
-		if p.Lease != 0 && p.Lease != only {
-			return 0
-		}
-	}
-	return only
-}
-
-// Verify checks the sessions' keys at a point that the cache is about to jump to,
+// Verify reads the sessions' keys at a point that the cache is about to jump to,
 // and ends each session that has lost one.
 func (ss *Set) Verify(ctx context.Context, st store.Store, at state.Point) error {
 	ss.LoseBefore(at.Epoch)
@@ -176,33 +141,36 @@ func (ss *Set) Verify(ctx context.Context, st store.Store, at state.Point) error
 		req.Ranges = append(req.Ranges, store.Range{Key: key})
 	}
 	ss.mu.Unlock()
-	if len(req.Ranges) == 0 {
-		return nil
+	leases, err := readLeases(ctx, st, req)
+	if err != nil {
+		return err
 	}
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	ss.reached, ss.verified = at.Revision, at.Revision
+	for _, r := range req.Ranges {
+		if k := ss.trackLocked(r.Key, leases[r.Key]); k != nil {
+			k.show(ss.byID[leases[r.Key]])
+			ss.unsettled.Set(k)
+		}
+	}
+	ss.settleLocked()
+	return nil
+}
+
+// readLeases returns the lease of each key that req finds.
+func readLeases(ctx context.Context, st store.Store, req store.ReadRequest) (map[string]store.LeaseID, error) {
 	leases := make(map[string]store.LeaseID, len(req.Ranges))
+	if len(req.Ranges) == 0 {
+		return leases, nil
+	}
 	for page, err := range st.Read(ctx, req) {
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, kv := range page.KVs {
 			leases[kv.Key] = kv.Lease
 		}
 	}
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	for _, r := range req.Ranges {
-		k := ss.keys[r.Key]
-		if k == nil {
-			continue
-		}
-		if k.owner != nil && k.writes == 0 && k.asOf <= at.Revision && leases[r.Key] != k.owner.id { // safeguard: lost-key-ends-its-session
-			k.owner.lose(fmt.Errorf("after a gap in the watch, %q is no longer bound to it; the store may have been restored", r.Key))
-		}
-		asOf := at.Revision
-		if k.owner == nil && k.writes == 0 {
-			asOf = 0 // no news of its owner, who may have given it up after this point
-		}
-		ss.followLocked(r.Key, leases[r.Key], asOf)
-	}
-	return nil
+	return leases, nil
 }

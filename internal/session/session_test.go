@@ -3,7 +3,6 @@ package session_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"testing"
 	"testing/synctest"
@@ -74,6 +73,18 @@ func (b *bed) put(key string, s *session.Session) store.Revision {
 	require.NoError(b.t, err)
 	done(res, nil)
 	return res.Revision
+}
+
+// delete deletes a key as another client would.
+func (b *bed) delete(key string) store.Revision {
+	res, err := b.direct.Commit(b.t.Context(), store.Txn{Deletes: []store.Range{{Key: key}}})
+	require.NoError(b.t, err)
+	return res.Revision
+}
+
+// batch returns a batch of one event.
+func batch(kv store.KeyValue, deleted bool) store.Batch {
+	return store.Batch{Revision: kv.Modified, Events: []store.Event{{KeyValue: kv, Deleted: deleted}}}
 }
 
 func (b *bed) has(key string) bool {
@@ -147,29 +158,11 @@ func TestClosingTheSetNamesTheKeysThatMayBeLeft(t *testing.T) {
 func TestAKeyThatVanishedUnseenEndsOnlyItsSession(t *testing.T) {
 	onBed(t, func(t *testing.T, b *bed) {
 		unseen, seen, kept := b.withKey("unseen"), b.withKey("seen"), b.withKey("kept")
-		res, err := b.direct.Commit(t.Context(), store.Txn{Deletes: []store.Range{{Key: "unseen"}, {Key: "seen"}}})
-		require.NoError(t, err)
-		b.Apply([]store.Event{{KeyValue: store.KeyValue{Key: "seen", Modified: res.Revision}, Deleted: true}})
-		require.NoError(t, b.Verify(t.Context(), b.store, state.Point{Revision: res.Revision}))
+		require.NoError(t, b.Verify(t.Context(), b.store, state.Point{Revision: b.put("last", kept)}))
+		b.Apply(batch(store.KeyValue{Key: "seen", Modified: b.delete("seen")}, true))
+		require.NoError(t, b.Verify(t.Context(), b.store, state.Point{Revision: b.delete("unseen")}))
 		require.ErrorIs(t, unseen.Err(), session.ErrLost)
 		require.NoError(t, errors.Join(seen.Err(), kept.Err()))
-	})
-}
-
-func TestASessionOutlivesItsOwnDeletionWhoseAnswerWasLost(t *testing.T) {
-	onBed(t, func(t *testing.T, b *bed) {
-		s := b.withKey("k")
-		b.Apply([]store.Event{{KeyValue: store.KeyValue{Key: "k", Lease: s.ID(), Modified: 2}}})
-		before := b.put("other", s)
-		txn := store.Txn{Deletes: []store.Range{{Key: "k"}}}
-		done := b.Writing(txn)
-		res, err := b.direct.Commit(t.Context(), txn)
-		require.NoError(t, err)
-		done(store.Result{}, store.ErrUnknownOutcome)
-		for _, rev := range []store.Revision{before, res.Revision} {
-			require.NoError(t, b.Verify(t.Context(), b.store, state.Point{Revision: rev}))
-		}
-		require.NoError(t, s.Err())
 	})
 }
 
@@ -183,35 +176,10 @@ func TestASessionClosesThoughItsKeyCameAndWentUnseen(t *testing.T) {
 	})
 }
 
-func TestOnlyKeysThatCameAndWentUnseenAreForgotten(t *testing.T) {
-	onBed(t, func(t *testing.T, b *bed) {
-		s := b.withKey("shown")
-		b.Apply([]store.Event{{KeyValue: store.KeyValue{Key: "shown", Lease: s.ID(), Modified: 2}}})
-		b.Writing(store.Txn{Puts: []store.Put{{Key: "in flight", Lease: s.ID()}}})
-		for i := range 1000 {
-			b.head.Revision = b.put(fmt.Sprint("passed ", i), s)
-		}
-		want := []store.Range{{Key: "shown"}, {Key: "in flight"}}
-		for i := range 20 {
-			want = append(want, store.Range{Key: fmt.Sprint("ahead ", i)})
-			b.put(want[len(want)-1].Key, s)
-		}
-		var tracked []store.Range
-		b.store.Intercept(func(_ context.Context, call storetest.Call) error {
-			if call.Point == storetest.BeforeRead {
-				tracked = call.Read.Ranges
-			}
-			return nil
-		})
-		require.NoError(t, b.Verify(t.Context(), b.store, state.Point{}))
-		require.ElementsMatch(t, want, tracked)
-	})
-}
-
 func TestADenialIsNotBelievedWhileTheFollowerShowsAKey(t *testing.T) {
 	onBed(t, func(t *testing.T, b *bed) {
 		s := b.withKey("k")
-		b.Apply([]store.Event{{KeyValue: store.KeyValue{Key: "k", Lease: s.ID(), Modified: 2}}})
+		b.Apply(batch(store.KeyValue{Key: "k", Lease: s.ID(), Modified: 2}, false))
 		// The cache's own news does not change what the follower shows.
 		b.Writing(store.Txn{Deletes: []store.Range{{Key: "k"}}})(store.Result{}, store.ErrUnknownOutcome)
 		_, err := b.direct.Lease(t.Context(), store.LeaseRequest{Op: store.Revoke, ID: s.ID()})

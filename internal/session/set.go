@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tidwall/btree"
+
 	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
@@ -44,10 +46,15 @@ type Set struct {
 
 	mu     sync.Mutex
 	byID   map[store.LeaseID]*Session
-	keys   map[string]*boundKey // by their names in the store
-	swept  int                  // how many keys the last sweep left
-	epoch  state.Epoch          // sessions from before it are lost
+	epoch  state.Epoch // sessions from before it are lost
 	closed bool
+
+	keys      map[string]*boundKey     // by their names in the store
+	unsettled *btree.BTreeG[*boundKey] // those with news that has not been judged
+	doubted   map[*boundKey]struct{}   // those with a doubt
+	reached   store.Revision           // by the follower
+	verified  store.Revision           // where the last gap in the watch ended
+
 	// Of the leases that could not be revoked before the cache was closed.
 	left     int
 	firstErr error
@@ -78,7 +85,8 @@ func (ss *Set) Start(ctx context.Context, cfg Config, ttl time.Duration) (*Sessi
 	case epoch < ss.epoch:
 		return nil, store.ErrRestored
 	case ss.byID == nil:
-		ss.byID, ss.keys = map[store.LeaseID]*Session{}, map[string]*boundKey{}
+		ss.byID = map[store.LeaseID]*Session{}
+		ss.forgetKeysLocked()
 	}
 	s := &Session{
 		config: cfg, set: ss, id: lease.ID, ttl: lease.TTL, epoch: epoch, deadline: safeUntil(sent, lease),
@@ -125,7 +133,11 @@ func (ss *Set) LoseBefore(epoch state.Epoch) {
 			delete(ss.byID, id)
 		}
 	}
-	clear(ss.keys)
+	ss.forgetKeysLocked()
+}
+
+func (ss *Set) forgetKeysLocked() {
+	ss.keys, ss.unsettled, ss.doubted = map[string]*boundKey{}, newKeyQueue(), map[*boundKey]struct{}{}
 }
 
 // Counts returns how many sessions have not ended, and how many were lost.
