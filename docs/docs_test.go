@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/assert/yaml"
 	"github.com/stretchr/testify/require"
 )
 
@@ -94,14 +95,20 @@ func testedCode(t *testing.T) string {
 
 // A block of Go is either a whole program, or lines from a test, which the
 // compiler has checked already. Every block names its language, so that none is overlooked.
+// The tests of store/postgres run the SQL, and those of the command read the JSON.
 func TestCodeInTheManualCompiles(t *testing.T) {
 	tested, programs := testedCode(t), 0
 	for path, page := range files(t, ".md") {
 		blocks, _ := split(page)
 		for _, b := range blocks {
 			switch {
+			case b.language == "sh":
+				out, err := exec.Command("bash", "-n", "-c", b.code).CombinedOutput() // parses, but does not run
+				assert.NoError(t, err, "%s: %s", path, out)
+			case b.language == "yaml":
+				assert.NoError(t, yaml.Unmarshal([]byte(b.code), new(struct{})), path)
 			case b.language != "go":
-				assert.Contains(t, []string{"sh", "sql", "json", "yaml", "text"}, b.language, "%s has a block of no known language:\n%s", path, b.code)
+				assert.Contains(t, []string{"sql", "json", "text"}, b.language, "%s has a block of no known language:\n%s", path, b.code)
 			case strings.HasPrefix(b.code, "package "):
 				programs++
 				source := filepath.Join(t.TempDir(), "main.go")

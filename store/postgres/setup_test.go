@@ -177,6 +177,19 @@ func TestARoleThatLacksARightIsToldWhatToRun(t *testing.T) {
 	}
 }
 
+func TestTheManualsSQLGivesEachRoleItsRights(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile("../../docs/postgres.md")
+	require.NoError(t, err)
+	blocks := regexp.MustCompile("(?s)```sql(.*?)```").FindAllStringSubmatch(string(page), -1)
+	roles, srv := []string{"broker", "other"}, pgserver.New(t)
+	require.Len(t, blocks, len(roles))
+	for i, role := range roles {
+		require.NoError(t, srv.Exec("CREATE ROLE "+role+" LOGIN;"+blocks[i][1]))
+		require.NoError(t, errors.Join(allCalls(t, open(t, srv.URL()+"&user="+role, "metacache"))...), role)
+	}
+}
+
 func TestARoleThatOnlyReadsCanWatch(t *testing.T) {
 	srv, schema := shared(t)
 	writer, role := open(t, srv.URL(), schema), pgserver.NewName()

@@ -85,6 +85,16 @@ func throughFloats(t *testing.T, text string) string {
 	return strings.ReplaceAll(out.String(), "1800000000000000", "1.8e+15")
 }
 
+func TestTheManualsExportIsRead(t *testing.T) {
+	page, err := os.ReadFile("../../../../docs/command.md")
+	require.NoError(t, err)
+	_, text, _ := strings.Cut(string(page), "```json")
+	text, _, _ = strings.Cut(text, "```")
+	_, entries, err := read(strings.TrimSpace(text))
+	require.NoError(t, err)
+	require.Equal(t, []snapshot.Entry{entry("/app/a", `héllo {"x":1}`, 2, 0)}, entries)
+}
+
 func TestAnExportReadsTheSameHoweverItWasSaved(t *testing.T) {
 	text := golden(t, "format1.jsonl")
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
