@@ -16,7 +16,8 @@ import (
 
 type noSessions struct{}
 
-func (noSessions) Apply([]store.Event)                                    {}
+func (noSessions) Apply(store.Batch)                                      {}
+func (noSessions) Confirm(time.Time)                                      {}
 func (noSessions) LoseBefore(state.Epoch)                                 {}
 func (noSessions) Verify(context.Context, store.Store, state.Point) error { return nil }
 
