@@ -1,6 +1,7 @@
 package cache_test
 
 import (
+	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -41,6 +42,19 @@ func TestC10_AnOwnWriteHidesNoLoss(t *testing.T) {
 			require.NoError(t, x.s.Err())
 			x.gap(func() { x.Delete("/b/k") })
 		},
+		"the same, with a reload and no Sync between": func(t *testing.T, x scene) {
+			require.NoError(t, put(t, x))
+			x.Store.Hold(storetest.BeforeCommit, nil).Fail(store.ErrUnknownOutcome)
+			require.ErrorIs(t, errOf(x.m.Delete(t.Context(), "k")), cache.ErrUnknownOutcome)
+			reopening := x.Store.Hold(storetest.BeforeWatch, nil)
+			x.Store.Hold(storetest.BeforeBatch, nil).Fail(store.ErrCompacted)
+			x.Put("/b/tick", "")
+			<-reopening.Reached()
+			reopening.Release()
+			synctest.Wait()
+			require.NoError(t, x.s.Err())
+			x.gap(func() { x.Delete("/b/k") })
+		},
 		"a deletion in flight, which then fails": func(t *testing.T, x scene) {
 			require.NoError(t, put(t, x))
 			held, sent := cache.IfHeld(must(x.m.Get(t.Context(), "k"))), x.Store.Hold(storetest.BeforeCommit, nil)
@@ -71,6 +85,48 @@ func TestC10_AnOwnWriteHidesNoLoss(t *testing.T) {
 				s := must(c.NewSession(t.Context(), time.Hour))
 				play(t, scene{b, m, s, func(change func()) { missChanges(t, b, c, change) }})
 				require.ErrorIs(t, s.Err(), cache.ErrSessionLost)
+			})
+		})
+	}
+}
+
+func TestASessionOutlivesTheOneThatItMayHaveGivenAKeyTo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, ctx := testbed.Memory(t), t.Context()
+		c, m := stringMap(t, b)
+		from, to := must(c.NewSession(ctx, time.Hour)), must(c.NewSession(ctx, time.Hour))
+		must(m.Put(ctx, "k", "", cache.WithSession(from)))
+		missChanges(t, b, c, func() {
+			b.Store.Drop(storetest.AfterCommit, nil)
+			require.ErrorIs(t, errOf(m.Put(ctx, "k", "", cache.WithSession(to))), cache.ErrUnknownOutcome)
+			must(b.Store.Lease(ctx, store.LeaseRequest{Op: store.Revoke, ID: to.ID()}))
+		})
+		require.NoError(t, from.Err())
+	})
+}
+
+func TestASessionOutlivesAnOwnWriteThatItsPutOvertook(t *testing.T) {
+	for name, free := range map[string]func(*cache.Tx, *cache.Map[string]) error{
+		"Put":          func(tx *cache.Tx, m *cache.Map[string]) error { return m.In(tx).Put("d/k", "") },
+		"DeletePrefix": func(tx *cache.Tx, _ *cache.Map[string]) error { return tx.DeletePrefix("d/") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				b, ctx := testbed.Memory(t), t.Context()
+				c, m := stringMap(t, b)
+				s, results := must(c.NewSession(ctx, time.Hour)), make(chan error)
+				missChanges(t, b, c, func() {
+					sent := b.Store.Hold(storetest.BeforeCommit, nil)
+					go func() { results <- errOf(c.Txn(ctx, func(tx *cache.Tx) error { return free(tx, m) })) }()
+					<-sent.Reached()
+					go func() { results <- errOf(m.Put(ctx, "d/k", "", cache.WithSession(s))) }()
+					synctest.Wait()
+					require.Equal(t, s.ID(), owners(b)["d/k"])
+					sent.Release()
+					synctest.Wait()
+				})
+				require.NoError(t, errors.Join(<-results, <-results, s.Err()))
+				require.Zero(t, owners(b)["d/k"])
 			})
 		})
 	}

@@ -232,6 +232,7 @@ func (d *Driver) reload(ctx context.Context, to state.Target) error {
 	if err := d.state.Reload(d.Reader(ctx), to, func() error { return d.isWatched(ctx, to.Point) }); err != nil {
 		return err
 	}
+	d.config.Sessions.Confirm(d.watch.Load().began) // safeguard: reload-ends-a-doubt
 	d.waiters.askAgain()
 	return nil
 }

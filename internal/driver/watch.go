@@ -17,6 +17,7 @@ import (
 type watch struct {
 	store.Watcher
 	backlog *backlog
+	began   time.Time // when it was asked for
 	// life ends when the watch is closed, and with it the reads that are made for it.
 	life context.Context
 	end  context.CancelFunc
@@ -36,12 +37,12 @@ func (d *Driver) openWatch(ctx context.Context) (follow.Watching, error) {
 	if err := ctx.Err(); err != nil {
 		return follow.Watching{}, err
 	}
-	known := d.state.Known()
+	known, began := d.state.Known(), time.Now()
 	watcher, err := d.config.Store.Watch(ctx, store.WatchRequest{Prefix: d.config.Prefix, Verifies: true})
 	if err != nil {
 		return follow.Watching{}, err
 	}
-	w := &watch{Watcher: watcher, backlog: newBacklog()}
+	w := &watch{Watcher: watcher, backlog: newBacklog(), began: began}
 	w.life, w.end = context.WithCancel(d.life)
 	d.goroutines.Go(func() {
 		<-w.life.Done()

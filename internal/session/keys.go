@@ -56,7 +56,13 @@ func (ss *Set) showsKeys(s *Session) bool {
 // trackLocked returns what is known of a key, or nil. It begins to track the key if lease is a session's.
 func (ss *Set) trackLocked(key string, lease store.LeaseID) *boundKey {
 	if ss.keys[key] == nil && ss.byID[lease] != nil {
-		ss.keys[key] = &boundKey{name: key}
+		k := &boundKey{name: key}
+		ss.keys[key] = k
+		for _, f := range ss.freeing {
+			if f.frees(key) {
+				f.add(k, 0)
+			}
+		}
 	}
 	return ss.keys[key]
 }
@@ -104,9 +110,12 @@ func (ss *Set) explainedLocked(k *boundKey) bool {
 	return k.doubt != nil && ss.mayShowLocked(k, k.doubt.leases) // safeguard: unknown-outcome-explains-a-key
 }
 
-// mayShowLocked reports whether a write with one of these leases would leave k as it is shown.
+// mayShowLocked reports whether a write with one of these leases may have left k as it is shown.
+// A key that was given to another session may have ended with it.
 func (ss *Set) mayShowLocked(k *boundKey, leases []store.LeaseID) bool {
-	return slices.ContainsFunc(leases, func(id store.LeaseID) bool { return ss.byID[id] == k.shown })
+	return slices.ContainsFunc(leases, func(id store.LeaseID) bool {
+		return ss.byID[id] == k.shown || k.shown == nil && id != k.owner.id
+	})
 }
 
 // Apply takes a batch of the watch.

@@ -52,6 +52,7 @@ type Set struct {
 	keys      map[string]*boundKey     // by their names in the store
 	unsettled *btree.BTreeG[*boundKey] // those with news that has not been judged
 	doubted   map[*boundKey]struct{}   // those with a doubt
+	freeing   []*flight                // those that would free a key, which a later write may bind first
 	reached   store.Revision           // by the follower
 	verified  store.Revision           // where the last gap in the watch ended
 

@@ -24,22 +24,39 @@ type change struct {
 	after *doubt // the key's, when the write was sent
 }
 
+// A flight is a transaction that has been sent, and its changes to tracked keys.
+type flight struct {
+	txn     store.Txn
+	changes []change
+}
+
+func (f *flight) add(k *boundKey, lease store.LeaseID) {
+	k.sent = append(k.sent, lease)
+	f.changes = append(f.changes, change{k, lease, k.doubt})
+}
+
+// frees reports whether f deletes a key, or puts it with no lease.
+func (f *flight) frees(key string) bool {
+	return slices.ContainsFunc(f.txn.Deletes, func(r store.Range) bool { return r.Contains(key) }) ||
+		slices.ContainsFunc(f.txn.Puts, func(p store.Put) bool { return p.Lease == 0 && p.Key == key })
+}
+
 // Writing takes a transaction that is about to be sent, and done takes its outcome.
 func (ss *Set) Writing(txn store.Txn) (done func(store.Result, error)) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	var changes []change
+	f, frees := &flight{txn: txn}, len(txn.Deletes) > 0
 	note := func(key string, lease store.LeaseID) {
 		if s := ss.byID[lease]; s != nil {
 			s.used.Store(true)
 		}
 		if k := ss.trackLocked(key, lease); k != nil {
-			k.sent = append(k.sent, lease)
-			changes = append(changes, change{k, lease, k.doubt})
+			f.add(k, lease)
 		}
 	}
 	for _, p := range txn.Puts {
 		note(p.Key, p.Lease)
+		frees = frees || p.Lease == 0
 	}
 	for _, r := range txn.Deletes {
 		if !r.Prefix {
@@ -52,24 +69,30 @@ func (ss *Set) Writing(txn store.Txn) (done func(store.Result, error)) {
 			}
 		}
 	}
-	if len(changes) == 0 {
-		return func(store.Result, error) {}
+	if frees { // safeguard: overtaken-write-is-remembered
+		ss.freeing = append(ss.freeing, f)
 	}
-	return func(res store.Result, err error) {
-		ss.mu.Lock()
-		defer ss.mu.Unlock()
-		if errors.Is(err, store.ErrLeaseNotFound) {
-			if s := ss.byID[onlyLease(txn)]; s != nil {
-				s.lose(store.ErrLeaseNotFound)
-			}
-		}
-		for _, ch := range changes {
-			if ss.keys[ch.key.name] == ch.key { // or else a restore came between
-				ss.finishLocked(ch, res, err)
-			}
-		}
-		ss.settleLocked()
+	return func(res store.Result, err error) { ss.land(f, res, err) }
+}
+
+// land takes the outcome of a flight.
+func (ss *Set) land(f *flight, res store.Result, err error) {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	if i := slices.Index(ss.freeing, f); i >= 0 {
+		ss.freeing = slices.Delete(ss.freeing, i, i+1)
 	}
+	if errors.Is(err, store.ErrLeaseNotFound) {
+		if s := ss.byID[onlyLease(f.txn)]; s != nil {
+			s.lose(store.ErrLeaseNotFound)
+		}
+	}
+	for _, ch := range f.changes {
+		if ss.keys[ch.key.name] == ch.key { // or else a restore came between
+			ss.finishLocked(ch, res, err)
+		}
+	}
+	ss.settleLocked()
 }
 
 // finishLocked takes the outcome of a change.

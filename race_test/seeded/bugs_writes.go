@@ -32,5 +32,7 @@ var writeBugs = []bug{
 	{"sessions", "later-write-ends-a-doubt", never, "./internal/session", "TestASessionEndsOnly"},
 	{"sessions", "confirmation-ends-a-doubt", never, "./internal/session", "TestASessionEndsOnly"},
 	{"sessions", "merged-key-is-no-loss", never, "./internal/session", "TestAKeyThatTheWatchPasses"},
+	{"sessions", "reload-ends-a-doubt", drop, unit, "TestC10_AnOwnWrite"},
+	{"sessions", "overtaken-write-is-remembered", never, unit, "TestASessionOutlivesAnOwnWrite"},
 	{"sessions", "revoke-until-it-is-gone", always, "./internal/session", "TestARevocationIsRepeated"},
 }
