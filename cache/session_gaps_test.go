@@ -18,6 +18,7 @@ import (
 func TestC10_AnOwnWriteHidesNoLoss(t *testing.T) {
 	type scene struct {
 		*testbed.Bed
+		c   *cache.Cache
 		m   *cache.Map[string]
 		s   *cache.Session
 		gap func(change func())
@@ -55,6 +56,15 @@ func TestC10_AnOwnWriteHidesNoLoss(t *testing.T) {
 			require.NoError(t, x.s.Err())
 			x.gap(func() { x.Delete("/b/k") })
 		},
+		"a move with an unknown outcome, to a session that lives": func(t *testing.T, x scene) {
+			require.NoError(t, put(t, x))
+			to := cache.WithSession(must(x.c.NewSession(t.Context(), time.Hour)))
+			x.gap(func() {
+				x.Store.Drop(storetest.AfterCommit, nil)
+				require.ErrorIs(t, errOf(x.m.Put(t.Context(), "k", "", to)), cache.ErrUnknownOutcome)
+				x.Delete("/b/k")
+			})
+		},
 		"a deletion in flight, which then fails": func(t *testing.T, x scene) {
 			require.NoError(t, put(t, x))
 			held, sent := cache.IfHeld(must(x.m.Get(t.Context(), "k"))), x.Store.Hold(storetest.BeforeCommit, nil)
@@ -83,7 +93,7 @@ func TestC10_AnOwnWriteHidesNoLoss(t *testing.T) {
 				b := testbed.Memory(t)
 				c, m := stringMap(t, b)
 				s := must(c.NewSession(t.Context(), time.Hour))
-				play(t, scene{b, m, s, func(change func()) { missChanges(t, b, c, change) }})
+				play(t, scene{b, c, m, s, func(change func()) { missChanges(t, b, c, change) }})
 				require.ErrorIs(t, s.Err(), cache.ErrSessionLost)
 			})
 		})
@@ -94,12 +104,13 @@ func TestASessionOutlivesTheOneThatItMayHaveGivenAKeyTo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, ctx := testbed.Memory(t), t.Context()
 		c, m := stringMap(t, b)
-		from, to := must(c.NewSession(ctx, time.Hour)), must(c.NewSession(ctx, time.Hour))
+		from, to := must(c.NewSession(ctx, time.Hour)), must(c.NewSession(ctx, 3*time.Second))
 		must(m.Put(ctx, "k", "", cache.WithSession(from)))
 		missChanges(t, b, c, func() {
 			b.Store.Drop(storetest.AfterCommit, nil)
 			require.ErrorIs(t, errOf(m.Put(ctx, "k", "", cache.WithSession(to))), cache.ErrUnknownOutcome)
 			must(b.Store.Lease(ctx, store.LeaseRequest{Op: store.Revoke, ID: to.ID()}))
+			<-to.Context().Done()
 		})
 		require.NoError(t, from.Err())
 	})

@@ -114,7 +114,8 @@ func (ss *Set) explainedLocked(k *boundKey) bool {
 // A key that was given to another session may have ended with it.
 func (ss *Set) mayShowLocked(k *boundKey, leases []store.LeaseID) bool {
 	return slices.ContainsFunc(leases, func(id store.LeaseID) bool {
-		return ss.byID[id] == k.shown || k.shown == nil && id != k.owner.id
+		s := ss.byID[id]
+		return s == k.shown || k.shown == nil && s.Err() != nil
 	})
 }
 

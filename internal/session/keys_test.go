@@ -220,3 +220,15 @@ func TestAKeyThatTheWatchPassesUnseenIsLostUnlessTheStoreMergesCommits(t *testin
 		})
 	}
 }
+
+func TestAWriteOfALostHistoryHidesNoLoss(t *testing.T) {
+	onBed(t, func(t *testing.T, b *bed) {
+		done := b.Writing(store.Txn{Puts: []store.Put{{Key: "k"}}})
+		b.LoseBefore(1)
+		b.head.Epoch = 1
+		s := b.withKey("k")
+		done(store.Result{Revision: 50}, nil)
+		require.NoError(t, b.Verify(t.Context(), b.store, state.Point{Epoch: 1, Revision: b.delete("k")}))
+		require.ErrorIs(t, s.Err(), session.ErrLost)
+	})
+}

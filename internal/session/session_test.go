@@ -44,7 +44,7 @@ func onBed(t *testing.T, test func(*testing.T, *bed)) {
 	})
 }
 
-func (b *bed) CurrentEpoch(context.Context) (state.Epoch, error) { return 0, b.refusal }
+func (b *bed) CurrentEpoch(context.Context) (state.Epoch, error) { return b.head.Epoch, b.refusal }
 func (b *bed) Head() *state.Head                                 { return &b.head }
 func (b *bed) Sync(context.Context) error                        { return nil }
 func (b *bed) Life() context.Context                             { return b.life }

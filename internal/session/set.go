@@ -125,7 +125,7 @@ func (ss *Set) LoseBefore(epoch state.Epoch) {
 	if epoch <= ss.epoch {
 		return
 	}
-	ss.epoch = epoch
+	ss.epoch, ss.freeing = epoch, nil
 	for id, s := range ss.byID {
 		if s.epoch < epoch {
 			s.lose(store.ErrRestored)
