@@ -158,34 +158,6 @@ func (w *foreignWriter) step() error {
 	return w.commit(ops...)
 }
 
-// A naiveCache watches each account, and reads it again when it changes.
-type naiveCache struct {
-	mu   sync.Mutex
-	held state
-}
-
-func (n *naiveCache) follow(ctx context.Context, conn *zk.Conn, root, key string) {
-	for ctx.Err() == nil {
-		data, stat, changed, err := conn.GetW(root + "/" + key)
-		if err != nil {
-			continue
-		}
-		n.mu.Lock()
-		n.held[key] = version{string(data), stat.Czxid, stat.Mzxid}
-		n.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-	}
-}
-
-func (n *naiveCache) snapshot() string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.held.String()
-}
-
 func TestEverySnapshotIsAStateThatTheTreeHad(t *testing.T) {
 	b, want, kills := newBed(t), 600, 1
 	if testbed.Full() {
@@ -205,12 +177,17 @@ func TestEverySnapshotIsAStateThatTheTreeHad(t *testing.T) {
 	writing, stopWriting := context.WithCancel(ctx)
 	var written, followed sync.WaitGroup
 	defer func() { cancel(); stopWriting(); written.Wait(); followed.Wait() }()
-	naive, naiveConn := &naiveCache{held: state{}}, b.foreign()
+	naive := &naiveCache{held: state{}}
 	for _, w := range writers {
 		for key := range w.now.accounts() {
-			followed.Go(func() { naive.follow(ctx, naiveConn, tree, key) })
+			naive.keys = append(naive.keys, key)
 		}
 	}
+	followed.Go(func() {
+		for ctx.Err() == nil {
+			naive.followUntilDisconnected(ctx, b.Addrs(), tree)
+		}
+	})
 	require.Eventually(t, func() bool { return strings.Count(naive.snapshot(), "account") == 2*accounts }, patience, time.Millisecond)
 	repeat := func(step func() error) {
 		for writing.Err() == nil {
