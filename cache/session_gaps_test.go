@@ -43,15 +43,11 @@ func TestC10_AnOwnWriteHidesNoLoss(t *testing.T) {
 			require.NoError(t, x.s.Err())
 			x.gap(func() { x.Delete("/b/k") })
 		},
-		"the same, with a reload and no Sync between": func(t *testing.T, x scene) {
+		"a deletion that did not happen, then a reload and no Sync": func(t *testing.T, x scene) {
 			require.NoError(t, put(t, x))
 			x.Store.Hold(storetest.BeforeCommit, nil).Fail(store.ErrUnknownOutcome)
 			require.ErrorIs(t, errOf(x.m.Delete(t.Context(), "k")), cache.ErrUnknownOutcome)
-			reopening := x.Store.Hold(storetest.BeforeWatch, nil)
-			x.Store.Hold(storetest.BeforeBatch, nil).Fail(store.ErrCompacted)
-			x.Put("/b/tick", "")
-			<-reopening.Reached()
-			reopening.Release()
+			holdReload(x.Bed).Release()
 			synctest.Wait()
 			require.NoError(t, x.s.Err())
 			x.gap(func() { x.Delete("/b/k") })

@@ -82,15 +82,21 @@ func TestX5_APutDoesNotInheritTheSessionOfAnEarlierWrite(t *testing.T) {
 	})
 }
 
+// holdReload breaks the cache's watch, and returns the gate at which the next one waits.
+func holdReload(b *testbed.Bed) *storetest.Gate {
+	reopening := b.Store.Hold(storetest.BeforeWatch, nil)
+	b.Store.Hold(storetest.BeforeBatch, nil).Fail(store.ErrCompacted)
+	b.Put("/b/tick", "")
+	<-reopening.Reached()
+	return reopening
+}
+
 // missChanges runs change while the cache's watch is broken, so that the cache
 // learns of it by a reload, as it does of a restore with a revision bump.
 func missChanges(t *testing.T, b *testbed.Bed, c *cache.Cache, change func()) {
 	t.Helper()
 	reloads := c.Stats().Reloads
-	reopening := b.Store.Hold(storetest.BeforeWatch, nil)
-	b.Store.Hold(storetest.BeforeBatch, nil).Fail(store.ErrCompacted)
-	b.Put("/b/tick", "")
-	<-reopening.Reached()
+	reopening := holdReload(b)
 	change()
 	reopening.Release()
 	require.NoError(t, c.Sync(t.Context()))

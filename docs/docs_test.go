@@ -103,7 +103,7 @@ func TestCodeInTheManualCompiles(t *testing.T) {
 		for _, b := range blocks {
 			switch {
 			case b.language == "sh":
-				out, err := exec.Command("bash", "-n", "-c", b.code).CombinedOutput() // parses, but does not run
+				out, err := exec.Command("sh", "-n", "-c", b.code).CombinedOutput() // parses, but does not run
 				assert.NoError(t, err, "%s: %s", path, out)
 			case b.language == "yaml":
 				assert.NoError(t, yaml.Unmarshal([]byte(b.code), new(struct{})), path)
