@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/memory"
 	"github.com/metacache/metacache/store/storetest"
@@ -93,6 +94,61 @@ func TestW11_ARefusalEndsHoweverLongTheStoreTakesToRead(t *testing.T) {
 			})
 		})
 	}
+}
+
+func isSearch(call storetest.Call) bool { return call.Read.Revision != 0 }
+
+// On etcd, reads of the past fail until the watches of the replaced store are closed.
+func TestW11_ASearchThatFailsShowsNoStranger(t *testing.T) {
+	for _, failure := range []error{store.ErrRestored, store.ErrUnavailable, store.ErrCompacted} {
+		synctest.Test(t, func(t *testing.T) {
+			ours := history(5)
+			st, c, _ := refusing(t, ours)
+			link := storetest.Wrap(ours)
+			time.AfterFunc(time.Second, link.Intercept(func(_ context.Context, call storetest.Call) error {
+				if isSearch(call) {
+					return failure
+				}
+				return nil
+			}))
+			st.moveTo(link, "first")
+			require.NoError(t, c.Sync(t.Context()), failure)
+		})
+	}
+}
+
+func TestW11_ASearchOfAStrangerThatFailsIsMadeAgainAtANewRevision(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st, c, _ := refusing(t, history(5))
+		other := st.target().(*memory.Store)
+		link := storetest.Wrap(other)
+		search := link.Hold(storetest.BeforeRead, isSearch)
+		st.redirect(link, "second")
+		synced := testbed.Go(func() (struct{}, error) { return struct{}{}, c.Sync(t.Context()) })
+		<-search.Reached()
+		put(other, "/elsewhere", "")
+		require.NoError(t, other.Compact(2))
+		search.Release()
+		began := time.Now()
+		require.ErrorContains(t, errOf(synced()), "refused")
+		require.Less(t, time.Since(began), time.Second)
+	})
+}
+
+func TestW11_SyncOutlastsTheRefusalOfAStrangerThatHasGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ours, other := history(5), storetest.Wrap(memory.New())
+		st := newAddress(ours, "first")
+		c := open(t, st, cache.WithoutBackgroundAudit())
+		newMirror(t, c, "")
+		lastRead := other.Hold(storetest.AfterRead, func(call storetest.Call) bool { return isSearch(call) && !call.Read.KeysOnly })
+		st.moveTo(other, "second")
+		<-lastRead.Reached()
+		st.moveTo(ours, "first")
+		time.AfterFunc(time.Second, lastRead.Release)
+		require.NoError(t, c.Sync(t.Context()))
+		require.Contains(t, kinds(c.Stats().Transitions), cache.TransitionRefused)
+	})
 }
 
 func TestW11_ARefusingCacheReadsNoValueOfAnotherKey(t *testing.T) {

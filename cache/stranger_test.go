@@ -642,7 +642,7 @@ func TestW11_AStoreThatReturnsDuringASearchIsNotReadInThePast(t *testing.T) {
 		c := open(t, link)
 		m := newMirror(t, c, "")
 		deletions := countDeletions(t, m)
-		search := link.Hold(storetest.BeforeRead, func(call storetest.Call) bool { return call.Read.Revision != 0 })
+		search := link.Hold(storetest.BeforeRead, isSearch)
 		other := memory.New()
 		put(other, "/elsewhere", "")
 		st.moveTo(other, "second")

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/metacache/metacache/internal/backoff"
@@ -39,8 +40,10 @@ func (d *Driver) confirm(_ []struct{}, readDone func()) error {
 		readDone()
 	}
 	if err == nil {
-		d.outlastRefusal(at)
 		err = d.Wait(context.Background(), at, ForProgress) // safeguard: confirmation-waits-for-the-watch
+	}
+	if errors.Is(err, follow.ErrStale) { // safeguard: refusal-may-be-of-another-store
+		err = d.outlastRefusal(at)
 	}
 	if err == nil {
 		d.config.Sessions.Confirm(began)

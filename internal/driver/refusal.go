@@ -4,37 +4,54 @@ import (
 	"context"
 	"errors"
 
+	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
 // outlastRefusal waits, within the timeout, for a refusing follower to accept the store that
-// has answered at a point. It returns sooner if a search shows that store to be a stranger.
-func (d *Driver) outlastRefusal(at state.Point) {
-	if d.state.Head().Refusal == nil {
-		return
-	}
+// has answered at a point, which may not be the one that it refused. It returns the refusal
+// sooner if a search shows that store to be a stranger.
+func (d *Driver) outlastRefusal(at state.Point) error {
 	ctx, cancel := context.WithTimeout(d.life, d.Timeout())
 	defer cancel()
 	d.goroutines.Go(func() {
 		select {
 		case d.searching <- struct{}{}:
-			d.lookForOwnStore(at)
+			w := d.watch.Load()
+			if at, own := d.findOwnStore(ctx, at); own {
+				d.leadFollowerTo(at, w)
+			}
 			<-d.searching
 			cancel()
 		case <-ctx.Done():
 		}
 	})
-	_ = d.Wait(ctx, at, ForFuture) // the caller's own wait reports a refusal that lasts
+	_ = d.Wait(ctx, at, ForFuture) // the next wait reports a refusal that lasts
+	return d.Wait(context.Background(), at, ForProgress)
 }
 
-// lookForOwnStore searches the store at a point, however long that takes. If that is the
-// cache's own, it sees to it that the follower searches there too.
-func (d *Driver) lookForOwnStore(at state.Point) {
-	w := d.watch.Load()
-	if found, err := d.state.FindWitness(d.readWhileRefused, at.Revision); err != nil || found == state.OtherKeys {
-		return
+// findOwnStore searches the store at a point, however long that takes, and reports whether it
+// is the cache's own. A search that fails shows nothing. So until ctx ends it is made
+// again, at a newer point, which is returned.
+func (d *Driver) findOwnStore(ctx context.Context, at state.Point) (_ state.Point, own bool) {
+	for pause := backoff.Reconnect(); ; {
+		found, err := d.state.FindWitness(d.readWhileRefused, at.Revision)
+		if err == nil { // safeguard: failed-search-shows-no-stranger
+			return at, found != state.OtherKeys
+		}
+		if pause.Wait(ctx) != nil {
+			return at, false
+		}
+		if newer, err := d.askRevision(ctx); err == nil {
+			at = newer // safeguard: next-search-is-of-the-present
+		}
 	}
+}
+
+// leadFollowerTo sees to it that the follower, which had the watch w, searches the store that
+// has answered at a point.
+func (d *Driver) leadFollowerTo(at state.Point, w *watch) {
 	ctx, cancel := context.WithTimeout(d.life, d.Timeout())
 	defer cancel()
 	err := d.Wait(ctx, at, ForFuture)
