@@ -98,6 +98,15 @@ func TestW11_ARefusalEndsHoweverLongTheStoreTakesToRead(t *testing.T) {
 
 func isSearch(call storetest.Call) bool { return call.Read.Revision != 0 }
 
+func failSearches(link *storetest.Faulty, failure error) (stop func()) {
+	return link.Intercept(func(_ context.Context, call storetest.Call) error {
+		if isSearch(call) {
+			return failure
+		}
+		return nil
+	})
+}
+
 // On etcd, reads of the past fail until the watches of the replaced store are closed.
 func TestW11_ASearchThatFailsShowsNoStranger(t *testing.T) {
 	for _, failure := range []error{store.ErrRestored, store.ErrUnavailable, store.ErrCompacted} {
@@ -105,12 +114,7 @@ func TestW11_ASearchThatFailsShowsNoStranger(t *testing.T) {
 			ours := history(5)
 			st, c, _ := refusing(t, ours)
 			link := storetest.Wrap(ours)
-			time.AfterFunc(time.Second, link.Intercept(func(_ context.Context, call storetest.Call) error {
-				if isSearch(call) {
-					return failure
-				}
-				return nil
-			}))
+			time.AfterFunc(time.Second, failSearches(link, failure))
 			st.moveTo(link, "first")
 			require.NoError(t, c.Sync(t.Context()), failure)
 		})
@@ -132,6 +136,34 @@ func TestW11_ASearchOfAStrangerThatFailsIsMadeAgainAtANewRevision(t *testing.T) 
 		began := time.Now()
 		require.ErrorContains(t, errOf(synced()), "refused")
 		require.Less(t, time.Since(began), time.Second)
+	})
+}
+
+func TestW11_ASearchThatIsDeniedIsNotMadeAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st, c, _ := refusing(t, history(5))
+		link := storetest.Wrap(st.target())
+		failSearches(link, errors.New("permission denied"))
+		st.redirect(link, "second")
+		began := time.Now()
+		require.ErrorContains(t, c.Sync(t.Context()), "refused")
+		require.Zero(t, time.Since(began))
+	})
+}
+
+func TestW11_ASyncThatMeetsTheFirstRefusalFailsInTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st, other := newAddress(history(5), "first"), memory.New()
+		c := open(t, st, cache.WithoutBackgroundAudit())
+		newMirror(t, c, "")
+		for i := range 8 {
+			put(other, fmt.Sprint("/b/a", i), "theirs")
+		}
+		st.moveTo(newTrickle(other), "second")
+		time.Sleep(time.Second)
+		began := time.Now()
+		require.ErrorContains(t, c.Sync(t.Context()), "refused")
+		require.LessOrEqual(t, time.Since(began), 10*time.Second)
 	})
 }
 

@@ -36,6 +36,7 @@ func (d *Driver) Sync(ctx context.Context) error {
 func (d *Driver) confirm(_ []struct{}, readDone func()) error {
 	began := time.Now()
 	at, err := d.askRevision(d.life)
+	answered := time.Now()
 	if !d.state.Head().Reached(at.Revision) { // or else this read's callers can join the next
 		readDone()
 	}
@@ -43,7 +44,7 @@ func (d *Driver) confirm(_ []struct{}, readDone func()) error {
 		err = d.Wait(context.Background(), at, ForProgress) // safeguard: confirmation-waits-for-the-watch
 	}
 	if errors.Is(err, follow.ErrStale) { // safeguard: refusal-may-be-of-another-store
-		err = d.outlastRefusal(at)
+		err = d.outlastRefusal(at, answered.Add(d.Timeout()))
 	}
 	if err == nil {
 		d.config.Sessions.Confirm(began)

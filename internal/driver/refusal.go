@@ -3,17 +3,18 @@ package driver
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
 
-// outlastRefusal waits, within the timeout, for a refusing follower to accept the store that
+// outlastRefusal waits, until a deadline, for a refusing follower to accept the store that
 // has answered at a point, which may not be the one that it refused. It returns the refusal
 // sooner if a search shows that store to be a stranger.
-func (d *Driver) outlastRefusal(at state.Point) error {
-	ctx, cancel := context.WithTimeout(d.life, d.Timeout())
+func (d *Driver) outlastRefusal(at state.Point, deadline time.Time) error {
+	ctx, cancel := context.WithDeadline(d.life, deadline)
 	defer cancel()
 	d.goroutines.Go(func() {
 		select {
@@ -32,15 +33,16 @@ func (d *Driver) outlastRefusal(at state.Point) error {
 }
 
 // findOwnStore searches the store at a point, however long that takes, and reports whether it
-// is the cache's own. A search that fails shows nothing. So until ctx ends it is made
-// again, at a newer point, which is returned.
+// is the cache's own. A search that fails shows nothing. So if the failure may pass, the
+// search is made again until ctx ends, at a newer point, which is returned.
 func (d *Driver) findOwnStore(ctx context.Context, at state.Point) (_ state.Point, own bool) {
 	for pause := backoff.Reconnect(); ; {
 		found, err := d.state.FindWitness(d.readWhileRefused, at.Revision)
 		if err == nil { // safeguard: failed-search-shows-no-stranger
 			return at, found != state.OtherKeys
 		}
-		if pause.Wait(ctx) != nil {
+		mayPass := RevisionLost(err) || errors.Is(err, store.ErrUnavailable)
+		if !mayPass || pause.Wait(ctx) != nil {
 			return at, false
 		}
 		if newer, err := d.askRevision(ctx); err == nil {
