@@ -88,6 +88,45 @@ func TestE1_RenewalsDoNotEachLogIn(t *testing.T) {
 	require.Less(t, logins.Load(), int32(sessions/4), "renewals share a login, unless it takes a second")
 }
 
+func TestE1_ARenewalThatIsRefusedAfterAnotherHasLoggedInDoesNotLogIn(t *testing.T) {
+	t.Parallel()
+	var logins, renewals atomic.Int32
+	refused := make(chan struct{})
+	loggedIn, release := context.WithCancel(t.Context())
+	defer release()
+	firstIsLate := onStream(methodLeaseKeepAlive, func(ss grpc.ServerStream, handle func(grpc.ServerStream) error) error {
+		if renewals.Add(1) > 1 {
+			return handle(ss)
+		}
+		close(refused)
+		<-loggedIn.Done()
+		return rpctypes.ErrGRPCInvalidAuthToken
+	})
+	m, root := serveWithAuth(t, firstIsLate, onUnary(methodAuthenticate, func(ctx context.Context, req any, handle grpc.UnaryHandler) (any, error) {
+		logins.Add(1)
+		return handle(ctx, req)
+	}))
+	s := etcd.New(dialWith(t, clientv3.Config{Endpoints: []string{m.Endpoint()}, Username: "app", Password: "secret"}))
+	lease, err := s.Lease(t.Context(), store.LeaseRequest{Op: store.Grant, TTL: time.Minute})
+	require.NoError(t, err)
+	commit(t, s, store.Txn{Puts: []store.Put{{Key: prefix.Key + "a", Lease: lease.ID}}})
+	_, err = root.UserChangePassword(t.Context(), "app", "secret") // which ends its tokens
+	require.NoError(t, err)
+	logins.Store(0)
+
+	renew := func() {
+		_, err := s.Lease(t.Context(), store.LeaseRequest{Op: store.Renew, ID: lease.ID})
+		assert.NoError(t, err)
+	}
+	var late sync.WaitGroup
+	late.Go(renew)
+	<-refused
+	renew()
+	release()
+	late.Wait()
+	require.EqualValues(t, 1, logins.Load())
+}
+
 func TestW6_TokenEndsThenRoleIsRevoked(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()

@@ -136,19 +136,23 @@ const loginEvery = time.Second
 //
 // clientv3 logs in for each request whose token is refused, and each login costs
 // etcd a bcrypt hash. When a token expires under many requests, only the first is
-// left to do that. The others fail, and are tried again with the new token.
+// left to do that. The others fail, and are tried again with the new token. That includes
+// one whose refusal arrives after the login: clientv3 3.5 has no token while it logs in,
+// so each login would get more requests refused, and lead to the next.
 func (s *Client) Invoke(ctx context.Context, a *Attempt, method string, req, reply any) error {
 	ctx, preventLogin := context.WithCancel(ctx)
 	defer preventLogin()
 	var login *time.Time // when this call began one
 	var refused error
+	loginsBefore := s.logins.Load()
 	err := s.Channel().Invoke(ctx, method, req, reply, a.Options(grpc.OnFinish(func(err error) {
 		if err == nil || login != nil || !tokenRefused(err) {
 			return
 		}
 		other, now := s.login.Load(), time.Now()
 		first := false
-		if other == nil || now.Sub(*other) > loginEvery {
+		hadNewestToken := s.logins.Load() == loginsBefore // safeguard: late-refusal-needs-no-login
+		if hadNewestToken && (other == nil || now.Sub(*other) > loginEvery) {
 			first = s.login.CompareAndSwap(other, &now)
 		}
 		if first {
@@ -159,6 +163,7 @@ func (s *Client) Invoke(ctx context.Context, a *Attempt, method string, req, rep
 		preventLogin() // gRPC calls this before clientv3 sees the error
 	}))...)
 	if login != nil {
+		s.logins.Add(1)
 		s.login.CompareAndSwap(login, nil)
 	}
 	if refused != nil {
