@@ -18,7 +18,10 @@ const (
 	loginMethod = "/metacache/LogIn"
 )
 
-var errLoggedIn = errors.New("logged in")
+var (
+	errLoggedIn       = errors.New("logged in")
+	errLoginPrevented = errors.New("another request logs in")
+)
 
 // NewEtcdClient is [clientv3.New], but does not fail if it has a password and
 // the cluster is down. The client then logs in before its first request.
@@ -44,7 +47,8 @@ func NewEtcdClient(cfg clientv3.Config) (*clientv3.Client, error) {
 }
 
 // A firstLogin puts off the login that clientv3.New makes, if the cluster is
-// down. Its interceptors run between clientv3's own and the network.
+// down. Its interceptors run between clientv3's own and the network, so they also
+// hide from clientv3 the refusals for which [Client.Invoke] wants no login.
 //
 // clientv3 would also log in by itself once etcd refused a request for having no
 // token. That is not enough: if the client has a certificate too, etcd does not
@@ -85,7 +89,12 @@ func (l *firstLogin) unary(ctx context.Context, method string, req, reply any, c
 			return err
 		}
 	}
-	return invoke(ctx, method, req, reply, conn, opts...)
+	err := invoke(ctx, method, req, reply, conn, opts...)
+	if err != nil && errors.Is(context.Cause(ctx), errLoginPrevented) {
+		// If clientv3 3.5 saw the refusal, it would drop its token, which may be the new one.
+		return status.FromContextError(ctx.Err()).Err()
+	}
+	return err
 }
 
 // logIn makes the login that is owed. clientv3 has no method for that, but it
@@ -137,11 +146,10 @@ const loginEvery = time.Second
 // clientv3 logs in for each request whose token is refused, and each login costs
 // etcd a bcrypt hash. When a token expires under many requests, only the first is
 // left to do that. The others fail, and are tried again with the new token. That includes
-// one whose refusal arrives after the login: clientv3 3.5 has no token while it logs in,
-// so each login would get more requests refused, and lead to the next.
+// one whose refusal arrives after the login.
 func (s *Client) Invoke(ctx context.Context, a *Attempt, method string, req, reply any) error {
-	ctx, preventLogin := context.WithCancel(ctx)
-	defer preventLogin()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	var login *time.Time // when this call began one
 	var refused error
 	loginsBefore := s.logins.Load()
@@ -160,7 +168,7 @@ func (s *Client) Invoke(ctx context.Context, a *Attempt, method string, req, rep
 			return
 		}
 		refused = err
-		preventLogin() // gRPC calls this before clientv3 sees the error
+		cancel(errLoginPrevented) // gRPC calls this before clientv3 sees the error
 	}))...)
 	if login != nil {
 		s.logins.Add(1)
