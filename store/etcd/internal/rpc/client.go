@@ -35,7 +35,7 @@ type Client struct {
 	spare    atomic.Pointer[spare]
 	latency  atomic.Int64              // a moving average, in nanoseconds
 	login    atomic.Pointer[time.Time] // when the one that Invoke is making began
-	logins   atomic.Int64              // how many of those have ended
+	logins   atomic.Int64              // that have succeeded, if a firstLogin counts them
 	warnOld  sync.Once
 }
 

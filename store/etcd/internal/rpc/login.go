@@ -60,9 +60,14 @@ type firstLogin struct {
 	turn      chan struct{} // full while a request makes the login for all that wait
 }
 
-func (l *firstLogin) unary(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+func (l *firstLogin) unary(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) (failure error) {
 	if s, ok := ctx.Value(clientKey{}).(*Client); ok && method == authenticateMethod {
 		conn = s.Channel() // clientv3 would use its own, even if the store has had to leave that
+		defer func() {
+			if failure == nil {
+				s.logins.Add(1)
+			}
+		}()
 	}
 	switch {
 	case method == authenticateMethod && !l.built.Load():
@@ -145,8 +150,8 @@ const loginEvery = time.Second
 //
 // clientv3 logs in for each request whose token is refused, and each login costs
 // etcd a bcrypt hash. When a token expires under many requests, only the first is
-// left to do that. The others fail, and are tried again with the new token. That includes
-// one whose refusal arrives after the login.
+// left to do that. The others fail, and are tried again with the new token. On a client
+// from NewEtcdClient, that includes one whose refusal arrives after the login.
 func (s *Client) Invoke(ctx context.Context, a *Attempt, method string, req, reply any) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -171,7 +176,6 @@ func (s *Client) Invoke(ctx context.Context, a *Attempt, method string, req, rep
 		cancel(errLoginPrevented) // gRPC calls this before clientv3 sees the error
 	}))...)
 	if login != nil {
-		s.logins.Add(1)
 		s.login.CompareAndSwap(login, nil)
 	}
 	if refused != nil {
