@@ -189,6 +189,34 @@ func TestW11_AStoreThatLostItsVolumeIsRefused(t *testing.T) {
 	})
 }
 
+// The calls have passed the cache's own checks, and reach the store when the cache has closed
+// its old watch. A key that they wrote would make the store look like a backup to other caches.
+func TestW11_ADelayedWriteDoesNotReachAnEmptiedStore(t *testing.T) {
+	t.Parallel()
+	for name, newBed := range map[string]func(testing.TB) *testbed.Bed{"etcd": testbed.Etcd, "postgres": testbed.Postgres} {
+		t.Run(name, func(t *testing.T) {
+			b, ctx := newBed(t), t.Context()
+			wipe := b.Backup()
+			b.Fill(5, numbered)
+			c := open(t, b.Store)
+			m := newMirror(t, c, "")
+			commit, grant := b.Store.Hold(storetest.BeforeCommit, nil), b.Store.Hold(storetest.BeforeLease, nil)
+			written := testbed.Go(func() (*cache.Entry[string], error) { return m.Put(ctx, "late", "") })
+			granted := testbed.Go(func() (*cache.Session, error) { return c.NewSession(ctx, time.Minute) })
+			<-commit.Reached()
+			<-grant.Reached()
+			wipe()
+			requireRefused(t, c, m, 5)
+
+			commit.Release()
+			grant.Release()
+			require.ErrorIs(t, errOf(written()), cache.ErrStale)
+			require.Empty(t, b.Dump("/b/"))
+			require.ErrorContains(t, errOf(granted()), "was not sent")
+		})
+	}
+}
+
 func TestW11_WhichStoresAreRefused(t *testing.T) {
 	for name, tc := range map[string]struct {
 		to      func() store.Store

@@ -15,6 +15,7 @@ import (
 	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/follow"
 	"github.com/metacache/metacache/internal/load"
+	"github.com/metacache/metacache/internal/recheck"
 	"github.com/metacache/metacache/internal/state"
 	"github.com/metacache/metacache/store"
 )
@@ -296,6 +297,17 @@ func (d *Driver) Life() context.Context { return d.life }
 // Bind returns a context that also ends when the driver is stopped.
 func (d *Driver) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
 	return bind(ctx, d.life)
+}
+
+// BindWrite is Bind for a commit or a grant that was planned in an epoch. The store does not
+// send it once that epoch has ended; see package recheck.
+func (d *Driver) BindWrite(ctx context.Context, epoch state.Epoch) (context.Context, context.CancelFunc) {
+	return d.Bind(recheck.With(ctx, func() error {
+		if d.state.Head().Epoch != epoch {
+			return fmt.Errorf("%w, so the request was not sent", store.ErrRestored)
+		}
+		return nil
+	}))
 }
 
 // bind returns a context that also ends when other does.

@@ -49,7 +49,7 @@ func (b *bed) Head() *state.Head                                 { return &b.hea
 func (b *bed) Sync(context.Context) error                        { return nil }
 func (b *bed) Life() context.Context                             { return b.life }
 
-func (b *bed) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
+func (b *bed) BindWrite(ctx context.Context, _ state.Epoch) (context.Context, context.CancelFunc) {
 	return context.WithCancel(ctx)
 }
 

@@ -27,7 +27,7 @@ type Follower interface {
 	Head() *state.Head
 	Sync(context.Context) error
 	Life() context.Context
-	Bind(context.Context) (context.Context, context.CancelFunc)
+	BindWrite(context.Context, state.Epoch) (context.Context, context.CancelFunc)
 }
 
 // A Config says where a session lives.
@@ -70,7 +70,7 @@ func (ss *Set) Start(ctx context.Context, cfg Config, ttl time.Duration) (*Sessi
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := cfg.Follower.Bind(ctx)
+	ctx, cancel := cfg.Follower.BindWrite(ctx, epoch)
 	defer cancel()
 	sent := time.Now()
 	lease, err := cfg.Store.Lease(ctx, store.LeaseRequest{Op: store.Grant, TTL: ttl})

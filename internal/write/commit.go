@@ -89,7 +89,7 @@ func (w *Writer) send(ctx context.Context, g *group) *answer {
 		a.err = txn.Validate(limits) // which names the limit
 		return a
 	}
-	res, err := w.roundTrip(ctx, txn)
+	res, err := w.roundTrip(ctx, txn, known.Epoch)
 	a.err, a.describe, a.described = err, txn.Describe, res.Described
 	switch conflict, isConflict := errors.AsType[*store.ConflictError](err); {
 	case isConflict:
@@ -101,7 +101,7 @@ func (w *Writer) send(ctx context.Context, g *group) *answer {
 	case errors.Is(err, store.ErrUnknownOutcome):
 		w.Unknown.Add(1)
 	case errors.Is(err, store.ErrRestored):
-		// The store has noticed before the cache, and sent nothing. A Sync lasts until the
+		// The store has sent nothing, and may have noticed before the cache. A Sync lasts until the
 		// cache has followed the new history, or fails if the cache refuses it.
 		w.Failed.Add(1)
 		a.err, a.unsent = cmp.Or(w.config.Follower.Sync(ctx), errNewEpoch), true
@@ -146,8 +146,8 @@ func (w *Writer) checkSessions(opts Options) error {
 	return nil
 }
 
-func (w *Writer) roundTrip(ctx context.Context, txn store.Txn) (store.Result, error) {
-	ctx, cancel := w.config.Follower.Bind(ctx)
+func (w *Writer) roundTrip(ctx context.Context, txn store.Txn, epoch state.Epoch) (store.Result, error) {
+	ctx, cancel := w.config.Follower.BindWrite(ctx, epoch)
 	defer cancel()
 	done := w.config.Sessions.Writing(txn)
 	ctx, call := w.config.Recorder.Begin(ctx, observe.Commit, "commit", "")

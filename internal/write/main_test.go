@@ -126,7 +126,7 @@ func (b *bed) ReadKey(ctx context.Context, key string) (state.Point, store.KeyVa
 
 func (b *bed) Life() context.Context { return b.life }
 
-func (b *bed) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
+func (b *bed) BindWrite(ctx context.Context, _ state.Epoch) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	stop := context.AfterFunc(b.life, cancel)
 	return ctx, func() { stop(); cancel() }

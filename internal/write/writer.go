@@ -37,7 +37,7 @@ type Follower interface {
 	Read(context.Context, store.ReadRequest) iter.Seq2[driver.Page, error]
 	ReadKey(ctx context.Context, key string) (state.Point, store.KeyValue, error)
 	Life() context.Context
-	Bind(context.Context) (context.Context, context.CancelFunc)
+	BindWrite(context.Context, state.Epoch) (context.Context, context.CancelFunc)
 }
 
 // A Config says where writes go.

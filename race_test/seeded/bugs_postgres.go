@@ -11,6 +11,7 @@ var postgresBugs = []bug{
 	{"postgres", "pg-late-answer-is-checked", never, postgres, "TestAnAnswerThatArrives"},
 	{"postgres", "pg-watch-keeps-to-its-tables", never, postgres, "TestAPlainWatcher"},
 	{"postgres", "pg-own-commits-must-be-next", never, postgres, "TestTheTagAlone"},
+	{"postgres", "pg-delayed-write-is-not-sent", never, unit, "TestW11_ADelayedWrite/postgres"},
 	{"postgres", "pg-write-stays-in-its-history", never, postgres, "TestACommitThatWaited"},
 	{"postgres", "pg-grant-stays-in-its-history", never, postgres, "TestAGrantOrAPastRead"},
 	{"postgres", "pg-past-read-stays-in-its-history", never, postgres, "TestAGrantOrAPastRead"},

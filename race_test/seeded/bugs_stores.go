@@ -10,6 +10,7 @@ var storeBugs = []bug{
 	{"etcd", "check-waits-for-its-connection", never, "./store/etcd", "TestE3_ASlowEndpoint"},
 	{"etcd", "new-connection-has-the-revision", never, "./store/etcd", "TestW11_"},
 	{"etcd", "late-refusal-needs-no-login", before("loginsBefore = s.logins.Load()"), "./store/etcd", "TestE1_ARenewalThat"},
+	{"etcd", "delayed-write-is-not-sent", never, unit, "TestW11_ADelayedWrite/etcd"},
 	{"etcd", "write-stays-in-its-history", never, "./store/etcd", "TestW11_"},
 	{"etcd", "past-read-waits-for-old-watchers", never, "./store/etcd", "TestW11_"},
 	{"etcd", "writes-wait-for-old-watchers", never, "./store/etcd", "TestW11_"},

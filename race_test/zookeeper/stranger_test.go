@@ -10,13 +10,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/internal/testutil/zkserver"
+	"github.com/metacache/metacache/store/storetest"
 )
 
 // A mirrored is a cache behind proxies, with a mirror and a subscriber to it.
 type mirrored struct {
 	*bed
 	links  links
+	calls  *storetest.Faulty
 	c      *cache.Cache
 	m      *cache.Mirror[string]
 	events chan cache.Event[string] // after Synced
@@ -26,10 +29,11 @@ const mirroredKeys = 1000
 
 func newMirrored(b *bed) mirrored {
 	st, links := b.cuttable()
-	c := b.open(st)
+	calls := storetest.Wrap(st)
+	c := b.open(calls)
 	// The subscriber never waits. One that fell behind would get only the net change,
 	// in which a false deletion and its repair cancel out.
-	x := mirrored{b, links, c, b.mirror(c, ""), make(chan cache.Event[string], 10*mirroredKeys)}
+	x := mirrored{b, links, calls, c, b.mirror(c, ""), make(chan cache.Event[string], 10*mirroredKeys)}
 	go func() {
 		defer close(x.events)
 		for ev := range x.m.Watch(b.ctx) {
@@ -124,8 +128,13 @@ func TestW11_AnEmptiedOrForeignEnsembleIsRefused(t *testing.T) {
 
 	t.Log("another ensemble, which has keys of the same names")
 	x := newMirrored(&ours)
+	commit := x.calls.Hold(storetest.BeforeCommit, nil)
+	delayed := testbed.Go(func() (*cache.Entry[string], error) { return x.m.Put(x.ctx, "0", "delayed") })
+	<-commit.Reached()
 	x.links[0].Switch(theirs.Addrs()[0])
 	x.requireRefused()
+	commit.Release()
+	require.ErrorIs(t, errOf(delayed()), cache.ErrStale)
 	require.Equal(t, "theirs", must(theirs.mirror(theirs.open(theirs.store()), "").Get(theirs.ctx, "0")).Value())
 	x.links[0].Switch(server.Addr)
 	require.Empty(t, x.changes())

@@ -46,7 +46,7 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Result, error)
 	if err := s.admit(ctx, errors.Join(txn.Validate(limits), checkConditions(txn.Guards), s.checkWritable())); err != nil {
 		return store.Result{}, err
 	}
-	f, err := s.newFence()
+	f, err := s.newFence(ctx)
 	if err != nil {
 		return store.Result{}, err
 	}

@@ -1,8 +1,10 @@
 package postgres
 
 import (
+	"context"
 	"errors"
 
+	"github.com/metacache/metacache/internal/recheck"
 	"github.com/metacache/metacache/store"
 )
 
@@ -13,8 +15,9 @@ type fence struct {
 	loss *error // s.lastLoss when the call began
 }
 
-// newFence fails while a cache has yet to close a watch that a restore has ended.
-func (s *Store) newFence() (fence, error) {
+// newFence fails while a cache has yet to close a watch that a restore has ended, and
+// for a call that a cache made before it closed one.
+func (s *Store) newFence(ctx context.Context) (fence, error) {
 	f := fence{s, s.lastLoss.Load()}
 	if f.loss == nil {
 		return f, nil
@@ -23,6 +26,9 @@ func (s *Store) newFence() (fence, error) {
 		if err := w.loss(); err != nil { // safeguard: pg-writes-wait-for-old-watchers
 			return f, err
 		}
+	}
+	if err := recheck.Err(ctx); err != nil { // safeguard: pg-delayed-write-is-not-sent
+		return f, err
 	}
 	return f, nil
 }

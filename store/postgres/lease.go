@@ -19,7 +19,7 @@ func (s *Store) Lease(ctx context.Context, req store.LeaseRequest) (store.Lease,
 	}
 	switch req.Op {
 	case store.Grant:
-		f, err := s.newFence()
+		f, err := s.newFence(ctx)
 		if err != nil {
 			return store.Lease{}, err
 		}

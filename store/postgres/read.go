@@ -24,7 +24,7 @@ func (s *Store) Read(ctx context.Context, req store.ReadRequest) iter.Seq2[store
 		var f fence
 		err := s.admit(ctx, req.Validate())
 		if err == nil && req.Revision != 0 {
-			f, err = s.newFence()
+			f, err = s.newFence(ctx)
 		}
 		if err != nil {
 			yield(store.Page{}, err)

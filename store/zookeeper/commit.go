@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/metacache/metacache/internal/recheck"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/zookeeper/internal/plan"
 	"github.com/metacache/metacache/store/zookeeper/internal/wire"
@@ -37,6 +38,9 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (res store.Result, er
 		err = s.unheededRestoreLocked()
 		s.mu.Unlock()
 		if err != nil {
+			return err
+		}
+		if err := recheck.Err(ctx); err != nil {
 			return err
 		}
 		for {

@@ -9,6 +9,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/internal/recheck"
 	"github.com/metacache/metacache/store"
 )
 
@@ -72,6 +73,9 @@ func Call[T Reply](ctx context.Context, s *Client, req Request[T]) (T, error) {
 	c := &call[T]{Request: req, client: s, began: s.History(), start: time.Now()}
 	if req.Changes && s.Stranded() { // safeguard: writes-wait-for-old-watchers
 		return c.value, ErrStranded
+	}
+	if err := recheck.Err(ctx); err != nil { // safeguard: delayed-write-is-not-sent
+		return c.value, err
 	}
 	c.ctx, c.end = context.WithCancel(s.ForLogin(ctx))
 
