@@ -1,17 +1,21 @@
 package zookeeper_test
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/recheck"
 	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/internal/testutil/zkserver"
+	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/storetest"
 )
 
@@ -98,6 +102,16 @@ func (x mirrored) changes() (changes []string) {
 	return nil
 }
 
+// restart gives b's only server a copy of another data directory.
+func restart(b *bed, data string) {
+	server := b.Members[0]
+	server.Kill()
+	require.NoError(b.t, os.RemoveAll(server.DataDir))
+	require.NoError(b.t, os.CopyFS(server.DataDir, os.DirFS(data)))
+	require.NoError(b.t, server.Start())
+	require.NoError(b.t, b.Await())
+}
+
 func TestW11_AnEmptiedOrForeignEnsembleIsRefused(t *testing.T) {
 	t.Parallel() // after the other users of the shared ensemble
 	e := zkserver.New(t, zkserver.Options{})
@@ -105,13 +119,6 @@ func TestW11_AnEmptiedOrForeignEnsembleIsRefused(t *testing.T) {
 	ours := *theirs
 	ours.Ensemble = e
 	server := ours.Members[0]
-	restartWith := func(data string) {
-		server.Kill()
-		require.NoError(t, os.RemoveAll(server.DataDir))
-		require.NoError(t, os.CopyFS(server.DataDir, os.DirFS(data)))
-		require.NoError(t, server.Start())
-		require.NoError(t, ours.Await())
-	}
 	fill := func(b *bed, value string) {
 		c := b.open(b.store())
 		m := b.mirror(c, "")
@@ -128,12 +135,16 @@ func TestW11_AnEmptiedOrForeignEnsembleIsRefused(t *testing.T) {
 
 	t.Log("another ensemble, which has keys of the same names")
 	x := newMirrored(&ours)
-	commit := x.calls.Hold(storetest.BeforeCommit, nil)
+	commit, grant := x.calls.Hold(storetest.BeforeCommit, nil), x.calls.Hold(storetest.BeforeLease, nil)
+	granted := testbed.Go(func() (*cache.Session, error) { return x.c.NewSession(x.ctx, time.Second) })
 	delayed := testbed.Go(func() (*cache.Entry[string], error) { return x.m.Put(x.ctx, "0", "delayed") })
 	<-commit.Reached()
+	<-grant.Reached()
 	x.links[0].Switch(theirs.Addrs()[0])
 	x.requireRefused()
 	commit.Release()
+	grant.Release()
+	require.ErrorContains(t, errOf(granted()), "was not sent")
 	require.ErrorIs(t, errOf(delayed()), cache.ErrStale)
 	require.Equal(t, "theirs", must(theirs.mirror(theirs.open(theirs.store()), "").Get(theirs.ctx, "0")).Value())
 	x.links[0].Switch(server.Addr)
@@ -144,14 +155,43 @@ func TestW11_AnEmptiedOrForeignEnsembleIsRefused(t *testing.T) {
 	require.NoError(t, os.CopyFS(backup, os.DirFS(server.DataDir)))
 	must(x.m.Put(x.ctx, "late", ""))
 	require.Equal(t, []string{"created late"}, x.changes())
-	restartWith(t.TempDir())
+	restart(&ours, t.TempDir())
 	x.requireRefused()
 	written, _, err := ours.foreign().Exists(ours.root)
 	require.NoError(t, err)
 	require.False(t, written)
-	restartWith(backup)
+	restart(&ours, backup)
 	require.ElementsMatch(t, []string{"updated 1", "deleted late"}, x.changes(), "the last marker is lost too")
 	require.Equal(t, mirroredKeys, must(x.m.Len()))
+}
+
+// The backup has the same root, so the store's identity stays.
+func TestW11_ACommitThatWaitsForAConnectionDoesNotReachABackup(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	b.Ensemble = zkserver.New(t, zkserver.Options{})
+	server, backup := b.Members[0], t.TempDir()
+	st, links := b.cuttable()
+	put := func(ctx context.Context, key string) error {
+		return errOf(st.Commit(ctx, store.Txn{Puts: []store.Put{{Key: b.root + "/" + key}}}))
+	}
+	require.NoError(t, put(b.ctx, "kept"))
+	require.NoError(t, os.CopyFS(backup, os.DirFS(server.DataDir)))
+	require.NoError(t, put(b.ctx, "lost"))
+	links.cut()
+	restart(b, backup)
+
+	checked := make(chan struct{})
+	late := testbed.Go(func() (struct{}, error) {
+		return struct{}{}, put(recheck.With(b.ctx, func() error { close(checked); return nil }), "late")
+	})
+	<-checked
+	links.heal()
+	require.ErrorIs(t, errOf(late()), store.ErrRestored)
+	written, _, err := b.foreign().Exists(b.root + "/late")
+	require.NoError(t, err)
+	require.False(t, written)
+	require.NoError(t, put(b.ctx, "next"))
 }
 
 func TestW12_ACheckpointOfTheRunThatCreatedTheRootIsUsed(t *testing.T) {

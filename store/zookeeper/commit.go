@@ -34,7 +34,7 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (res store.Result, er
 			return err
 		}
 		s.mu.Lock()
-		c := commit{s: s, txn: txn, cluster: s.history.Identity()}
+		c := commit{s: s, txn: txn, cluster: s.history.Identity(), restores: s.restores}
 		err = s.unheededRestoreLocked()
 		s.mu.Unlock()
 		if err != nil {
@@ -63,6 +63,7 @@ type commit struct {
 	s         *Store
 	txn       store.Txn
 	cluster   string // the history's identity when the call began
+	restores  int    // Store.restores at that time; a backup may have the same identity
 	fresh     bool   // the history has all that was completed before the call
 	overtaken int    // plans that came too late
 }
@@ -137,7 +138,7 @@ func (c *commit) send(ctx context.Context, l *link, p *plan.Plan) (store.Result,
 
 func (c *commit) planLocked(l *link) (*plan.Plan, error) {
 	h := &c.s.history
-	if h.Identity() != c.cluster {
+	if h.Identity() != c.cluster || c.s.restores != c.restores {
 		return nil, fmt.Errorf("%w: the servers came back with other data, or none, while the commit waited", store.ErrRestored)
 	}
 	if failed := plan.Failed(c.txn, h.Tree()); failed != nil {

@@ -60,7 +60,12 @@ func (s *Store) noteOutage(err error) {
 	}
 }
 
-func (s *Store) endEraLocked(cause error) { s.era.ended, s.era = cause, new(era) }
+func (s *Store) endEraLocked(cause error) {
+	s.era.ended, s.era = cause, new(era)
+	if errors.Is(cause, store.ErrRestored) {
+		s.restores++
+	}
+}
 
 // followOnce runs one connection, and returns why it ended.
 func (s *Store) followOnce() error {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/metacache/metacache/internal/backoff"
+	"github.com/metacache/metacache/internal/recheck"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/zookeeper/internal/plan"
 	"github.com/metacache/metacache/store/zookeeper/internal/wire"
@@ -95,6 +96,9 @@ func (s *Store) openSession(ctx context.Context, session wire.Session, prepare f
 }
 
 func (s *Store) grant(ctx context.Context, ttl time.Duration) (store.Lease, error) {
+	if err := recheck.Err(ctx); err != nil {
+		return store.Lease{}, err
+	}
 	l, err := s.startLease(ctx, ttl)
 	if err != nil {
 		return store.Lease{}, err

@@ -44,6 +44,7 @@ type Store struct {
 	mu        sync.Mutex
 	history   tree.History
 	era       *era
+	restores  int           // eras that a restore has ended
 	link      *link         // the connection that history follows; nil between connections
 	outage    error         // why the last connection, or attempt at one, failed
 	blind     bool          // history may lack changes that an ACL hid
