@@ -81,6 +81,12 @@ func RevisionLost(err error) bool {
 	return errors.Is(err, store.ErrCompacted) || errors.Is(err, store.ErrRestored) || errors.Is(err, store.ErrFutureRevision)
 }
 
+// MayPass reports whether a read has failed for an outage or a change in the store's history,
+// and not for a lasting reason, such as a missing permission.
+func MayPass(err error) bool {
+	return errors.Is(err, store.ErrUnavailable) || RevisionLost(err)
+}
+
 // Fetch implements load.Source.
 func (d *Driver) Fetch(keys []store.Range) (state.Point, []store.KeyValue, error) {
 	return d.readAll(d.life, store.ReadRequest{Ranges: keys})

@@ -41,8 +41,7 @@ func (d *Driver) findOwnStore(ctx context.Context, at state.Point) (_ state.Poin
 		if err == nil { // safeguard: failed-search-shows-no-stranger
 			return at, found != state.OtherKeys
 		}
-		mayPass := RevisionLost(err) || errors.Is(err, store.ErrUnavailable)
-		if !mayPass || pause.Wait(ctx) != nil {
+		if !MayPass(err) || pause.Wait(ctx) != nil {
 			return at, false
 		}
 		if newer, err := d.askRevision(ctx); err == nil {

@@ -109,7 +109,7 @@ func (k *Keeper) warmUp(life context.Context, m Map, s *section) bool {
 			left := k.state.BudgetLeft()
 			each := max((before-left)/int64(n), 1)
 			keys, n = keys[n:], int(min(left/each/2, int64(4*n), 128))
-		case isPassing(err):
+		case errors.Is(err, follow.ErrStale) || driver.MayPass(err):
 			_ = retry.Wait(life)
 		default:
 			k.warn("map is not warmed up", slog.String("map", m.Prefix), slog.Any("cause", err))
@@ -117,12 +117,6 @@ func (k *Keeper) warmUp(life context.Context, m Map, s *section) bool {
 		}
 	}
 	return true
-}
-
-// isPassing reports whether a load failed for an outage or a change in the store's history,
-// and not for a lasting reason, such as a missing permission.
-func isPassing(err error) bool {
-	return errors.Is(err, follow.ErrStale) || errors.Is(err, store.ErrUnavailable) || driver.RevisionLost(err)
 }
 
 // hotKeys returns the keys of the maps, by prefix, and a function that forgets those of
