@@ -149,7 +149,7 @@ func TestARefutedCheckpointIsNeverServedAgain(t *testing.T) {
 		c := openOffline(t, b, dir)
 		newMirror(t, c, "")
 		// A confirmation may read first, and names no revision.
-		reloading := b.Store.Hold(storetest.BeforeRead, func(call storetest.Call) bool { return call.Read.Revision != 0 })
+		reloading := b.Store.Hold(storetest.BeforeRead, namesARevision)
 		b.Store.Heal()
 		<-reloading.Reached()
 		time.Sleep(5 * time.Second)

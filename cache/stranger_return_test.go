@@ -96,11 +96,12 @@ func TestW11_ARefusalEndsHoweverLongTheStoreTakesToRead(t *testing.T) {
 	}
 }
 
-func isSearch(call storetest.Call) bool { return call.Read.Revision != 0 }
+// namesARevision picks out the reads of a search or a reload.
+func namesARevision(call storetest.Call) bool { return call.Read.Revision != 0 }
 
 func failSearches(link *storetest.Faulty, failure error) (stop func()) {
 	return link.Intercept(func(_ context.Context, call storetest.Call) error {
-		if isSearch(call) {
+		if namesARevision(call) {
 			return failure
 		}
 		return nil
@@ -126,7 +127,7 @@ func TestW11_ASearchOfAStrangerThatFailsIsMadeAgainAtANewRevision(t *testing.T) 
 		st, c, _ := refusing(t, history(5))
 		other := st.target().(*memory.Store)
 		link := storetest.Wrap(other)
-		search := link.Hold(storetest.BeforeRead, isSearch)
+		search := link.Hold(storetest.BeforeRead, namesARevision)
 		st.redirect(link, "second")
 		synced := testbed.Go(func() (struct{}, error) { return struct{}{}, c.Sync(t.Context()) })
 		<-search.Reached()
@@ -173,7 +174,7 @@ func TestW11_SyncOutlastsTheRefusalOfAStrangerThatHasGone(t *testing.T) {
 		st := newAddress(ours, "first")
 		c := open(t, st, cache.WithoutBackgroundAudit())
 		newMirror(t, c, "")
-		lastRead := other.Hold(storetest.AfterRead, func(call storetest.Call) bool { return isSearch(call) && !call.Read.KeysOnly })
+		lastRead := other.Hold(storetest.AfterRead, func(call storetest.Call) bool { return namesARevision(call) && !call.Read.KeysOnly })
 		st.moveTo(other, "second")
 		<-lastRead.Reached()
 		st.moveTo(ours, "first")

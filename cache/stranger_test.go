@@ -670,7 +670,7 @@ func TestW11_AStoreThatReturnsDuringASearchIsNotReadInThePast(t *testing.T) {
 		c := open(t, link)
 		m := newMirror(t, c, "")
 		deletions := countDeletions(t, m)
-		search := link.Hold(storetest.BeforeRead, isSearch)
+		search := link.Hold(storetest.BeforeRead, namesARevision)
 		other := memory.New()
 		put(other, "/elsewhere", "")
 		st.moveTo(other, "second")

@@ -102,16 +102,6 @@ func (x mirrored) changes() (changes []string) {
 	return nil
 }
 
-// restart gives b's only server a copy of another data directory.
-func restart(b *bed, data string) {
-	server := b.Members[0]
-	server.Kill()
-	require.NoError(b.t, os.RemoveAll(server.DataDir))
-	require.NoError(b.t, os.CopyFS(server.DataDir, os.DirFS(data)))
-	require.NoError(b.t, server.Start())
-	require.NoError(b.t, b.Await())
-}
-
 func TestW11_AnEmptiedOrForeignEnsembleIsRefused(t *testing.T) {
 	t.Parallel() // after the other users of the shared ensemble
 	e := zkserver.New(t, zkserver.Options{})
@@ -155,12 +145,12 @@ func TestW11_AnEmptiedOrForeignEnsembleIsRefused(t *testing.T) {
 	require.NoError(t, os.CopyFS(backup, os.DirFS(server.DataDir)))
 	must(x.m.Put(x.ctx, "late", ""))
 	require.Equal(t, []string{"created late"}, x.changes())
-	restart(&ours, t.TempDir())
+	require.NoError(t, server.Restore(t.TempDir()))
 	x.requireRefused()
 	written, _, err := ours.foreign().Exists(ours.root)
 	require.NoError(t, err)
 	require.False(t, written)
-	restart(&ours, backup)
+	require.NoError(t, server.Restore(backup))
 	require.ElementsMatch(t, []string{"updated 1", "deleted late"}, x.changes(), "the last marker is lost too")
 	require.Equal(t, mirroredKeys, must(x.m.Len()))
 }
@@ -179,7 +169,7 @@ func TestW11_ACommitThatWaitsForAConnectionDoesNotReachABackup(t *testing.T) {
 	require.NoError(t, os.CopyFS(backup, os.DirFS(server.DataDir)))
 	require.NoError(t, put(b.ctx, "lost"))
 	links.cut()
-	restart(b, backup)
+	require.NoError(t, server.Restore(backup))
 
 	checked := make(chan struct{})
 	late := testbed.Go(func() (struct{}, error) {

@@ -174,11 +174,7 @@ func TestW11_ARestoreThatOnlyLacksKeysIsNoDeletion(t *testing.T) {
 	}
 
 	proxies[0].Cut()
-	server.Kill()
-	require.NoError(t, os.RemoveAll(server.DataDir))
-	require.NoError(t, os.CopyFS(server.DataDir, os.DirFS(backup)))
-	require.NoError(t, server.Start())
-	require.NoError(t, e.Await())
+	require.NoError(t, server.Restore(backup))
 	f = newForeigner(t, server.Addr)
 	f.passZxid(last.Revision + 10)
 	create(f, "/busy/new", "/deleted/new")

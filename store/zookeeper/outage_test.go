@@ -161,11 +161,7 @@ func TestARestoreIsNoticed(t *testing.T) {
 
 	late[0].Cut()
 	early[0].Cut()
-	server.Kill()
-	require.NoError(t, os.RemoveAll(server.DataDir))
-	require.NoError(t, os.CopyFS(server.DataDir, os.DirFS(backup)))
-	require.NoError(t, server.Start())
-	require.NoError(t, e.Await())
+	require.NoError(t, server.Restore(backup))
 
 	// One store comes back while the zxid is still lower, and the other once it is higher.
 	early[0].Heal()

@@ -61,6 +61,23 @@ func (m *Member) Kill() {
 	}
 }
 
+// Restore kills m, starts it on a copy of the directory data, and waits until it serves.
+// m must be its ensemble's only member.
+func (m *Member) Restore(data string) error {
+	m.Kill()
+	if err := os.RemoveAll(m.DataDir); err != nil {
+		return err
+	}
+	if err := os.CopyFS(m.DataDir, os.DirFS(data)); err != nil {
+		return err
+	}
+	if err := m.Start(); err != nil {
+		return err
+	}
+	_, err := m.await()
+	return err
+}
+
 // Freeze suspends m until it is killed, leaving its connections open. It works only on Unix.
 func (m *Member) Freeze() error { return suspend(m.running) }
 
