@@ -196,7 +196,7 @@ func (c *commit) sendOnLink(ctx context.Context, l *link, p *plan.Plan) (store.R
 
 // sendOnLease commits p on its lease's session, to which its new nodes must belong.
 func (c *commit) sendOnLease(ctx context.Context, l *link, p *plan.Plan) (store.Result, error) {
-	r, err := c.s.commitOnLease(ctx, p)
+	r, err := c.s.commitOnLease(ctx, l, p)
 	if err != nil {
 		return store.Result{}, err
 	}

@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,7 +29,8 @@ type lease struct {
 	conn       connection          // written with both connecting and s.mu held
 	sending    *semaphore.Weighted // guards held, and is kept until the commit that changed it is sent
 	held       holdings
-	abandoned  time.Time // when the servers first would not resume the session; guarded by connecting
+	checked    *wire.Conn // the last that passed checkHistory; guarded by sending
+	abandoned  time.Time  // when the servers first would not resume the session; guarded by connecting
 }
 
 const allUnits = math.MaxInt32
@@ -213,6 +215,22 @@ func (l *lease) confirm(ctx context.Context, conn *wire.Conn) error {
 	return err
 }
 
+// checkHistory returns errReplan unless conn leads to the history in which a commit was planned.
+// A backup may have the session, so resuming it shows nothing. But no connection outlasts a
+// restore, so it is enough that the link has answered since conn was made.
+func (l *lease) checkHistory(ctx context.Context, conn connection, planned *link) error {
+	if l.checked != conn.Conn {
+		if _, err := planned.conn.Do(ctx, wire.Ping(), nil); err != nil {
+			return cmp.Or(ctx.Err(), errReplan)
+		}
+		l.checked = conn.Conn
+	}
+	if planned.conn.Err() != nil { // it may be a later link that answered
+		return errReplan
+	}
+	return nil
+}
+
 func (l *lease) revoke(ctx context.Context) error {
 	for sent := false; ; sent = true {
 		conn, err := l.connect(ctx, false)
@@ -251,7 +269,7 @@ func (l *lease) disconnect() {
 }
 
 // commitOnLease sends p, once, in the session of its lease.
-func (s *Store) commitOnLease(ctx context.Context, p *plan.Plan) (wire.Reply, error) {
+func (s *Store) commitOnLease(ctx context.Context, planned *link, p *plan.Plan) (wire.Reply, error) {
 	l, err := s.findLease(p.Lease)
 	if err != nil {
 		return wire.Reply{}, err
@@ -261,7 +279,7 @@ func (s *Store) commitOnLease(ctx context.Context, p *plan.Plan) (wire.Reply, er
 	}
 	defer l.inUse.Release(1)
 	multi := p.Multi.Request()
-	conn, call, err := l.sendIfRoom(ctx, p, multi)
+	conn, call, err := l.sendIfRoom(ctx, planned, p, multi)
 	if err != nil {
 		return wire.Reply{}, err
 	}

@@ -56,11 +56,11 @@ func TestALostReplyIsAnUnknownOutcome(t *testing.T) {
 		direct := config(t)
 		cfg, proxies := viaProxies(t, direct)
 		c := dial(t, cfg)
-		c.put("first", "")
 		var lease store.LeaseID
 		if onLease {
 			lease = c.grant(time.Minute)
 		}
+		c.commit(store.Txn{Puts: c.puts("first", "", lease)}) // the next needs no reply before it is sent
 		w := dial(t, direct).watch()
 		c.BeforeNextSend(proxies[0].DropReplies)
 		failed := make(chan error)

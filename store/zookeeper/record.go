@@ -56,7 +56,7 @@ func (h *holdings) bytesAfter(created, deleted []string) int {
 }
 
 // sendIfRoom sends p, unless that could make the record of the session's end too large.
-func (l *lease) sendIfRoom(ctx context.Context, p *plan.Plan, multi wire.Request) (connection, *wire.Call, error) {
+func (l *lease) sendIfRoom(ctx context.Context, planned *link, p *plan.Plan, multi wire.Request) (connection, *wire.Call, error) {
 	if err := l.sending.Acquire(ctx, 1); err != nil {
 		return connection{}, nil, err
 	}
@@ -81,6 +81,9 @@ func (l *lease) sendIfRoom(ctx context.Context, p *plan.Plan, multi wire.Request
 			store.ErrTooLarge, created[0], uint64(l.session.ID), bytes, l.s.layout.MaxRequest)
 	}
 	if err := l.s.checkMaxRequest(ctx, bytes); err != nil {
+		return conn, nil, err
+	}
+	if err := l.checkHistory(ctx, conn, planned); err != nil {
 		return conn, nil, err
 	}
 	l.held.add(created)

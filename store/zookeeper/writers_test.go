@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/metacache/metacache/internal/testutil/testbed"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/zookeeper"
 	"github.com/metacache/metacache/store/zookeeper/internal/wire"
@@ -127,21 +128,22 @@ func TestAGuardedKeyThatLosesItsDataIsReported(t *testing.T) {
 func TestACommitOnALeaseIsInDoubtIfTheWatchMissesIt(t *testing.T) {
 	t.Parallel()
 	direct := config(t)
-	cfg, proxies := viaProxies(t, direct)
-	c, f := dial(t, cfg), newForeigner(t, direct.Servers[0])
-	lease, table := c.grant(time.Minute), c.root+"table"
+	c, _, link := dialApart(t, direct)
+	f, lease, table := newForeigner(t, direct.Servers[0]), c.grant(time.Minute), c.root+"table"
 	alive := []store.Guard{{Key: table, Condition: store.CreatedAt, Revision: c.put("table", "old")}}
-	c.BeforeNextSend(func() {
-		proxies[0].Cut()
-		f.do(func(m *wire.Multi) {
-			m.Delete(table)
-			m.Create(table, []byte("theirs"), open, false)
-		})
-		proxies[0].Heal()
-		_, err := c.Lease(t.Context(), store.LeaseRequest{Op: store.Renew, ID: lease})
-		require.NoError(t, err)
+	c.commit(store.Txn{Puts: c.puts("first", "", lease)}) // the next does not wait for the link
+	link.Blackhole()
+	f.do(func(m *wire.Multi) {
+		m.Delete(table)
+		m.Create(table, []byte("theirs"), open, false)
 	})
-	require.ErrorIs(t, c.try(store.Txn{Guards: alive, Puts: c.puts("a", "", lease)}), store.ErrUnknownOutcome)
+	sent := testbed.Go(func() (store.Result, error) {
+		return c.Commit(t.Context(), store.Txn{Guards: alive, Puts: c.puts("a", "", lease)})
+	})
+	require.Eventually(t, func() bool { return f.get(c.root+"a").Code == wire.OK }, patience, time.Millisecond)
+	link.Cut()
+	_, err := sent()
+	require.ErrorIs(t, err, store.ErrUnknownOutcome)
 }
 
 func TestPlainNodesBothWays(t *testing.T) {
