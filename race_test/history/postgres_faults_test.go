@@ -65,6 +65,10 @@ func (b *postgresBackend) faults() []fault {
 			require.NoError(b.t, b.primary.KillConnections())
 			return func() {}
 		}},
+		{"PgBouncer killed", false, func(*run, *worker) func() {
+			b.bouncer.Kill()
+			return func() {}
+		}},
 		{"server frozen", true, func(*run, *worker) func() {
 			if err := b.primary.Freeze(); !errors.Is(err, errors.ErrUnsupported) {
 				require.NoError(b.t, err)

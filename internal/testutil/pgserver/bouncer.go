@@ -1,12 +1,15 @@
 package pgserver
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -25,8 +28,9 @@ func bouncerPath() (string, error) {
 // A Bouncer is a PgBouncer in transaction mode.
 type Bouncer struct {
 	Addr    string
+	program string
 	dir     string
-	process *process
+	process atomic.Pointer[process]
 }
 
 // StartBouncer starts a PgBouncer that shares some connections to the server at addr.
@@ -41,7 +45,7 @@ func StartBouncer(addr string, connections int) (*Bouncer, error) {
 	}
 	host, port, _ := strings.Cut(addr, ":")
 	listen := ports.Free()
-	b := &Bouncer{Addr: "127.0.0.1:" + listen, dir: dir}
+	b := &Bouncer{Addr: "127.0.0.1:" + listen, program: program, dir: dir}
 	// Round robin gives a client another session each time, which shows any state that it relies on.
 	config := fmt.Sprintf(`[databases]
 postgres = host=%s port=%s user=postgres
@@ -68,7 +72,7 @@ log_disconnections = 0
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 	}
 	if err == nil {
-		b.process, err = startProcess(dir, b.URL(), program, "pgbouncer.ini")
+		err = b.start()
 	}
 	if err != nil {
 		b.Close()
@@ -77,8 +81,14 @@ log_disconnections = 0
 	return b, nil
 }
 
-// NewBouncer starts a PgBouncer that lasts as long as the test. Like [Need], it skips or fails
-// the test if that is not installed.
+func (b *Bouncer) start() error {
+	p, err := startProcess(b.dir, b.URL(), b.program, "pgbouncer.ini")
+	b.process.Store(p)
+	return err
+}
+
+// NewBouncer starts a PgBouncer that lasts as long as the test, and is started again if it exits.
+// Like [Need], it skips or fails the test if that is not installed.
 func NewBouncer(t testing.TB, addr string) *Bouncer {
 	t.Helper()
 	_, err := bouncerPath()
@@ -87,15 +97,45 @@ func NewBouncer(t testing.TB, addr string) *Bouncer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(b.Close)
+	var supervisor sync.WaitGroup
+	supervisor.Go(func() { b.supervise(t) })
+	t.Cleanup(func() {
+		supervisor.Wait()
+		b.Close()
+	})
 	return b
 }
+
+// supervise does what a service manager would, until the test ends. PgBouncer 1.18, which Debian 12
+// has, exits if a client's connection breaks while its request to cancel a query is being passed on.
+func (b *Bouncer) supervise(t testing.TB) {
+	for {
+		p := b.process.Load()
+		select {
+		case <-t.Context().Done():
+			return
+		case <-p.exited:
+		}
+		if p.cmd.ProcessState.Exited() { // and was not killed
+			log, _ := os.ReadFile(filepath.Join(b.dir, "log"))
+			log = bytes.TrimSpace(log)
+			t.Logf("PgBouncer has exited, and is started again: %s", log[bytes.LastIndexByte(log, '\n')+1:])
+		}
+		if err := b.start(); err != nil {
+			t.Error(err)
+			return
+		}
+	}
+}
+
+// Kill ends the process, and with it every connection. One from [NewBouncer] soon serves again.
+func (b *Bouncer) Kill() { b.process.Load().end(syscall.SIGKILL) }
 
 // URL returns the address of the server through b.
 func (b *Bouncer) URL() string { return URL(b.Addr) }
 
 // Close ends the PgBouncer.
 func (b *Bouncer) Close() {
-	b.process.end(syscall.SIGKILL)
+	b.Kill()
 	os.RemoveAll(b.dir)
 }
