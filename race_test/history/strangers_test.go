@@ -2,6 +2,7 @@ package history_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -144,32 +145,33 @@ func (r *run) lead(target func(member int) string) {
 }
 
 // awaitVerdict waits until c, which had counted so many restores, refuses its store or has loaded it.
-func (r *run) awaitVerdict(c *cache.Cache, restores uint64) (s cache.Stats) {
-	r.await("a cache notices the other store", func() bool {
-		s = c.Stats()
+func (r *run) awaitVerdict(c *cache.Cache, restores uint64) cache.Stats {
+	return r.await(c, "notices the other store", func(s cache.Stats) bool {
 		return s.Refused || s.Restores > restores && s.Err == nil && !s.Reloading
 	})
-	return s
 }
 
 // awaitRecovery waits until each cache has accepted its own store, and has then had itself
 // confirmed. If that took longer than the staleness bound, as on a busy machine, it is rightly stale.
 func (r *run) awaitRecovery() {
 	for _, c := range r.caches() {
-		r.await("a cache accepts its own store", func() bool { s := c.Stats(); return !s.Refused && !s.Reloading })
+		r.await(c, "accepts its own store", func(s cache.Stats) bool { return !s.Refused && !s.Reloading })
 	}
 	accepted := time.Now()
 	for _, c := range r.caches() {
-		r.await("a cache is confirmed", func() bool {
-			s := c.Stats()
+		r.await(c, "is confirmed", func(s cache.Stats) bool {
 			return s.Confirmed.After(accepted) && (s.Err == nil || time.Since(s.Confirmed) >= staleness)
 		})
 	}
 }
 
-func (r *run) await(what string, done func() bool) {
-	for began := time.Now(); !done(); time.Sleep(5 * time.Millisecond) {
-		require.Less(r.t, time.Since(began), patience, "waiting until %s", what)
+func (r *run) await(c *cache.Cache, what string, done func(cache.Stats) bool) cache.Stats {
+	for began := time.Now(); ; time.Sleep(5 * time.Millisecond) {
+		s := c.Stats()
+		if done(s) {
+			return s
+		}
+		require.Less(r.t, time.Since(began), patience, "waiting until node %d's cache %s: %+v", slices.Index(r.caches(), c)/2, what, s)
 	}
 }
 
