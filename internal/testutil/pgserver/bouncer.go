@@ -1,7 +1,6 @@
 package pgserver
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -12,9 +11,14 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/metacache/metacache/internal/backoff"
 	"github.com/metacache/metacache/internal/testutil/ports"
 )
+
+// restartPause is the least time between two starts of a PgBouncer, in case it cannot run at all.
+const restartPause = 100 * time.Millisecond
 
 func bouncerPath() (string, error) {
 	for _, name := range []string{"pgbouncer", "/usr/sbin/pgbouncer"} {
@@ -28,7 +32,6 @@ func bouncerPath() (string, error) {
 // A Bouncer is a PgBouncer in transaction mode.
 type Bouncer struct {
 	Addr    string
-	program string
 	dir     string
 	process atomic.Pointer[process]
 }
@@ -45,7 +48,7 @@ func StartBouncer(addr string, connections int) (*Bouncer, error) {
 	}
 	host, port, _ := strings.Cut(addr, ":")
 	listen := ports.Free()
-	b := &Bouncer{Addr: "127.0.0.1:" + listen, program: program, dir: dir}
+	b := &Bouncer{Addr: "127.0.0.1:" + listen, dir: dir}
 	// Round robin gives a client another session each time, which shows any state that it relies on.
 	config := fmt.Sprintf(`[databases]
 postgres = host=%s port=%s user=postgres
@@ -72,19 +75,15 @@ log_disconnections = 0
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 	}
 	if err == nil {
-		err = b.start()
+		var p *process
+		p, err = startProcess(dir, b.URL(), program, "pgbouncer.ini")
+		b.process.Store(p)
 	}
 	if err != nil {
 		b.Close()
 		return nil, err
 	}
 	return b, nil
-}
-
-func (b *Bouncer) start() error {
-	p, err := startProcess(b.dir, b.URL(), b.program, "pgbouncer.ini")
-	b.process.Store(p)
-	return err
 }
 
 // NewBouncer starts a PgBouncer that lasts as long as the test, and is started again if it exits.
@@ -116,15 +115,15 @@ func (b *Bouncer) supervise(t testing.TB) {
 			return
 		case <-p.exited:
 		}
-		if p.cmd.ProcessState.Exited() { // and was not killed
-			log, _ := os.ReadFile(filepath.Join(b.dir, "log"))
-			log = bytes.TrimSpace(log)
-			t.Logf("PgBouncer has exited, and is started again: %s", log[bytes.LastIndexByte(log, '\n')+1:])
-		}
-		if err := b.start(); err != nil {
+		output := p.output()
+		t.Logf("PgBouncer has ended (%v), and is started again. Its last line: %s", p.cmd.ProcessState, output[strings.LastIndexByte(output, '\n')+1:])
+		next, err := spawn(b.dir, p.cmd.Path, p.cmd.Args[1:]...)
+		if err != nil {
 			t.Error(err)
 			return
 		}
+		b.process.Store(next)
+		_ = backoff.Sleep(t.Context(), restartPause)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -31,8 +32,8 @@ func newDir() (string, error) {
 	return dir, giveAway(dir)
 }
 
-// startProcess starts a program in dir, and waits until it serves at url.
-func startProcess(dir, url, program string, args ...string) (*process, error) {
+// spawn starts a program in dir, with its output in a new file there named log.
+func spawn(dir, program string, args ...string) (*process, error) {
 	log, err := os.Create(filepath.Join(dir, "log"))
 	if err != nil {
 		return nil, err
@@ -47,6 +48,21 @@ func startProcess(dir, url, program string, args ...string) (*process, error) {
 		_ = p.cmd.Wait() // it is ended by a signal
 		close(p.exited)
 	}()
+	return p, nil
+}
+
+// output returns what the process has printed.
+func (p *process) output() string {
+	text, _ := os.ReadFile(filepath.Join(p.cmd.Dir, "log"))
+	return strings.TrimSpace(string(text))
+}
+
+// startProcess starts a program in dir, and waits until it serves at url.
+func startProcess(dir, url, program string, args ...string) (*process, error) {
+	p, err := spawn(dir, program, args...)
+	if err != nil {
+		return nil, err
+	}
 	for deadline := time.Now().Add(patience); ; {
 		err := connect(url, func(ctx context.Context, conn *pgx.Conn) error { return conn.Ping(ctx) })
 		if err == nil {
@@ -60,8 +76,7 @@ func startProcess(dir, url, program string, args ...string) (*process, error) {
 		case <-p.exited:
 		}
 		p.end(immediateShutdown)
-		output, _ := os.ReadFile(log.Name())
-		return nil, fmt.Errorf("pgserver: %s does not serve: %w\n%s", program, err, output)
+		return nil, fmt.Errorf("pgserver: %s does not serve: %w\n%s", program, err, p.output())
 	}
 }
 
