@@ -152,6 +152,45 @@ func TestW11_ASearchThatIsDeniedIsNotMadeAgain(t *testing.T) {
 	})
 }
 
+func TestW11_ARefusingCacheSaysWhileItsStoreDoesNotAnswer(t *testing.T) {
+	for _, cause := range []error{fmt.Errorf("%w: no route", store.ErrUnavailable), errors.New("permission denied")} {
+		synctest.Test(t, func(t *testing.T) {
+			ours := history(5)
+			st, c, m := refusing(t, ours)
+			stranger, refusal := st.target(), c.Stats().Err.Error()
+			moveTo := func(to store.Store, cluster string) {
+				st.moveTo(to, cluster)
+				time.Sleep(time.Minute)
+			}
+			moveTo(unreadable{ours, cause}, "first")
+			for _, err := range []error{c.Stats().Err, errOf(m.Get(t.Context(), "k0001"))} {
+				require.ErrorIs(t, err, cache.ErrStale)
+				require.ErrorContains(t, err, refusal+". The last request to the store failed: "+cause.Error())
+			}
+			moveTo(stranger, "second")
+			require.EqualError(t, c.Stats().Err, refusal)
+
+			moveTo(unreadable{ours, cause}, "first")
+			moveTo(ours, "first")
+			require.NoError(t, c.Stats().Err)
+			moveTo(stranger, "second")
+			err := errOf(m.Put(t.Context(), "k0001", "new"))
+			require.ErrorContains(t, err, refusal)
+			require.NotContains(t, err.Error(), cause.Error())
+		})
+	}
+}
+
+// An unreadable store fails every read.
+type unreadable struct {
+	store.Store
+	err error
+}
+
+func (s unreadable) Read(context.Context, store.ReadRequest) iter.Seq2[store.Page, error] {
+	return func(yield func(store.Page, error) bool) { yield(store.Page{}, s.err) }
+}
+
 func TestW11_ASyncThatMeetsTheFirstRefusalFailsInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		st, other := newAddress(history(5), "first"), memory.New()

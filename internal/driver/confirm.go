@@ -89,10 +89,12 @@ func (d *Driver) keepConfirmed() {
 			confirmWhenDue()
 		case err := <-results:
 			inFlight--
+			if err != nil {
+				d.step(follow.Unconfirmed{Err: err})
+			}
 			switch {
 			case d.Status().Phase == follow.Refused: // which no quick retry will end
 			case err != nil:
-				d.step(follow.Unconfirmed{Err: err})
 				timer.Reset(min(retry.Next(), period))
 			default:
 				retry.Reset()

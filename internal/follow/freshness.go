@@ -18,6 +18,7 @@ type freshness struct {
 	stale       bool
 	lastFailure error // since confirmedAt
 	refusal     error // why the store is refused, if it is
+	unanswered  error // why the last confirmation during that refusal got no answer, if it got none
 	trouble     error // the first cause that was reported since the cache was last live and fresh
 }
 
@@ -36,6 +37,18 @@ func (m *Machine) confirm(asOf time.Time) {
 	}
 	m.updateStale()
 	m.reportRecovery()
+}
+
+// unconfirmed keeps the cause of a failed confirmation, for [Machine.StaleError].
+func (m *Machine) unconfirmed(cause error) {
+	switch {
+	case m.refusal == nil:
+		m.lastFailure = cause
+	case errors.Is(cause, ErrStale): // a store has answered, and is refused
+		m.unanswered = nil
+	default:
+		m.unanswered = cause
+	}
 }
 
 func (m *Machine) reportRecovery() {
@@ -73,6 +86,9 @@ func (m *Machine) StaleError(now time.Time) error {
 	saved := m.config.Saved
 	var err error
 	switch {
+	case m.refusal != nil && m.unanswered != nil:
+		// The right store may be back, and out of reach. That is only quoted, since the refusal stands.
+		return fmt.Errorf("%w: %w. The last request to the store failed: %s", ErrStale, m.refusal, m.unanswered.Error())
 	case m.refusal != nil:
 		return fmt.Errorf("%w: %w", ErrStale, m.refusal)
 	case !m.confirmedAt.IsZero():

@@ -123,7 +123,7 @@ func (m *Machine) Step(now time.Time, input Input) []Action {
 			m.confirm(in.AsOf)
 		}
 	case Unconfirmed:
-		m.lastFailure = in.Err
+		m.unconfirmed(in.Err)
 	case TimerFired:
 		if !m.stale { // safeguard: refused-stays-stale
 			m.updateStale()
@@ -241,7 +241,7 @@ func (m *Machine) done() {
 
 func (m *Machine) reloaded() {
 	m.cluster = m.watch.cluster // safeguard: reload-adopts-the-cluster
-	m.phase, m.breached, m.refusal = Live, false, nil
+	m.phase, m.breached, m.refusal, m.unanswered = Live, false, nil, nil
 	if m.outdated() { // safeguard: restore-outlasts-a-reload
 		m.phase = Restored // which was proved while the cache read the store
 	}
