@@ -152,33 +152,69 @@ func TestW11_ASearchThatIsDeniedIsNotMadeAgain(t *testing.T) {
 	})
 }
 
-func TestW11_ARefusingCacheSaysWhileItsStoreDoesNotAnswer(t *testing.T) {
-	for _, cause := range []error{fmt.Errorf("%w: no route", store.ErrUnavailable), errors.New("permission denied")} {
-		synctest.Test(t, func(t *testing.T) {
-			ours := history(5)
-			st, c, m := refusing(t, ours)
-			stranger, refusal := st.target(), c.Stats().Err.Error()
-			moveTo := func(to store.Store, cluster string) {
-				st.moveTo(to, cluster)
-				time.Sleep(time.Minute)
-			}
-			moveTo(unreadable{ours, cause}, "first")
-			for _, err := range []error{c.Stats().Err, errOf(m.Get(t.Context(), "k0001"))} {
-				require.ErrorIs(t, err, cache.ErrStale)
-				require.ErrorContains(t, err, refusal+". The last request to the store failed: "+cause.Error())
-			}
-			moveTo(stranger, "second")
-			require.EqualError(t, c.Stats().Err, refusal)
+func TestW11_ARefusingCacheSaysWhatKeepsItFromItsStore(t *testing.T) {
+	for name, harm := range map[string]func(store.Store, error) store.Store{
+		"reads":   func(st store.Store, err error) store.Store { return unreadable{st, err} },
+		"watches": func(st store.Store, err error) store.Store { return unwatchable{st, err} },
+		"searches": func(st store.Store, err error) store.Store {
+			link := storetest.Wrap(st)
+			failSearches(link, err)
+			return link
+		},
+	} {
+		for _, cause := range []error{fmt.Errorf("%w: no route", store.ErrUnavailable), errors.New("permission denied")} {
+			synctest.Test(t, func(t *testing.T) {
+				ours := history(5)
+				st, c, m := refusing(t, ours)
+				stranger, refusal := st.target(), c.Stats().Err.Error()
+				require.NotContains(t, refusal, "failed")
+				moveTo := func(to store.Store, cluster string) {
+					st.moveTo(to, cluster)
+					time.Sleep(time.Minute)
+				}
+				moveTo(harm(ours, cause), "first")
+				for _, err := range []error{c.Stats().Err, errOf(m.Get(t.Context(), "k0001"))} {
+					require.ErrorIs(t, err, cache.ErrStale, name)
+					require.NotErrorIs(t, err, cause, name)
+					require.ErrorContains(t, err, refusal+". A recent request to the store failed: "+cause.Error(), name)
+				}
+				moveTo(stranger, "second")
+				require.EqualError(t, c.Stats().Err, refusal, name)
 
-			moveTo(unreadable{ours, cause}, "first")
-			moveTo(ours, "first")
-			require.NoError(t, c.Stats().Err)
-			moveTo(stranger, "second")
-			err := errOf(m.Put(t.Context(), "k0001", "new"))
-			require.ErrorContains(t, err, refusal)
-			require.NotContains(t, err.Error(), cause.Error())
-		})
+				moveTo(harm(ours, cause), "first")
+				moveTo(ours, "first")
+				require.NoError(t, c.Stats().Err, name)
+				moveTo(stranger, "second")
+				err := errOf(m.Put(t.Context(), "k0001", "new"))
+				require.ErrorContains(t, err, refusal, name)
+				require.NotContains(t, err.Error(), "failed", name)
+			})
+		}
 	}
+}
+
+// A watcher may ride out an outage in silence, so that only confirmations fail.
+func TestW11_ARefusingCacheReportsAnOutageThatLeavesItsWatchOpen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st, c, _ := refusing(t, history(5))
+		stranger, refusal := st.target(), c.Stats().Err.Error()
+		st.redirect(unreadable{stranger, store.ErrUnavailable}, "second")
+		time.Sleep(time.Minute)
+		require.EqualError(t, c.Stats().Err, refusal+". A recent request to the store failed: "+store.ErrUnavailable.Error())
+		st.redirect(stranger, "second")
+		time.Sleep(time.Minute)
+		require.EqualError(t, c.Stats().Err, refusal)
+	})
+}
+
+// An unwatchable store opens no watch.
+type unwatchable struct {
+	store.Store
+	err error
+}
+
+func (s unwatchable) Watch(context.Context, store.WatchRequest) (store.Watcher, error) {
+	return nil, s.err
 }
 
 // An unreadable store fails every read.

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -16,7 +17,7 @@ type freshness struct {
 	// store has answered.
 	confirmedAt time.Time
 	stale       bool
-	lastFailure error // since confirmedAt
+	lastFailure error // since confirmedAt; during a refusal, of a task since the newest watch began
 	refusal     error // why the store is refused, if it is
 	unanswered  error // why the last confirmation during that refusal got no answer, if it got none
 	trouble     error // the first cause that was reported since the cache was last live and fresh
@@ -86,10 +87,11 @@ func (m *Machine) StaleError(now time.Time) error {
 	saved := m.config.Saved
 	var err error
 	switch {
-	case m.refusal != nil && m.unanswered != nil:
-		// The right store may be back, and out of reach. That is only quoted, since the refusal stands.
-		return fmt.Errorf("%w: %w. The last request to the store failed: %s", ErrStale, m.refusal, m.unanswered.Error())
 	case m.refusal != nil:
+		if failure := cmp.Or(m.unanswered, m.lastFailure); failure != nil {
+			// The right store may be back, and kept out by this. It is only quoted, since the refusal stands.
+			return fmt.Errorf("%w: %w. A recent request to the store failed: %s", ErrStale, m.refusal, failure.Error())
+		}
 		return fmt.Errorf("%w: %w", ErrStale, m.refusal)
 	case !m.confirmedAt.IsZero():
 		err = fmt.Errorf("%w: last confirmed %v ago", ErrStale, since(m.confirmedAt))

@@ -162,6 +162,9 @@ func (m *Machine) retry(pause Pause) {
 // watching decides what to do with a new watch.
 func (m *Machine) watching(in Watching) {
 	m.watch = watch{began: m.watch.began, start: in.Start, cluster: in.Cluster}
+	if m.phase == Refused {
+		m.lastFailure = nil
+	}
 	if m.outdated() { // safeguard: outdated-watch-is-dropped
 		m.retry(Pause{})
 		return
@@ -207,7 +210,7 @@ func (m *Machine) searched(found state.Evidence) {
 }
 
 func (m *Machine) refuse(why string) {
-	m.phase, m.stale = Refused, true
+	m.phase, m.stale, m.lastFailure = Refused, true, nil
 	m.refusal = fmt.Errorf("the store is refused: %s. Bring the old cluster back, or restore a backup that has one of the cache's keys; to accept this store as it is, open a new cache", why)
 	m.do(Refuse{m.StaleError(m.now)}) // safeguard: refusal-shuts-the-cache
 	m.report(RefusedStore, m.refusal)
@@ -267,7 +270,8 @@ func (m *Machine) failed(err error) {
 		m.failedToConnect(err)
 		return
 	}
-	cutShort := m.watch.failedAudit || m.outdated() // so that err says only that
+	_, awaited := m.task.(Await)
+	cutShort := m.watch.failedAudit || m.outdated() || awaited // so that err says only that
 	if !cutShort || hadNoWatch {
 		m.lastFailure = err
 	}
