@@ -35,6 +35,7 @@ const (
 	codeLockTimeout     = "55P03"
 	codeNoRow           = "P0002"
 	codeManyRows        = "P0003"
+	codeInternal        = "XX000"
 )
 
 // ErrNoStore means that a Store with [WithReadOnly] found no tables in its schema.
@@ -105,6 +106,8 @@ func (s *Store) isOutage(err error) bool {
 	case isFromPooler(err, "authentication failed"):
 		return false
 	case code == "", isStrange(err):
+		return true
+	case code == codeInternal: // as when a restore drops a table that the request was about to open
 		return true
 	default:
 		const connection, rollback, resources, operator, system = "08", "40", "53", "57", "58"

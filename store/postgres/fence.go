@@ -15,16 +15,15 @@ type fence struct {
 	loss *error // s.lastLoss when the call began
 }
 
-// newFence fails while a cache has yet to close a watch that a restore has ended, and
-// for a call that a cache made before it closed one.
+// newFence fails while a cache has yet to close a watch that a restore has ended, and for a call
+// that a cache made before it learned of a restore, whether or not from a watch.
 func (s *Store) newFence(ctx context.Context) (fence, error) {
 	f := fence{s, s.lastLoss.Load()}
-	if f.loss == nil {
-		return f, nil
-	}
-	for _, w := range s.watchers() {
-		if err := w.loss(); err != nil { // safeguard: pg-writes-wait-for-old-watchers
-			return f, err
+	if f.loss != nil {
+		for _, w := range s.watchers() {
+			if err := w.loss(); err != nil { // safeguard: pg-writes-wait-for-old-watchers
+				return f, err
+			}
 		}
 	}
 	if err := recheck.Err(ctx); err != nil { // safeguard: pg-delayed-write-is-not-sent

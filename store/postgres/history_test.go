@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/metacache/metacache/cache"
+	"github.com/metacache/metacache/internal/recheck"
 	"github.com/metacache/metacache/internal/testutil/pgserver"
 	"github.com/metacache/metacache/store"
 	"github.com/metacache/metacache/store/postgres"
@@ -158,6 +159,30 @@ func TestAGrantOrAPastReadThatFindsTheRestoreIsNotMade(t *testing.T) {
 		require.ErrorIs(t, err, store.ErrRestored)
 		require.Equal(t, "0", value(t, srv, "SELECT count(*) FROM "+schema+".leases"))
 	}
+}
+
+// A cache that is between two watches learns of a restore in a way that the Store does not see.
+func TestAWriteThatItsCacheHasTakenBackIsNotSent(t *testing.T) {
+	t.Parallel()
+	st := open(t, pgserver.Shared(t).URL(), pgserver.NewName())
+	before := put(t, st, "a", "")
+	ctx := recheck.With(t.Context(), func() error { return store.ErrRestored })
+	_, err := st.Commit(ctx, store.Txn{Puts: []store.Put{{Key: "b"}}})
+	require.ErrorIs(t, err, store.ErrRestored)
+	_, err = st.Lease(ctx, store.LeaseRequest{Op: store.Grant, TTL: time.Minute})
+	require.ErrorIs(t, err, store.ErrRestored)
+	require.Equal(t, before+1, put(t, st, "c", ""))
+}
+
+// A request that runs while pg_restore replaces the tables can fail with an internal error.
+func TestAnInternalErrorOfTheServerIsAnOutage(t *testing.T) {
+	t.Parallel()
+	srv, schema := pgserver.Shared(t), pgserver.NewName()
+	put(t, open(t, srv.URL(), schema), "a", "")
+	require.NoError(t, srv.Exec("CREATE OR REPLACE FUNCTION "+schema+".head(known int8) RETURNS "+schema+`.state LANGUAGE plpgsql STABLE
+		AS $$ BEGIN RAISE internal_error USING MESSAGE = 'could not open relation with OID 1'; END $$`))
+	_, err := open(t, srv.URL(), schema, postgres.WithTimeout(time.Second)).Watch(t.Context(), store.WatchRequest{})
+	require.ErrorIs(t, err, store.ErrUnavailable)
 }
 
 // Every key of the checkpoint is in the backup, and has been written since. So only the
