@@ -13,6 +13,10 @@ import (
 // A request is one use of a connection. It is made again if it returns an outage.
 type request func(context.Context, link) error
 
+// A request fails with an internal error if a restore drops a table that it was about to open.
+// One that does so this often has met damage, which the caller must hear of.
+const maxInternalErrors = 4
+
 // call makes a request until it succeeds or is refused, or the timeout has passed.
 func (s *Store) call(ctx context.Context, req request) error {
 	return s.callWithin(ctx, s.timeout, req)
@@ -22,13 +26,17 @@ func (s *Store) callWithin(ctx context.Context, timeout time.Duration, req reque
 	timed, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
+	internalErrors := 0
 	for retry := backoff.Resend(); ; {
 		err := s.try(timed, req)
 		if err == nil {
 			s.outage.Store(nil)
 			return nil
 		}
-		if timed.Err() == nil && !s.isOutage(err) {
+		if sqlState(err) == codeInternal {
+			internalErrors++
+		}
+		if timed.Err() == nil && (!s.isOutage(err) || internalErrors == maxInternalErrors) {
 			return s.refusal(err)
 		}
 		if timed.Err() == nil {

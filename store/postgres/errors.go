@@ -27,6 +27,7 @@ const (
 	codeNoSchema        = "3F000"
 	codeNoPermission    = "42501"
 	codeNoColumn        = "42703"
+	codeNoType          = "42704"
 	codeNoFunction      = "42883"
 	codeNoTable         = "42P01"
 	codeDuplicateType   = "42710"
@@ -78,7 +79,7 @@ func inClass(code string, classes ...string) bool {
 // isStrange reports whether a request failed because it found another server or other tables
 // than it expected.
 func isStrange(err error) bool {
-	return inClass(sqlState(err), codeOtherServer, codeNoSchema, codeNoTable, codeNoFunction, codeNoRow, codeManyRows)
+	return inClass(sqlState(err), codeOtherServer, codeNoSchema, codeNoTable, codeNoType, codeNoFunction, codeNoRow, codeManyRows)
 }
 
 // rolledBack reports whether a write that was sent, and failed with err, had no effect. These
@@ -105,9 +106,7 @@ func (s *Store) isOutage(err error) bool {
 		return s.server.Load() != nil
 	case isFromPooler(err, "authentication failed"):
 		return false
-	case code == "", isStrange(err):
-		return true
-	case code == codeInternal: // as when a restore drops a table that the request was about to open
+	case code == "", code == codeInternal, isStrange(err):
 		return true
 	default:
 		const connection, rollback, resources, operator, system = "08", "40", "53", "57", "58"

@@ -3,6 +3,8 @@ package postgres_test
 import (
 	"errors"
 	"fmt"
+	"math"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -174,15 +176,27 @@ func TestAWriteThatItsCacheHasTakenBackIsNotSent(t *testing.T) {
 	require.Equal(t, before+1, put(t, st, "c", ""))
 }
 
-// A request that runs while pg_restore replaces the tables can fail with an internal error.
-func TestAnInternalErrorOfTheServerIsAnOutage(t *testing.T) {
-	t.Parallel()
-	srv, schema := pgserver.Shared(t), pgserver.NewName()
-	put(t, open(t, srv.URL(), schema), "a", "")
-	require.NoError(t, srv.Exec("CREATE OR REPLACE FUNCTION "+schema+".head(known int8) RETURNS "+schema+`.state LANGUAGE plpgsql STABLE
-		AS $$ BEGIN RAISE internal_error USING MESSAGE = 'could not open relation with OID 1'; END $$`))
-	_, err := open(t, srv.URL(), schema, postgres.WithTimeout(time.Second)).Watch(t.Context(), store.WatchRequest{})
-	require.ErrorIs(t, err, store.ErrUnavailable)
+func TestACommitThatItsCacheTakesBackWhileItWaitsIsNotSent(t *testing.T) {
+	srv, schema := shared(t)
+	st := open(t, srv.URL(), schema)
+	put(t, st, "a", "")
+	failing(t, srv, schema, "commit_group", "40001", math.MaxInt)
+	var takenBack atomic.Bool
+	ctx := recheck.With(t.Context(), func() error {
+		if takenBack.Load() {
+			return store.ErrRestored
+		}
+		return nil
+	})
+	done := make(chan error, 1)
+	go func() {
+		_, err := st.Commit(ctx, putting("b", ""))
+		done <- err
+	}()
+	require.NoError(t, srv.Await(wasCalled(schema)))
+	takenBack.Store(true)
+	require.ErrorIs(t, <-done, store.ErrRestored)
+	require.NotContains(t, contents(t, st), "b")
 }
 
 // Every key of the checkpoint is in the backup, and has been written since. So only the

@@ -101,9 +101,11 @@ func (u *upkeep) endLeases() bool {
 	return ended > 0
 }
 
-// compact reports whether it discarded some history.
+// compact reports whether it discarded some history. It tries once, since the lease clock waits for it.
 func (u *upkeep) compact() (did bool) {
-	_ = u.s.call(u.s.life, func(ctx context.Context, l link) error {
+	ctx, cancel := context.WithTimeout(u.s.life, u.s.timeout)
+	defer cancel()
+	_ = u.s.try(ctx, func(ctx context.Context, l link) error {
 		answer, err := l.write(ctx, "compact", 1, 1, number(u.s.history.Microseconds()))
 		did = err == nil && answer[0][0] == 1
 		return err
