@@ -79,6 +79,9 @@ func inClass(code string, classes ...string) bool {
 // isStrange reports whether a request failed because it found another server or other tables
 // than it expected.
 func isStrange(err error) bool {
+	if _, connecting := errors.AsType[*pgconn.ConnectError](err); connecting {
+		return false // there, codeNoType means an unknown setting in the address
+	}
 	return inClass(sqlState(err), codeOtherServer, codeNoSchema, codeNoTable, codeNoType, codeNoFunction, codeNoRow, codeManyRows)
 }
 

@@ -64,3 +64,9 @@ func TestLeasesEndWhileCompactionFails(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, srv.Await("NOT EXISTS (SELECT FROM "+schema+".leases)"))
 }
+
+// The server has one code for a missing type and for a setting that it does not know.
+func TestAnUnknownSettingInTheAddressIsNoOutage(t *testing.T) {
+	srv, schema := shared(t)
+	requireRefused(t, open(t, srv.URL()+"&schema=public", schema), "unrecognized configuration parameter")
+}
