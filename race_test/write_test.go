@@ -45,9 +45,17 @@ func TestX3_IncrementsFromThreeCachesAddUp(t *testing.T) {
 		for i := range maps {
 			_, maps[i] = openMap(t, b.Store, cache.JSON[int]())
 		}
-		var wg sync.WaitGroup
+		// No cache writes until all three have read 0.
+		var read, wg sync.WaitGroup
+		read.Add(len(maps))
+		var first [len(maps)]sync.Once
 		for i := range 100 {
-			wg.Go(func() { assert.NoError(t, errOf(maps[i%3].Update(ctx, "n", increment))) })
+			gated := func(n int) (int, error) {
+				first[i%3].Do(read.Done)
+				read.Wait()
+				return increment(n)
+			}
+			wg.Go(func() { assert.NoError(t, errOf(maps[i%3].Update(ctx, "n", gated))) })
 		}
 		wg.Wait()
 		for _, m := range maps {
