@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net"
+	"os"
 	"sync"
 	"time"
 )
@@ -30,8 +31,8 @@ const (
 // bufferSize is the size of the buffers that a connection keeps.
 const bufferSize = 32 << 10
 
-// A Conn is one connection of a session. It does not ping by itself. Its methods
-// are safe for concurrent use.
+// A Conn is one connection of a session. It pings by itself only when a reply is late,
+// so it does not keep the session alive. Its methods are safe for concurrent use.
 type Conn struct {
 	socket  net.Conn
 	session Session
@@ -283,10 +284,13 @@ func (c *Conn) abandonCalls() {
 	c.pending, c.out = nil, nil
 }
 
+// late is how long a server may owe a reply and send nothing before it is pinged.
+func (c *Conn) late() time.Duration { return c.silence / 10 }
+
 func (c *Conn) setDeadlineLocked() {
 	var deadline time.Time
 	if len(c.pending) > 0 {
-		deadline = time.Now().Add(c.silence)
+		deadline = time.Now().Add(c.late())
 	}
 	_ = c.socket.SetReadDeadline(deadline) // if the socket is broken, reading says so
 }
@@ -299,5 +303,12 @@ func (r deadlineReader) Read(p []byte) (int, error) {
 	r.c.mu.Lock()
 	r.c.setDeadlineLocked()
 	r.c.mu.Unlock()
+	n, err := r.c.socket.Read(p)
+	if n > 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, err
+	}
+	// A server of 3.8.0 or older can sleep on a request until another comes (ZOOKEEPER-4537).
+	r.c.Send(Ping(), nil)
+	_ = r.c.socket.SetReadDeadline(time.Now().Add(r.c.silence - r.c.late())) // if the socket is broken, reading says so
 	return r.c.socket.Read(p)
 }

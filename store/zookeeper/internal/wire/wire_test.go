@@ -101,6 +101,35 @@ func TestOnlyAServerThatOwesAReplyMustSpeak(t *testing.T) {
 	})
 }
 
+// The server answers each request only once another has come, as in ZOOKEEPER-4537.
+func TestAServerThatSleepsOnARequestIsWoken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, server := net.Pipe()
+		go func() {
+			_, _ = readFrame(server, nil, 1024) // the client fails if these do
+			_, _ = server.Write(greeting)
+			for xid := int32(1); ; xid++ {
+				_, _ = readFrame(server, nil, 1024)
+				if _, err := readFrame(server, nil, 1024); err != nil {
+					return
+				}
+				_, _ = server.Write(append(frame(reply(xid, 9)), frame(reply(xidPing, 9))...))
+			}
+		}()
+		c, err := Open(t.Context(), client, Session{Timeout: time.Second}, time.Second, nil)
+		require.NoError(t, err)
+		defer c.Close()
+		for range 3 {
+			began := time.Now()
+			r, err := c.Do(t.Context(), WatchTree("/a"), nil)
+			require.NoError(t, err)
+			require.EqualValues(t, 9, r.Zxid)
+			require.Equal(t, 100*time.Millisecond, time.Since(began))
+			time.Sleep(time.Hour)
+		}
+	})
+}
+
 // Whatever a server sends, the client neither panics nor hangs, and a reply that it
 // accepts has a result for each operation and holds no more than was sent.
 func FuzzServerStream(f *testing.F) {
