@@ -18,7 +18,7 @@ import (
 )
 
 // A lease is a session of its own, and its keys are that session's ephemeral nodes.
-// Nothing pings it, so it expires unless it is renewed.
+// It is pinged only for a commit, so it expires unless it is renewed or written to.
 type lease struct {
 	s       *Store
 	session wire.Session

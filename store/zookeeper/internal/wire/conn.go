@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 )
@@ -56,6 +57,7 @@ type Call struct {
 	op      int32
 	results int
 	onReply func(Reply)
+	wakeUp  bool // sent by wakeServer; only the goroutine that reads uses this
 
 	done  chan struct{}
 	reply Reply
@@ -295,6 +297,18 @@ func (c *Conn) setDeadlineLocked() {
 	_ = c.socket.SetReadDeadline(deadline) // if the socket is broken, reading says so
 }
 
+// wakeServer pings a server that owes a reply, since some sleep on a request until another
+// comes (ZOOKEEPER-4537). Its own pings do not count as owed, or they would keep the session
+// alive. Nor do logins, since the next one's reply could overtake the ping's.
+func (c *Conn) wakeServer() {
+	c.mu.Lock()
+	owed := slices.ContainsFunc(c.pending, func(call *Call) bool { return !call.wakeUp && call.op != opAuth })
+	c.mu.Unlock()
+	if owed {
+		c.Send(Ping(), nil).wakeUp = true
+	}
+}
+
 // A deadlineReader renews the deadline whenever bytes arrive, so that a large reply
 // on a slow link is not taken for silence.
 type deadlineReader struct{ c *Conn }
@@ -307,8 +321,7 @@ func (r deadlineReader) Read(p []byte) (int, error) {
 	if n > 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
 		return n, err
 	}
-	// A server of 3.8.0 or older can sleep on a request until another comes (ZOOKEEPER-4537).
-	r.c.Send(Ping(), nil)
+	r.c.wakeServer()
 	_ = r.c.socket.SetReadDeadline(time.Now().Add(r.c.silence - r.c.late())) // if the socket is broken, reading says so
 	return r.c.socket.Read(p)
 }

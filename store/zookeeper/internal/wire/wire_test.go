@@ -130,6 +130,45 @@ func TestAServerThatSleepsOnARequestIsWoken(t *testing.T) {
 	})
 }
 
+// A ping that led to another would keep a lease alive for ever, and a server answers logins ahead of pings.
+func TestNeitherALatePingNorALoginLeadsToAPing(t *testing.T) {
+	const roundTrip = 500 * time.Millisecond
+	for name, tc := range map[string]struct {
+		request Request
+		want    int
+	}{"requests": {WatchTree("/a"), 5}, "logins": {Request{op: opAuth}, 2}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				client, server := net.Pipe()
+				requests := make(chan int)
+				go func() {
+					_, _ = readFrame(server, nil, 1024) // the client fails if any of these calls do
+					_, _ = server.Write(greeting)
+					for n := 0; ; n++ {
+						request, err := readFrame(server, nil, 1024)
+						if err != nil {
+							requests <- n
+							return
+						}
+						xid := (&decoder{rest: request}).int32()
+						delay := roundTrip + time.Duration(n)*time.Millisecond // so that no reply falls on a deadline
+						time.AfterFunc(delay, func() { _, _ = server.Write(frame(reply(xid, 9))) })
+					}
+				}()
+				c, err := Open(t.Context(), client, Session{Timeout: time.Second}, time.Second, nil)
+				require.NoError(t, err)
+				c.Send(tc.request, nil)
+				time.Sleep(roundTrip / 2)
+				c.Send(tc.request, nil)
+				time.Sleep(time.Minute)
+				require.NoError(t, c.Err())
+				c.Close()
+				require.Equal(t, tc.want, <-requests)
+			})
+		})
+	}
+}
+
 // Whatever a server sends, the client neither panics nor hangs, and a reply that it
 // accepts has a result for each operation and holds no more than was sent.
 func FuzzServerStream(f *testing.F) {
