@@ -50,12 +50,16 @@ func TestX3_IncrementsFromThreeCachesAddUp(t *testing.T) {
 		read.Add(len(maps))
 		var first [len(maps)]sync.Once
 		for i := range 100 {
+			arrive := func() { first[i%3].Do(read.Done) }
 			gated := func(n int) (int, error) {
-				first[i%3].Do(read.Done)
+				arrive()
 				read.Wait()
 				return increment(n)
 			}
-			wg.Go(func() { assert.NoError(t, errOf(maps[i%3].Update(ctx, "n", gated))) })
+			wg.Go(func() {
+				defer arrive() // an Update that fails before it reads must not hold up the others
+				assert.NoError(t, errOf(maps[i%3].Update(ctx, "n", gated)))
+			})
 		}
 		wg.Wait()
 		for _, m := range maps {

@@ -53,6 +53,22 @@ func exchange(stream []byte, onEvent func(Event), onReply func(Reply)) (Reply, e
 	return c.Do(context.Background(), GetData([]string{"/a", "/b", "/c", "/d"}), onReply)
 }
 
+// connect opens a connection to a server that greets it and then runs serve.
+// Servers here ignore their errors, since the client fails if they do.
+func connect(t *testing.T, serve func(server net.Conn)) *Conn {
+	t.Helper()
+	client, server := net.Pipe()
+	go func() {
+		_, _ = readFrame(server, nil, 1024)
+		_, _ = server.Write(greeting)
+		serve(server)
+	}()
+	c, err := Open(t.Context(), client, Session{Timeout: time.Second}, time.Second, nil)
+	require.NoError(t, err)
+	t.Cleanup(c.Close)
+	return c
+}
+
 func TestEventsAndRepliesKeepTheirOrder(t *testing.T) {
 	var seen []any
 	r, err := exchange(append(bytes.Clone(event), results...), func(ev Event) { seen = append(seen, ev) }, func(r Reply) { seen = append(seen, r.Zxid) })
@@ -80,20 +96,12 @@ func TestBrokenMessages(t *testing.T) {
 
 func TestOnlyAServerThatOwesAReplyMustSpeak(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, server := net.Pipe()
-		go func() {
-			_, _ = readFrame(server, nil, 1024) // Open fails if these do
-			_, _ = server.Write(greeting)
-			_, _ = io.Copy(io.Discard, server)
-		}()
-		c, err := Open(t.Context(), client, Session{Timeout: time.Second}, time.Second, nil)
-		require.NoError(t, err)
-		defer c.Close()
+		c := connect(t, func(server net.Conn) { _, _ = io.Copy(io.Discard, server) })
 		time.Sleep(time.Hour)
 		require.NoError(t, c.Err())
 
 		began := time.Now()
-		_, err = c.Do(t.Context(), Ping(), nil)
+		_, err := c.Do(t.Context(), Ping(), nil)
 		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 		require.Equal(t, time.Second, time.Since(began))
 		_, err = c.Do(t.Context(), Ping(), nil)
@@ -104,10 +112,7 @@ func TestOnlyAServerThatOwesAReplyMustSpeak(t *testing.T) {
 // The server answers each request only once another has come, as in ZOOKEEPER-4537.
 func TestAServerThatSleepsOnARequestIsWoken(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, server := net.Pipe()
-		go func() {
-			_, _ = readFrame(server, nil, 1024) // the client fails if these do
-			_, _ = server.Write(greeting)
+		c := connect(t, func(server net.Conn) {
 			for xid := int32(1); ; xid++ {
 				_, _ = readFrame(server, nil, 1024)
 				if _, err := readFrame(server, nil, 1024); err != nil {
@@ -115,10 +120,7 @@ func TestAServerThatSleepsOnARequestIsWoken(t *testing.T) {
 				}
 				_, _ = server.Write(append(frame(reply(xid, 9)), frame(reply(xidPing, 9))...))
 			}
-		}()
-		c, err := Open(t.Context(), client, Session{Timeout: time.Second}, time.Second, nil)
-		require.NoError(t, err)
-		defer c.Close()
+		})
 		for range 3 {
 			began := time.Now()
 			r, err := c.Do(t.Context(), WatchTree("/a"), nil)
@@ -139,11 +141,8 @@ func TestNeitherALatePingNorALoginLeadsToAPing(t *testing.T) {
 	}{"requests": {WatchTree("/a"), 5}, "logins": {Request{op: opAuth}, 2}} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				client, server := net.Pipe()
 				requests := make(chan int)
-				go func() {
-					_, _ = readFrame(server, nil, 1024) // the client fails if any of these calls do
-					_, _ = server.Write(greeting)
+				c := connect(t, func(server net.Conn) {
 					for n := 0; ; n++ {
 						request, err := readFrame(server, nil, 1024)
 						if err != nil {
@@ -154,9 +153,7 @@ func TestNeitherALatePingNorALoginLeadsToAPing(t *testing.T) {
 						delay := roundTrip + time.Duration(n)*time.Millisecond // so that no reply falls on a deadline
 						time.AfterFunc(delay, func() { _, _ = server.Write(frame(reply(xid, 9))) })
 					}
-				}()
-				c, err := Open(t.Context(), client, Session{Timeout: time.Second}, time.Second, nil)
-				require.NoError(t, err)
+				})
 				c.Send(tc.request, nil)
 				time.Sleep(roundTrip / 2)
 				c.Send(tc.request, nil)
