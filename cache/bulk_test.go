@@ -65,7 +65,6 @@ func itemOutcomes(t *testing.T, b *testbed.Bed, keys []string, err error) (items
 }
 
 func TestBulkFillsEachTransaction(t *testing.T) {
-	t.Parallel()
 	testbed.Each(t, func(t *testing.T, b *testbed.Bed) {
 		c, m := stringMap(t, b)
 		ctx, limits, keys := t.Context(), c.Limits(), numberedKeys(3*c.Limits().MaxOps)

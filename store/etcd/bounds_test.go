@@ -123,7 +123,6 @@ func TestE8_W9_AHugeDeletionIsNeverFragmented(t *testing.T) {
 }
 
 func TestE8_ARestoreIsNoticedWhileAWatchLooksForAWayPastALargeResponse(t *testing.T) {
-	t.Parallel()
 	var streams atomic.Int32
 	var wire atomic.Pointer[proxy.Proxy]
 	restored := serve(t)

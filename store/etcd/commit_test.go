@@ -99,7 +99,6 @@ func TestCommitIsResentIfTurnedAway(t *testing.T) {
 }
 
 func TestDefaultLimitsAreAccepted(t *testing.T) {
-	t.Parallel()
 	m := serve(t)
 	s := direct(t, m)
 	limits := s.Limits()
@@ -127,7 +126,6 @@ func TestDefaultLimitsAreAccepted(t *testing.T) {
 }
 
 func TestX1_FullQuotaIsUnknown(t *testing.T) {
-	t.Parallel()
 	s := direct(t, serveWith(t, member.Config{Tune: func(cfg *embed.Config) { cfg.QuotaBackendBytes = 256 << 10 }}))
 	_, err := s.Commit(t.Context(), putTxn("p/a", strings.Repeat("v", 512<<10)))
 	requireUnknown(t, err)

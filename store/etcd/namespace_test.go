@@ -68,7 +68,6 @@ func TestANamespaceIsTheOneThatTheWrapperUses(t *testing.T) {
 }
 
 func TestLimitsAllowForTheNamespace(t *testing.T) {
-	t.Parallel()
 	s := etcd.New(dial(t, serve(t).Endpoint()), etcd.WithNamespace(strings.Repeat("n", 1000)))
 	var txn store.Txn
 	for i := range s.Limits().MaxOps {

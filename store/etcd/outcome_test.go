@@ -90,7 +90,6 @@ func TestE13_AWriteWhoseReplyAnInterceptorLosesIsNotSentAgain(t *testing.T) {
 // Unlike ZooKeeper, etcd measures a request as it logs it, and logs the deletion of a
 // range or of a lease as that request, however many keys go.
 func TestTheLargestCommitsAreReplicatedAndSurviveARestart(t *testing.T) {
-	t.Parallel()
 	c := cluster(t)
 	s := etcd.New(dial(t, c[0].Endpoint()), etcd.WithTimeout(patience))
 	lease, err := s.Lease(t.Context(), store.LeaseRequest{Op: store.Grant, TTL: 10 * patience})

@@ -15,7 +15,8 @@ import (
 )
 
 // minParallel is how many parallel tests run at once, even on fewer cores: most of them
-// wait for a server or a timeout.
+// wait for a server or a timeout. A test that sends etcd megabytes computes instead, and must
+// not be parallel: under the race detector, its commit can outlast the store's timeout.
 const minParallel = 8
 
 // Run is the body of a TestMain. It runs the tests, calls each cleanup, and exits. The
